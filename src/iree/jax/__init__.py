@@ -1,0 +1,62 @@
+"""Compile JAX programs with IREE, and run them without JAX.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that `load`
+works where neither JAX nor IREE's compiler is installed.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from iree.jax import errors
+from iree.jax.errors import ArtifactError, CompileError, Error, SignatureError
+
+if TYPE_CHECKING:
+    from iree.jax.compat.compiled_program import IREE
+    from iree.jax.compat.functions import aot, jit
+    from iree.jax.format.files import cache_dir
+    from iree.jax.program.artifact import Artifact
+    from iree.jax.program.export import export
+    from iree.jax.program.program import Program, kernel, like, store_global
+    from iree.jax.runtime.module import Module, load
+
+__all__ = [
+    "IREE",
+    "Artifact",
+    "ArtifactError",
+    "CompileError",
+    "Error",
+    "Module",
+    "Program",
+    "SignatureError",
+    "aot",
+    "cache_dir",
+    "export",
+    "jit",
+    "kernel",
+    "like",
+    "load",
+    "store_global",
+]
+
+_HOMES = {
+    "compat.compiled_program": ("IREE",),
+    "compat.functions": ("aot", "jit"),
+    "format.files": ("cache_dir",),
+    "program.artifact": ("Artifact",),
+    "program.export": ("export",),
+    "program.program": ("Program", "kernel", "like", "store_global"),
+    "runtime.module": ("Module", "load"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                with errors.needs_extra("export", f"iree.jax.{name}"):
+                    globals()[name] = getattr(importlib.import_module(f"iree.jax.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'iree.jax' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

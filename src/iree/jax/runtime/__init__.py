@@ -1,0 +1,1 @@
+"""Loads a compiled module and calls it. Needs neither JAX nor the compiler."""

@@ -1,0 +1,155 @@
+"""Fits a call's arguments to a signature, or says where they differ."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from iree.jax.errors import SignatureError
+from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.manifest import Parameter, Signature
+from iree.jax.format.trees import Key, Node, Tree, portable_key
+
+# JAX takes a 64-bit array for a 32-bit one, unless told to keep 64 bits.
+_NARROWED = {
+    np.dtype(f"{kind}{2 * size}"): np.dtype(f"{kind}{size}")
+    for kind, size in (("f", 4), ("i", 4), ("u", 4), ("c", 8))
+}
+
+
+def flatten_call(
+    signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Array]:
+    """The arrays to pass to the procedure's function."""
+    arrays: list[Array] = []
+    try:
+        given = _bind(signature.parameters, args, kwargs)
+        for parameter in signature.parameters:
+            name = parameter.name
+            if parameter.tree is not None:
+                _flatten(parameter.tree, given[name], f"argument {name}", arrays)
+            elif name in given and repr(given[name]) != parameter.static:
+                raise SignatureError(
+                    f"static argument {name} is {given[name]!r}, "
+                    f"but was exported as {parameter.static}."
+                )
+    except SignatureError as error:
+        raise SignatureError(f"{signature.name}(): {error}") from None
+    return arrays
+
+
+def _bind(
+    parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    positional = [p for p in parameters if not p.keyword_only]
+    # Static arguments are given as they are to jax.jit, or left out.
+    dynamic = [p for p in positional if p.tree is not None]
+    if len(args) <= sum(p.name not in kwargs for p in dynamic):
+        positional = dynamic
+    if len(args) > len(positional):
+        names = ", ".join(p.name for p in positional)
+        raise SignatureError(f"got {len(args)} positional arguments, expected ({names}).")
+    given = {parameter.name: arg for parameter, arg in zip(positional, args, strict=False)}
+    for name, value in kwargs.items():
+        if name in given:
+            raise SignatureError(f"argument {name} was given twice.")
+        if all(name != parameter.name for parameter in parameters):
+            raise SignatureError(f"there is no argument {name}.")
+        given[name] = value
+    for parameter in parameters:
+        if parameter.tree is not None and parameter.name not in given:
+            raise SignatureError(f"argument {parameter.name} is missing.")
+    return given
+
+
+def _flatten(tree: Tree, value: Any, path: str, arrays: list[Array]) -> None:
+    if isinstance(tree, ArraySpec):
+        arrays.append(to_array(tree, value, path))
+        return
+    children = _children(tree, value)
+    if children is None or children.keys() != set(tree.keys):
+        expected = "None" if tree.kind == "none" else f"a {tree.kind} {_contents(tree.keys)}"
+        contents = f" {_contents(tuple(children))}" if children is not None else ""
+        raise SignatureError(f"{path} is a {type(value).__name__}{contents}, expected {expected}.")
+    for key, child in zip(tree.keys, tree.children, strict=True):
+        _flatten(child, children[key], path + tree.step(key), arrays)
+
+
+def _contents(keys: tuple[Key, ...]) -> str:
+    return f"of {len(keys)}" if keys == tuple(range(len(keys))) else f"with keys {list(keys)}"
+
+
+def _children(node: Node, value: Any) -> dict[Key, Any] | None:
+    """The children of a container by key, or None if `value` is no container."""
+    if value is None or node.kind == "none":
+        return {} if value is None and node.kind == "none" else None
+    if isinstance(value, Mapping) and (type(value) is dict or "jax" not in sys.modules):
+        return {portable_key(key): child for key, child in value.items()}
+    if isinstance(value, tuple) and node.kind == "namedtuple":
+        fields = getattr(value, "_fields", node.keys if len(value) == len(node.keys) else None)
+        return dict(zip(fields or range(len(value)), value, strict=True))
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    # Only JAX can open the containers that were registered with it, and then it is imported.
+    if (jax := sys.modules.get("jax")) and not jax.tree_util.all_leaves([value]):
+        return {key_of(entry): child for entry, child in open_container(value)}
+    return None
+
+
+def open_container(value: Any) -> list[tuple[Any, Any]]:
+    """The children of one of JAX's containers, each after its step of a key path."""
+    # flatten_one_level_with_keys gives every field of a namedtuple the first one's name.
+    keyed, _ = sys.modules["jax"].tree.flatten_with_path(value, lambda node: node is not value)
+    return [(path[0], child) for path, child in keyed]
+
+
+def key_of(entry: Any) -> Key:
+    """The key, attribute name or index in one step of a JAX key path."""
+    for field in ("key", "name", "idx"):
+        if hasattr(entry, field):
+            return portable_key(getattr(entry, field))
+    return portable_key(entry)
+
+
+def to_array(spec: ArraySpec, value: Any, path: str) -> Array:
+    """`value` as an array of type `spec`, converted only as JAX would convert it."""
+    if type(value) is np.ndarray and value.dtype == spec.dtype and value.shape == spec.shape:
+        return value
+    try:
+        array = np.asarray(_key_data(spec, value, path))
+    except SignatureError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise SignatureError(f"{path} cannot be read as an array: {cause}") from None
+    if array.dtype.kind in "OSU":
+        raise SignatureError(f"{path} is a {type(value).__name__}, expected {spec}.")
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if hasattr(value, "dtype") and not getattr(value, "weak_type", False):
+        fits = spec.dtype in (dtype, _NARROWED.get(dtype, dtype))
+    else:
+        fits = _rank(dtype) <= _rank(spec.dtype) or not array.size
+    if not fits or array.shape != spec.shape:
+        raise SignatureError(f"{path} is {ArraySpec.of(array)}, expected {spec}.")
+    with np.errstate(over="ignore"):
+        converted = array.astype(spec.dtype, copy=False)
+    if spec.dtype.kind in "iu" and dtype != spec.dtype and np.any(converted != array):
+        raise SignatureError(f"{path} holds a value that does not fit in {spec.dtype.name}.")
+    return converted
+
+
+def _key_data(spec: ArraySpec, value: Any, path: str) -> Any:
+    jax = sys.modules.get("jax")
+    if not (jax and isinstance(value, jax.Array)):
+        return value
+    if not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return value
+    if (impl := str(jax.random.key_impl(value))) != spec.key_impl:
+        raise SignatureError(f"{path} is a {impl} key, expected {spec}.")
+    return jax.random.key_data(value)
+
+
+def _rank(dtype: np.dtype[Any]) -> int:
+    """Python's numbers take on any dtype of their own rank or above."""
+    return {"b": 0, "i": 1, "u": 1, "c": 3}.get(dtype.kind, 2)

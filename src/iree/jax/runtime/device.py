@@ -1,0 +1,68 @@
+"""An IREE device, and arrays on their way to and from it."""
+
+import functools
+import os
+
+import numpy as np
+from iree import runtime as rt
+from iree.runtime.dtypes import map_dtype_to_hal_element_type
+
+from iree.jax.errors import ArtifactError
+from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+
+# What IREE's bindings raise, depending on the status code.
+IREE_ERRORS = (RuntimeError, ValueError, IndexError)
+
+# Its report at exit would list the devices that stay open on purpose.
+rt._binding.disable_leak_checker()
+
+_USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
+
+
+class Device:
+    def __init__(self, uri: str) -> None:
+        self.instance = rt.VmInstance()
+        self.hal = rt.get_driver(uri.partition(":")[0]).create_device_by_uri(uri)
+        self._allocator = self.hal.allocator
+        self._shares_host_memory = uri.startswith("local-")
+
+    def put(self, array: Array) -> rt.HalBufferView:
+        """Copies an array to the device."""
+        buffer = self._allocator.allocate_buffer_copy(
+            rt.MemoryType.DEVICE_LOCAL, _USAGE, self.hal, as_bytes(array)
+        )
+        return rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype))
+
+    def get(self, view: rt.HalBufferView, spec: ArraySpec) -> Array:
+        """Copies an array from the device, so that it outlives the module and later calls."""
+        if not spec.nbytes:
+            return np.empty(spec.shape, spec.dtype)
+        buffer = view.get_buffer()
+        if not self._shares_host_memory:
+            buffer = self._copy_to_host(buffer)
+        raw: Array = buffer.map().asarray([spec.nbytes], np.dtype(np.uint8))
+        return raw.view(spec.dtype).reshape(spec.shape).copy()
+
+    def _copy_to_host(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
+        memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
+        staging = self._allocator.allocate_buffer(memory, _USAGE, buffer.byte_length())
+        done = self.hal.create_semaphore(0)
+        self.hal.queue_copy(buffer, staging, [(done, 0)], [(done, 1)])
+        done.wait(1)
+        return staging
+
+
+def open_device(uri: str) -> Device:
+    """The process's one device of that name, such as "local-task" or "vulkan://0"."""
+    try:
+        return _open_once(uri, os.getpid())
+    except IREE_ERRORS as error:
+        cause = str(error).splitlines()[0]
+        raise ArtifactError(f"The device {uri!r} cannot be opened: {cause}") from None
+
+
+# Never closed, since IREE crashes when a buffer outlives its device. A forked child has lost the
+# device's threads, and so opens its own.
+@functools.cache
+def _open_once(uri: str, process: int) -> Device:
+    return Device(uri)

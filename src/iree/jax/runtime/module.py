@@ -1,0 +1,68 @@
+"""`load`, and the Module that it returns."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from iree.jax.errors import ArtifactError, SignatureError
+from iree.jax.format import envelope, trees
+from iree.jax.format.files import StrPath
+from iree.jax.format.manifest import Signature
+from iree.jax.runtime import weights
+from iree.jax.runtime.arguments import flatten_call
+from iree.jax.runtime.executable import Executable
+
+
+class Module:
+    """A loaded program, with one method per procedure and a state of its own.
+
+    Methods take and return pytrees, whose results are NumPy arrays. Calls from several threads
+    take turns. The module of a function is callable.
+    """
+
+    def __init__(self, executable: Executable) -> None:
+        # No attribute of ours may take a name that a procedure could have.
+        self.__manifest = executable.manifest
+        for signature in executable.manifest.procedures:
+            setattr(self, signature.name, _method(executable, signature))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.__manifest.is_function:
+            raise SignatureError(f"{self!r} is not a function. Call one of its procedures.")
+        return self.main(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        names = ", ".join(procedure.name for procedure in self.__manifest.procedures)
+        return f"<Module {self.__manifest.name}: {names}>"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+
+def _method(executable: Executable, signature: Signature) -> Callable[..., Any]:
+    results = list(trees.leaves(signature.result))
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        arrays = executable.call(signature.name, flatten_call(signature, args, kwargs), results)
+        return trees.unflatten(signature.result, iter(arrays))
+
+    method.__name__ = method.__qualname__ = signature.name
+    return method
+
+
+def load(path: StrPath, device: str | None = None) -> Module:
+    """Loads a module that `Artifact.save` wrote, and maps its weights from disk.
+
+    `device` is an IREE device such as "local-sync". By default it suits the module's target.
+    """
+    path = Path(path)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ArtifactError(f"{path} cannot be read: {error.strerror}.") from None
+    manifest, weights_id = envelope.unseal(data, str(path))
+    index = None
+    if manifest.external_weights:
+        index = weights.open_beside(path, manifest.weights, weights_id)
+    return Module(Executable(data, manifest, index, device, str(path)))
