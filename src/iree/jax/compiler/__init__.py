@@ -1,0 +1,1 @@
+"""MLIR in, an IREE module out."""

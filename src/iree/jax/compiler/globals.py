@@ -1,0 +1,77 @@
+"""A module's globals, and the operations that declare, load and store them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler import ops
+from iree.jax.compiler.rewrites import complex_parts
+from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.format.manifest import WEIGHTS_SCOPE
+
+LOAD = "ml_program.global_load"
+STORE = "ml_program.global_store"
+
+
+@dataclass(frozen=True, eq=False)
+class Global:
+    """`path` is the user's name for it. A `value` of None stands for zeros."""
+
+    symbol: str
+    path: str
+    spec: ArraySpec
+    value: Array | None
+    mutable: bool = False
+
+    @property
+    def has_data(self) -> bool:
+        return self.value is not None and self.value.size > 0
+
+    @property
+    def stored_spec(self) -> ArraySpec:
+        """A complex array is stored as real pairs."""
+        if self.spec.dtype.kind != "c":
+            return self.spec
+        return ArraySpec((*self.spec.shape, 2), np.finfo(self.spec.dtype).dtype)
+
+    @property
+    def stored_value(self) -> Array:
+        assert self.value is not None
+        return as_bytes(self.value).view(self.stored_spec.dtype).reshape(self.stored_spec.shape)
+
+
+def load(global_: Global) -> ir.Value:
+    reference = {"global": ir.FlatSymbolRefAttr.get(global_.symbol)}
+    value = ops.build(LOAD, ops.tensor_type(global_.stored_spec), **reference)
+    return complex_parts.from_pairs(value) if global_.spec.dtype.kind == "c" else value
+
+
+def store(global_: Global, value: ir.Value) -> None:
+    value = complex_parts.to_pairs(value) if global_.spec.dtype.kind == "c" else value
+    ir.Operation.create(STORE, [], [value], {"global": ir.FlatSymbolRefAttr.get(global_.symbol)})
+
+
+def symbol_of(load_or_store: ir.Operation) -> str:
+    return str(load_or_store.attributes["global"].value)
+
+
+def declare(global_: Global, external: bool) -> None:
+    """Declares a global whose data is in the module, or else in the weights file by its symbol."""
+    type_ = ops.tensor_type(global_.stored_spec)
+    if not global_.has_data:
+        value = ops.zeros(type_)
+    elif external:
+        scope, key = ir.StringAttr.get(WEIGHTS_SCOPE), ir.StringAttr.get(global_.symbol)
+        value = ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")
+    else:
+        value = ops.dense(global_.stored_value)
+    attributes = {
+        "sym_name": ir.StringAttr.get(global_.symbol),
+        "sym_visibility": ir.StringAttr.get("private"),
+        "type": ir.TypeAttr.get(type_),
+        "value": value,
+    }
+    if global_.mutable:
+        attributes["is_mutable"] = ir.UnitAttr.get()
+    ir.Operation.create("ml_program.global", attributes=attributes)

@@ -1,0 +1,148 @@
+"""Joins pure StableHLO functions and globals into one stateful module."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from iree.compiler import ir
+
+from iree.jax.compiler import globals as globals_
+from iree.jax.compiler import ops, rewrites
+from iree.jax.compiler.globals import Global
+from iree.jax.compiler.rewrites import blocks, complex_parts, ownership
+from iree.jax.errors import CompileError
+from iree.jax.format import manifest
+
+# A custom call that stands for the weight with the given `index`.
+WEIGHT_CALL = "iree_jax.weight"
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """A StableHLO module whose `main` is pure.
+
+    `main` takes the values of `reads` and then the arguments. It returns the results and then
+    the new values of `writes`. All three lists hold the symbols of globals.
+    """
+
+    name: str
+    stablehlo: str
+    reads: Sequence[str]
+    writes: Sequence[str]
+    weights: Sequence[str]
+
+
+class Linker:
+    """A module under construction. Use it inside its MLIR context, and call `finish` last."""
+
+    def __init__(self, name: str, declared: Sequence[Global]) -> None:
+        self.module = ir.Module.create()
+        self.module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
+        self.globals = {global_.symbol: global_ for global_ in declared}
+
+    def add_procedure(self, procedure: Procedure) -> None:
+        try:
+            source = ir.Module.parse(procedure.stablehlo)
+        except ir.MLIRError as error:
+            raise CompileError(f"IREE cannot read JAX's {procedure.name}(): {error}") from None
+        rewrites.normalize(source)
+        main = ir.SymbolTable(source.operation)["main"].operation
+        body = main.regions[0].blocks[0]
+        returned = ops.terminator(main.regions[0])
+        weights = [
+            (call, procedure.weights[call.attributes["index"].value])
+            for call in ops.find(main, "stablehlo.custom_call")
+            if call.attributes["call_target_name"].value == WEIGHT_CALL
+        ]
+
+        with ir.InsertionPoint.at_block_begin(body), main.location:
+            for symbol, argument in zip(procedure.reads, list(body.arguments), strict=False):
+                if ops.is_used(argument):
+                    argument.replace_all_uses_with(globals_.load(self.globals[symbol]))
+            for call, symbol in weights:
+                call.result.replace_all_uses_with(globals_.load(self.globals[symbol]))
+        for call, _ in weights:
+            call.erase()
+        for _ in procedure.reads:
+            body.erase_argument(0)
+
+        values = list(returned.operands)
+        count = len(values) - len(procedure.writes)
+        with ir.InsertionPoint(returned), main.location:
+            for symbol, value in zip(procedure.writes, values[count:], strict=True):
+                globals_.store(self.globals[symbol], value)
+            ir.Operation.create("func.return", [], values[:count])
+        returned.erase()
+        with main.location:
+            inputs = [argument.type for argument in body.arguments]
+            function = self._add_function(procedure.name, inputs, [v.type for v in values[:count]])
+        body.append_to(function.regions[0])
+
+    def add_state_accessors(self) -> None:
+        state = [global_ for global_ in self.globals.values() if global_.mutable]
+        types = [ops.tensor_type(global_.spec) for global_ in state]
+        with self._defining(manifest.GET_STATE_FUNCTION, [], types):
+            ir.Operation.create("func.return", [], [globals_.load(global_) for global_ in state])
+        with self._defining(manifest.SET_STATE_FUNCTION, types, []) as body:
+            for global_, value in zip(state, body.arguments, strict=True):
+                globals_.store(global_, value)
+            ir.Operation.create("func.return")
+
+    def add_manifest(self, text: str) -> None:
+        with self._defining(manifest.MANIFEST_FUNCTION, [], []) as body:
+            ir.Operation.create("func.return")
+        reflection = ir.DictAttr.get({"iree_jax.manifest": ir.StringAttr.get(text)})
+        body.owner.attributes["iree.reflection"] = reflection
+
+    def drop_unused_globals(self) -> None:
+        loaded = set(map(globals_.symbol_of, ops.find(self.module.operation, globals_.LOAD)))
+        self.globals = {s: g for s, g in self.globals.items() if g.mutable or s in loaded}
+
+    def finish(self, external: bool) -> dict[str, Global]:
+        """Guards the updates and declares the globals. Returns those with data, by key."""
+        complex_parts.split(self.module)
+        updated = ownership.guard_updates(self.module, self.globals)
+        copied = [g for g in self.globals.values() if g.symbol in updated and g.has_data]
+        if copied:
+            self._initialize_by_copy(copied)
+        with ir.InsertionPoint.at_block_begin(self.module.body):
+            for global_ in self.globals.values():
+                globals_.declare(global_, external)
+        blocks.flatten_control_flow(self.module)
+        self.module.operation.verify()
+        return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}
+
+    def _initialize_by_copy(self, targets: Sequence[Global]) -> None:
+        """IREE would update these inside the read-only file that holds their first values."""
+        with ir.InsertionPoint(self.module.body):
+            initializer = ir.Operation.create(
+                "util.initializer",
+                attributes={"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))},
+                regions=1,
+            )
+        with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+            for target in targets:
+                first = dataclasses.replace(target, symbol=f"{target.symbol}$first", mutable=False)
+                self.globals[first.symbol] = first
+                self.globals[target.symbol] = dataclasses.replace(target, value=None)
+                globals_.store(target, ops.opaque_copy(globals_.load(first)))
+            ir.Operation.create("util.return")
+
+    def _add_function(
+        self, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]
+    ) -> ir.Operation:
+        attributes = {
+            "sym_name": ir.StringAttr.get(name),
+            "function_type": ir.TypeAttr.get(ir.FunctionType.get(inputs, results)),
+        }
+        at_end = ir.InsertionPoint(self.module.body)
+        return ir.Operation.create("func.func", attributes=attributes, regions=1, ip=at_end)
+
+    @contextlib.contextmanager
+    def _defining(
+        self, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]
+    ) -> Iterator[ir.Block]:
+        body = self._add_function(name, inputs, results).regions[0].blocks.append(*inputs)
+        with ir.InsertionPoint(body):
+            yield body

@@ -1,0 +1,143 @@
+"""Small helpers for reading and building MLIR. IREE's wheel has no bindings for StableHLO."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir, passmanager
+
+from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+
+_ELEMENT_TYPES = {
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "bf16",
+    "complex64": "complex<f32>",
+    "complex128": "complex<f64>",
+    "float8_e4m3fn": "f8E4M3FN",
+    "float8_e4m3fnuz": "f8E4M3FNUZ",
+    "float8_e5m2": "f8E5M2",
+    "float8_e5m2fnuz": "f8E5M2FNUZ",
+}
+
+
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    """Whether arrays of this dtype can enter, leave or be stored in a module."""
+    return dtype.name in _ELEMENT_TYPES
+
+
+def tensor_type(spec: ArraySpec) -> ir.Type:
+    return ir.RankedTensorType.get(spec.shape, ir.Type.parse(_ELEMENT_TYPES[spec.dtype.name]))
+
+
+def reshaped_type(value: ir.Value, shape: Sequence[int]) -> ir.Type:
+    return ir.RankedTensorType.get(shape, value.type.element_type)
+
+
+def dense(array: Array) -> ir.Attribute:
+    element = tensor_type(ArraySpec.of(array)).element_type
+    return ir.DenseElementsAttr.get(as_bytes(array), type=element, shape=array.shape)
+
+
+def zeros(type_: ir.Type) -> ir.Attribute:
+    element = type_.element_type
+    bits = 2 * element.element_type.width if isinstance(element, ir.ComplexType) else element.width
+    # The bytes of one element make a splat.
+    one = np.zeros(math.ceil(bits / 8) if math.prod(type_.shape) else 0, np.uint8)
+    return ir.DenseElementsAttr.get(one, type=element, shape=type_.shape)
+
+
+def ints(values: Iterable[int]) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get(list(values))
+
+
+def fields(attribute: ir.Attribute) -> dict[str, list[int]]:
+    """Reads StableHLO's dimension numbers, which the bindings offer only as text.
+
+    A field that is empty is absent.
+    """
+    pairs = re.findall(r"(\w+) = (\[[^]]*]|\d+)", str(attribute))
+    return {name: [int(n) for n in re.findall(r"\d+", numbers)] for name, numbers in pairs}
+
+
+def build(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: Any) -> ir.Value:
+    """Inserts an operation that has one result."""
+    return ir.Operation.create(name, [result], list(operands), attributes).result
+
+
+def expand(body: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    """Inserts operations written as MLIR, which compute `%result` from `%arg0`, `%arg1`, ..."""
+    parameters = ", ".join(f"%arg{i}: {value.type}" for i, value in enumerate(operands))
+    module = ir.Module.parse(
+        f"func.func @f({parameters}) -> {result} {{ {body}\n return %result : {result} }}"
+    )
+    block = module.body.operations[0].regions[0].blocks[0]
+    for argument, operand in zip(block.arguments, operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    *steps, end = (op.operation for op in block.operations)
+    value = end.operands[0]
+    for step in steps:
+        step.location = ir.Location.current
+        step.move_before(ir.InsertionPoint.current.ref_operation)
+    return value
+
+
+def constant(value: ir.Attribute) -> ir.Value:
+    return build("stablehlo.constant", value.type, value=value)
+
+
+def reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    return build("stablehlo.reshape", reshaped_type(value, shape), value)
+
+
+def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
+    result = reshaped_type(value, [value.type.shape[axis] for axis in order])
+    return build("stablehlo.transpose", result, value, permutation=ints(order))
+
+
+def opaque_copy(value: ir.Value) -> ir.Value:
+    """A copy that IREE cannot remove. It fuses with the elementwise work that computes `value`."""
+    true = constant(dense(np.array(True)))
+    # Unlike StableHLO's barrier, IREE's is never merged with another, so neither are two copies.
+    opaque = build("util.optimization_barrier", true.type, true)
+    return build("stablehlo.select", value.type, opaque, value, constant(zeros(value.type)))
+
+
+def replace(op: ir.Operation, *values: ir.Value) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def find(root: ir.Operation, *names: str) -> list[ir.Operation]:
+    """The operations under `root` with these names, inner before outer."""
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name in names:
+            found.append(op.operation)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+    return found
+
+
+def producer(value: ir.Value) -> ir.Operation | None:
+    """The operation whose result `value` is, or None for a block's argument."""
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def is_used(value: ir.Value) -> bool:
+    return any(True for _ in value.uses)
+
+
+def terminator(region: ir.Region) -> ir.Operation:
+    return region.blocks[0].operations[-1].operation
+
+
+def run_passes(module: ir.Module, pipeline: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module.operation)

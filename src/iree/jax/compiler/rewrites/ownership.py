@@ -1,0 +1,158 @@
+"""Lets IREE update a buffer in place only where nothing else can see the buffer.
+
+IREE's copy-on-write looks at the users of one SSA value, and misses every other name for the same
+buffer: the caller's argument, a constant, a second global, the result of a branch. So an update
+must own its destination. Ownership passes along a chain of updates, loops and branches from a
+mutable global or a copy; wherever the chain breaks, a copy is inserted.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from iree.compiler import ir
+
+from iree.jax.compiler import globals as globals_
+from iree.jax.compiler import ops
+from iree.jax.compiler.globals import Global
+from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
+
+_UPDATES = ("stablehlo.dynamic_update_slice", "stablehlo.scatter", "stablehlo.sort")
+# These keep their operands' buffers under another name.
+_HOLDERS = (
+    WHILE,
+    globals_.STORE,
+    "func.return",
+    "stablehlo.return",
+    "stablehlo.optimization_barrier",
+)
+# No simplification turns these into one of their operands.
+_ALWAYS_COMPUTED = ("stablehlo.dot_general", "stablehlo.convolution", "linalg.pack")
+
+
+def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]:
+    """Inserts the copies that are needed, and returns the globals that are updated in place."""
+    owner = _Owner(declared)
+    for update in ops.find(module.operation, *_UPDATES):
+        for index in range(len(update.results)):
+            owner.claim(update, index)
+    # Such a global must hold a buffer of its own between calls, which may involve more globals.
+    stores = ops.find(module.operation, globals_.STORE)
+    while due := [store for store in stores if globals_.symbol_of(store) in owner.in_place]:
+        stores = [store for store in stores if store not in due]
+        for store in due:
+            owner.claim(store, 0)
+    for load in ops.find(module.operation, globals_.LOAD):
+        if globals_.symbol_of(load) in owner.in_place:
+            owner.copy_for_other_holders(load.result)
+    return owner.in_place
+
+
+class _Owner:
+    def __init__(self, declared: Mapping[str, Global]) -> None:
+        self.in_place: set[str] = set()
+        self._declared = declared
+        self._claimed: set[tuple[ir.Operation, int]] = set()
+        self._copies: set[ir.Operation] = set()
+
+    def claim(self, user: ir.Operation, index: int) -> None:
+        """Makes `user` the only holder of the buffer behind one of its operands."""
+        pending = [(user, index)]
+        while pending:
+            use = pending.pop()
+            if use in self._claimed:
+                continue
+            self._claimed.add(use)
+            sources = self._sources(*use)
+            if sources is None:
+                self._copy_operand(*use)
+            else:
+                pending += sources
+
+    def copy_for_other_holders(self, value: ir.Value) -> None:
+        """Keeps results and other globals from sharing a buffer that a later call updates."""
+        for use in list(self._holders(value)):
+            if use not in self._claimed:
+                self._copy_operand(*use)
+
+    def _copy_operand(self, user: ir.Operation, index: int) -> None:
+        with ir.InsertionPoint(user), user.location:
+            user.operands[index] = ops.opaque_copy(user.operands[index])
+        self._copies.add(user.operands[index].owner.operation)
+
+    def _sources(self, user: ir.Operation, index: int) -> list[tuple[ir.Operation, int]] | None:
+        """The uses that this use can inherit ownership from, or None if it needs a copy."""
+        value = user.operands[index]
+        rivals = (use for use in self._holders(value) if use != (user, index))
+        if _repeats(user, value) or any(not _exclusive(user, rival) for rival, _ in rivals):
+            return None
+        op = ops.producer(value)
+        if op is None:
+            loop = value.owner.owner.operation
+            in_body = loop.name == WHILE and value.owner == loop.regions[1].blocks[0]
+            return _loop_sources(loop, ir.BlockArgument(value).arg_number) if in_body else None
+        position = ir.OpResult(value).result_number
+        if op.name in _UPDATES:
+            return []
+        if op.name == WHILE:
+            return _loop_sources(op, position)
+        if op.name in BRANCHES:
+            return [(ops.terminator(region), position) for region in op.regions]
+        if op.name == globals_.LOAD and self._is_replaced(op):
+            self.in_place.add(globals_.symbol_of(op))
+            return []
+        return None
+
+    def _is_replaced(self, load: ir.Operation) -> bool:
+        """Whether the function that loads a global also stores it, giving up its old value."""
+        symbol = globals_.symbol_of(load)
+        return self._declared[symbol].mutable and any(
+            globals_.symbol_of(op) == symbol
+            for op in load.block.operations
+            if op.operation.name == globals_.STORE
+        )
+
+    def _holders(self, value: ir.Value) -> Iterator[tuple[ir.Operation, int]]:
+        """The uses that may keep or overwrite the buffer, once IREE has folded `x * 1` and such."""
+        size = math.prod(value.type.shape)
+        pending, seen = [value], {value}
+        while pending:
+            for use in pending.pop().uses:
+                user, index = use.owner.operation, use.operand_number
+                if user.name in _HOLDERS or (user.name in _UPDATES and index < len(user.results)):
+                    yield user, index
+                elif user.name not in _ALWAYS_COMPUTED and user not in self._copies:
+                    same_size = {r for r in user.results if math.prod(r.type.shape) == size} - seen
+                    seen |= same_size
+                    pending += same_size
+
+
+def _loop_sources(loop: ir.Operation, position: int) -> list[tuple[ir.Operation, int]]:
+    return [(loop, position), (ops.terminator(loop.regions[1]), position)]
+
+
+def _enclosing(op: ir.Operation) -> Iterator[ir.Block]:
+    """The blocks around `op`, from the inside out to its function's."""
+    while op.name != "func.func":
+        yield op.block
+        op = op.parent
+
+
+def _repeats(user: ir.Operation, value: ir.Value) -> bool:
+    """Whether `user` sits in a loop that `value` comes from outside of."""
+    op = ops.producer(value)
+    home = value.owner if op is None else op.block
+    for block in _enclosing(user):
+        if block == home:
+            break
+        if block.owner.operation.name == WHILE:
+            return True
+    return False
+
+
+def _exclusive(first: ir.Operation, second: ir.Operation) -> bool:
+    """Whether the two sit in different arms of one branch."""
+    arms = {block.owner.operation: block for block in _enclosing(first)}
+    return any(
+        block.owner.operation.name in BRANCHES and arms.get(block.owner.operation, block) != block
+        for block in _enclosing(second)
+    )

@@ -1,0 +1,41 @@
+"""Every use of JAX's private parts. Each has a test in tests/lowering/test_internals.py."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax._src import source_info_util
+from jax._src.interpreters import mlir
+from jax.extend.core import Primitive
+
+PLATFORM = "iree"
+
+Rule = Callable[..., Any]
+
+
+def lower_with_rules(traced: jax.stages.Traced, rules: Mapping[Primitive, Rule]) -> Any:
+    """Lowers to an MLIR module. JAX registers rules only for a platform that has a backend."""
+    parameters = mlir.LoweringParameters(
+        override_lowering_rules=tuple(rules.items()),  # type: ignore[arg-type]
+        hoist_constants_as_args=False,
+    )
+    lowered = traced.lower(lowering_platforms=(PLATFORM,), _private_parameters=parameters)
+    return lowered.compiler_ir("stablehlo")
+
+
+def stock_rule(primitive: Primitive) -> Rule | None:
+    """JAX's own rule for a primitive, if it has one that suits every platform."""
+    entry = mlir._lowerings.get(primitive)
+    return entry.rule if entry else None
+
+
+def user_frames(equation: Any) -> list[tuple[str, int, str]]:
+    """The file, line and function of each frame that led to an equation, from the inside out."""
+    frames = source_info_util.user_frames(equation.source_info.traceback)
+    return [(frame.file_name, frame.start_line, frame.function_name) for frame in frames]
+
+
+def static_arguments(function: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The `static_argnums` and `static_argnames` of a function, if `jax.jit` made it."""
+    info = getattr(function, "_jit_info", None)
+    return (tuple(info.static_argnums), tuple(info.static_argnames)) if info else ((), ())

@@ -1,0 +1,121 @@
+"""Lowers a traced function to StableHLO, with the arrays that it closes over left out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from iree.jax.compiler import diagnostics
+from iree.jax.compiler.linker import WEIGHT_CALL
+from iree.jax.errors import CompileError
+from iree.jax.lowering import internals, refs, shardings
+
+import jax
+from jax.extend import core
+from jax.interpreters import mlir
+
+_CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """MLIR text, in which custom calls stand for `weights` by index."""
+
+    stablehlo: str
+    weights: list[Any]
+
+
+_weight_p = core.Primitive("iree_jax_weight")
+_weight_p.def_abstract_eval(lambda *, index, aval: aval)
+
+
+def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
+    result = ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype))
+    call = stablehlo.CustomCallOp([result], [], WEIGHT_CALL)
+    call.attributes["index"] = mlir.i64_attr(index)
+    return call.results
+
+
+def lower(closed: Any) -> Lowered:
+    """Lowers a closed jaxpr. `main` keeps all of its arguments, used or not."""
+    closed = refs.refresh_loop_conditions(closed)
+    jaxprs = list(_nested(closed.jaxpr, list(closed.consts)))
+    weights = list({id(c): c for _, consts in jaxprs for c in consts if _is_weight(c)}.values())
+    indices = {id(weight): index for index, weight in enumerate(weights)}
+
+    def evaluate(called: Any, *args: Any) -> Any:
+        consts = [
+            _weight_p.bind(index=indices[id(const)], aval=var.aval)
+            if id(const) in indices
+            else const
+            for const, var in zip(called.consts, called.jaxpr.constvars, strict=True)
+        ]
+        return jax.core.eval_jaxpr(called.jaxpr, consts, *args)
+
+    def lower_jit(ctx: Any, *args: Any, jaxpr: Any, **params: Any) -> Any:
+        # An inner jax.jit keeps its own constants, which JAX would copy into the IR.
+        if any(id(const) in indices for const in jaxpr.consts):
+            return mlir.lower_fun(lambda *xs: evaluate(jaxpr, *xs))(ctx, *args)
+        stock = internals.stock_rule(core.primitives.jit_p)
+        assert stock
+        return stock(ctx, *args, jaxpr=jaxpr, **params)
+
+    rules: dict[Any, internals.Rule] = {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
+    main = jax.jit(lambda *args: evaluate(closed, *args), keep_unused=True)
+    try:
+        module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
+    except (NotImplementedError, ValueError) as error:
+        raise _refusal([jaxpr for jaxpr, _ in jaxprs], error) from error
+    with module.context:
+        shardings.strip(module)
+    # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
+    return Lowered(module.operation.get_asm(enable_debug_info=True), weights)
+
+
+def _is_weight(const: Any) -> bool:
+    aval = jax.typeof(const)
+    return (
+        isinstance(aval, jax.core.ShapedArray)
+        and isinstance(aval.dtype, np.dtype)
+        and aval.size > 1
+    )
+
+
+def _nested(jaxpr: Any, consts: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """A jaxpr and all those inside it, each once, with their constants."""
+    pending, seen = [(jaxpr, consts)], set()
+    while pending:
+        jaxpr, consts = pending.pop()
+        yield jaxpr, consts
+        if id(jaxpr) not in seen:
+            seen.add(id(jaxpr))
+            for equation in jaxpr.eqns:
+                pending += _jaxprs_among(equation.params)
+
+
+def _jaxprs_among(params: Mapping[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """The jaxprs among an equation's parameters, each with the constants that it closes over."""
+    for value in params.values():
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, core.ClosedJaxpr):
+                yield item.jaxpr, list(item.consts)
+            elif isinstance(item, core.Jaxpr):
+                yield item, []
+
+
+def _refusal(jaxprs: Sequence[Any], error: Exception) -> CompileError:
+    """JAX's error names the primitive that it has no rule for, but not who called it."""
+    equations = [equation for jaxpr in jaxprs for equation in jaxpr.eqns]
+    named = [e for e in equations if f"'{e.primitive.name}'" in str(error)]
+    calls_back = [e for e in equations if e.primitive.name in _CALLBACKS]
+    if not (named or calls_back):
+        return CompileError(f"JAX cannot lower the program for IREE: {error}")
+    culprit = (named or calls_back)[0]
+    reason = "it has no lowering rule" if named else "a module cannot call back into Python"
+    lines = [f"IREE cannot compile `{culprit.primitive.name}`: {reason}."]
+    return CompileError(
+        "\n  ".join(lines + diagnostics.describe_user_frame(internals.user_frames(culprit)))
+    )
