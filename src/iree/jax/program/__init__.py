@@ -1,0 +1,1 @@
+"""Programs and functions, from their definition to a compiled Artifact."""

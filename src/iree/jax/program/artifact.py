@@ -1,0 +1,58 @@
+"""A compiled program, ready to save or to run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from iree.jax.errors import ArtifactError
+from iree.jax.format import envelope, files
+from iree.jax.format.arrays import Array
+from iree.jax.format.manifest import Manifest
+from iree.jax.runtime import weights as weight_files
+from iree.jax.runtime.executable import Executable
+from iree.jax.runtime.module import Module
+
+
+class Artifact:
+    """What `export` returns."""
+
+    def __init__(self, compiled: bytes, manifest: Manifest, weights: Mapping[str, Array]) -> None:
+        """`weights` are the external ones."""
+        self._compiled = compiled
+        self._manifest = manifest
+        self._weights = weights
+
+    def save(self, path: files.StrPath) -> None:
+        """Writes an IREE module, and its external weights beside it with the suffix `.irpa`.
+
+        If this fails or is killed, the module that was there before still loads.
+        """
+        path = Path(path)
+        if path.suffix == ".irpa" or path.is_dir():
+            raise ArtifactError(f"{path} cannot be a module. Give a name such as model.vmfb.")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if self._weights:
+                identity = weight_files.identity(self._weights)
+                module = envelope.seal(self._compiled, identity)
+                weight_files.save_with_module(path, module, self._weights, identity)
+            else:
+                files.write_atomically(path, module_bytes(self))
+        except OSError as error:
+            raise ArtifactError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+    def load(self, device: str | None = None) -> Module:
+        """A Module with a fresh state. `device` is as for `iree.jax.load`."""
+        return Module(start(self, device))
+
+    def __repr__(self) -> str:
+        return f"<Artifact {self._manifest.name} for {self._manifest.target.name}>"
+
+
+def start(artifact: Artifact, device: str | None = None) -> Executable:
+    index = weight_files.index_in_memory(artifact._weights) if artifact._weights else None
+    return Executable(artifact._compiled, artifact._manifest, index, device, repr(artifact))
+
+
+def module_bytes(artifact: Artifact) -> bytes:
+    """The file of an artifact whose weights are embedded."""
+    return envelope.seal(artifact._compiled, envelope.NO_WEIGHTS)

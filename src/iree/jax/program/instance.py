@@ -1,0 +1,129 @@
+"""What stands behind an instance of a Program: its trace and, once called, its compiled module."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from iree.jax.errors import SignatureError
+from iree.jax.format import trees
+from iree.jax.format.arrays import Array
+from iree.jax.program import artifact, build, values
+from iree.jax.program.layout import Leaf, Slot
+from iree.jax.program.members import ClassInfo, ProcedureDef
+from iree.jax.program.tracing import Traced, TracedProcedure, trace_program
+from iree.jax.runtime import arguments
+from iree.jax.runtime.executable import Executable
+
+import jax
+
+
+class Instance:
+    def __init__(self, class_info: ClassInfo, context: Any) -> None:
+        self.class_info = class_info
+        self.context = context
+        self._traced = trace_program(class_info)
+        self._executable: Executable | None = None
+        self._turn = threading.RLock()
+        # The trees that were read since the last call, with the leaves that they had.
+        self._loans: dict[str, tuple[Any, list[Any]]] = {}
+
+    def current(self) -> Traced:
+        """The program, starting from the state that this instance has reached."""
+        with self._turn:
+            self._collect_changes()
+            if self._executable is None:
+                return self._traced
+            return self._traced.with_state(self._executable.get_state())
+
+    def read(self, name: str) -> Any:
+        with self._turn:
+            self._collect_changes()
+            if name not in self._loans:
+                current = {global_.symbol: global_.value for global_ in self.current().globals}
+                attribute = self._traced.layout.attributes[name]
+                tree = attribute.build(lambda _, slot: _read_only(current[slot.symbol], slot))
+                self._loans[name] = tree, jax.tree.leaves(tree)
+            return self._loans[name][0]
+
+    def write(self, name: str, value: Any) -> None:
+        with self._turn:
+            self._collect_changes()
+            self._store(self._traced.layout.attributes[name].match(value))
+
+    def bind(self, procedure: ProcedureDef, instance: Any) -> Callable[..., Any]:
+        traced = self._traced.procedures[procedure.export_name]
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            with self._turn:
+                self._collect_changes()
+                self._loans.clear()
+                return call(traced, self._started, args, kwargs)
+
+        return method
+
+    def _started(self) -> Executable:
+        if self._executable is None:
+            # With external weights, the compile is cached whatever their values.
+            built = build.build(self._traced, build.options(weights="external"))
+            self._executable = artifact.start(built)
+        return self._executable
+
+    def _collect_changes(self) -> None:
+        """Writes back what was changed in place, as by `instance.params["w"] = w`."""
+        for name, (tree, leaves) in list(self._loans.items()):
+            if name not in self._loans:
+                continue  # Another name for a global that was just stored.
+            # Out first, so that a change that is refused is refused once.
+            del self._loans[name]
+            pairs = self._traced.layout.attributes[name].match(tree)
+            if changes := [p for p, old in zip(pairs, leaves, strict=True) if p[1] is not old]:
+                self._store(changes)
+            self._loans[name] = tree, [value for _, value in pairs]
+
+    def _store(self, pairs: Sequence[tuple[Leaf, Any]]) -> None:
+        mutable = {global_.symbol for global_ in self._traced.globals if global_.mutable}
+        changes: dict[str, Array] = {}
+        for leaf, new in pairs:
+            if leaf.slot is None and new is leaf.constant:
+                continue
+            if leaf.slot is None or leaf.slot.symbol not in mutable:
+                raise SignatureError(
+                    f"cannot store {leaf.path}: no procedure writes it, so it is immutable."
+                )
+            array = arguments.to_array(leaf.slot.spec, new, f"the new {leaf.path}").copy()
+            if changes.setdefault(leaf.slot.path, array).tobytes() != array.tobytes():
+                raise SignatureError(
+                    f"{leaf.slot.path} and {leaf.path} are one global, "
+                    "but are given different values."
+                )
+        if self._executable is None:
+            self._traced = self._traced.with_state(changes)
+        else:
+            self._executable.set_state(self._executable.get_state() | changes)
+        for name in list(self._loans):
+            leaves = self._traced.layout.attributes[name].leaves
+            if any(leaf.slot and leaf.slot.path in changes for leaf in leaves):
+                del self._loans[name]
+
+
+def _read_only(value: Array | None, slot: Slot) -> Any:
+    """A write to the array itself could not reach the module."""
+    view = np.zeros(slot.spec.shape, slot.spec.dtype) if value is None else value.view()
+    view.flags.writeable = False
+    return values.wrap_key(view, slot.spec)
+
+
+def call(
+    procedure: TracedProcedure,
+    executable: Callable[[], Executable],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Runs a procedure, and returns its result in the containers that it was traced with."""
+    signature = procedure.signature
+    arrays = arguments.flatten_call(signature, args, kwargs)
+    specs = list(trees.leaves(signature.result))
+    results = executable().call(signature.name, arrays, specs)
+    return jax.tree.unflatten(procedure.result_structure, map(values.wrap_key, results, specs))

@@ -1,0 +1,100 @@
+"""Between JAX's values and pytrees, and the plain arrays and trees that a module knows."""
+
+from typing import Any
+
+import numpy as np
+
+from iree.jax.compiler import ops
+from iree.jax.errors import SignatureError
+from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.trees import Kind, Node, Tree
+from iree.jax.runtime.arguments import key_of, open_container
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+
+ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
+NUMBERS = (bool, int, float, complex)
+
+
+def is_array(value: Any) -> bool:
+    """Whether `value` is an array or the type of one. Python's numbers are not."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind not in "OSUMm"
+    return isinstance(value, (jax.Array, *ABSTRACT))
+
+
+def is_key(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return dtype is not None and bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def aval_of(value: Any, path: str) -> ShapedArray:
+    """The type that JAX gives a leaf, less its placement on devices."""
+    if isinstance(value, NUMBERS) and not is_array(value):
+        value = jax.typeof(value)
+    if not is_array(value):
+        raise SignatureError(f"{path} is a {type(value).__name__}, expected an array or a number.")
+    dtype = value.dtype
+    if not is_key(value):
+        dtype = jax.dtypes.canonicalize_dtype(dtype if dtype.isnative else dtype.newbyteorder())
+    return ShapedArray(value.shape, dtype, weak_type=getattr(value, "weak_type", False))
+
+
+def spec_of(value: Any, path: str) -> ArraySpec:
+    """How a leaf is held in a module."""
+    aval = aval_of(value, path)
+    if not all(isinstance(size, int) for size in aval.shape):
+        raise SignatureError(f"{path} has the symbolic shape {aval.shape}; shapes must be static.")
+    if is_key(aval):
+        impls = []
+
+        def unwrap(key: jax.Array) -> jax.Array:
+            impls.append(str(jax.random.key_impl(key)))
+            return jax.random.key_data(key)
+
+        data = jax.eval_shape(unwrap, aval)
+        return ArraySpec(data.shape, data.dtype, impls[0])
+    if not ops.is_supported(aval.dtype):
+        raise SignatureError(f"{path} is {aval.dtype.name}, which a module cannot hold.")
+    return ArraySpec(tuple(aval.shape), aval.dtype)
+
+
+def describe(tree: Any, path: str) -> Tree:
+    """The form of a pytree, for the manifest."""
+    if tree is None:
+        return Node("none", (), ())
+    if jax.tree_util.all_leaves([tree]):
+        return spec_of(tree, path)
+    keyed = open_container(tree)
+    entries = [entry for entry, _ in keyed]
+    keys = tuple(map(key_of, entries))
+    kind: Kind
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        kind = "namedtuple"
+    elif isinstance(tree, dict) or any(isinstance(e, jax.tree_util.DictKey) for e in entries):
+        kind = "dict"
+    elif keys == tuple(range(len(keys))):
+        kind = "list" if isinstance(tree, list) else "tuple"
+    else:
+        kind = "record"
+    if len(set(keys)) < len(keys):
+        raise SignatureError(f"{path} has keys that read alike as text: {keys}.")
+    children = tuple(describe(child, f"{path}{entry}") for entry, child in keyed)
+    return Node(kind, keys, children, type(tree).__name__ if kind == "namedtuple" else None)
+
+
+def unwrap_key(value: Any) -> Any:
+    return jax.random.key_data(value) if is_key(value) else value
+
+
+def wrap_key(value: Any, spec: ArraySpec) -> Any:
+    return jax.random.wrap_key_data(value, impl=spec.key_impl) if spec.key_impl else value
+
+
+def snapshot(value: Any, spec: ArraySpec) -> Array:
+    """The data of a concrete leaf, safe from later changes to it."""
+    if isinstance(value, jax.Array):
+        return np.asarray(unwrap_key(value), spec.dtype, order="C")
+    return np.array(value, spec.dtype, order="C")

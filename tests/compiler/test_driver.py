@@ -1,0 +1,134 @@
+"""The cache, progress and errors of a compile."""
+
+import io
+import shlex
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import iree.jax as ij
+from iree.jax.compiler import cache, driver, progress
+
+from helpers import assert_close, normal, run_python
+
+X = normal(3)
+
+
+@pytest.fixture
+def compiles(empty_cache, monkeypatch):
+    """The commands that compile a module."""
+    commands, run = [], subprocess.run
+
+    def spy(command, **options):
+        commands.extend([command] * ("--iree-input-type=stablehlo" in command))
+        return run(command, **options)
+
+    monkeypatch.setattr(subprocess, "run", spy)
+    return commands
+
+
+def test_the_cache_ignores_lines_and_external_values_but_not_code(compiles):
+    other = normal(3, seed=1)
+    ij.export(lambda x: x * X, X, weights="external")
+    again = ij.export(lambda x: x * other, X, weights="external")
+    assert len(compiles) == 1
+    assert_close(again.load()(X), X * other)
+    ij.export(lambda x: x + X, X, weights="external")
+    ij.export(lambda x: x * X, X, weights="external", target="vmvx")
+    assert len(compiles) == 3
+
+
+def test_a_damaged_entry_is_compiled_again(compiles):
+    ij.export(jnp.negative, X)
+    (entry,) = cache.folder().iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert_close(ij.export(jnp.negative, X).load()(X), -X)
+    assert len(compiles) == 2
+
+
+def test_the_cache_drops_what_was_used_longest_ago(empty_cache, monkeypatch):
+    monkeypatch.setenv("IREE_JAX_CACHE_MB", "1")
+    for key in "abc":
+        cache.put(key, bytes(400_000))
+        time.sleep(0.02)
+        cache.get("a")
+        time.sleep(0.02)
+    assert sorted(path.name for path in cache.folder().iterdir()) == ["a", "c"]
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(empty_cache):
+    empty_cache.write_text("a file in the folder's place")
+    assert_close(ij.export(jnp.negative, X).load()(X), -X)
+
+
+def test_processes_share_a_cache_under_pressure(empty_cache, monkeypatch):
+    monkeypatch.setenv("IREE_JAX_CACHE_MB", "0.3")
+    code = """
+        from iree.jax.compiler import cache
+        for turn in range(300):
+            key = str(turn % 5)
+            cache.put(key, key.encode() * 100_000)
+            assert cache.get(key) in (None, key.encode() * 100_000)
+    """
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(run_python, [code] * 3))
+    assert [run.stderr for run in runs] == [""] * 3
+    assert sum(path.stat().st_size for path in cache.folder().iterdir()) <= 0.3 * 2**20
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_on_a_terminal_only(terminal, empty_cache, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    ij.export(jnp.negative, X)
+    assert ("Compiling module for host" in stream.getvalue()) == terminal
+
+
+def double_root(x):
+    return jnp.sqrt(x) * 2
+
+
+def test_a_refusal_by_iree_points_at_the_line_and_can_be_reproduced(empty_cache):
+    with jax.enable_x64(), pytest.raises(ij.CompileError) as caught:
+        ij.export(double_root, X.astype("f8"), target="vulkan")
+    headline, line, *_, reproduce = str(caught.value).splitlines()
+    assert headline.startswith("IREE cannot compile `") and headline.endswith("for target vulkan.")
+    number = double_root.__code__.co_firstlineno + 1
+    assert line == f"  {__file__}:{number} in double_root: return jnp.sqrt(x) * 2"
+    tool, *arguments = shlex.split(reproduce.removeprefix("  To reproduce: "))
+    run = subprocess.run(
+        [Path(sys.executable).with_name(tool), *arguments], capture_output=True, text=True
+    )
+    assert run.returncode and f"{__file__}:{number}" in run.stderr
+
+
+def test_a_crash_of_the_compiler_is_a_compile_error(empty_cache, tmp_path, monkeypatch):
+    crashing = tmp_path / "iree-compile"
+    crashing.write_text("#!/bin/sh\nkill -SEGV $$\n")
+    crashing.chmod(0o755)
+    monkeypatch.setattr(driver, "find_tool", lambda _: str(crashing))
+    with pytest.raises(ij.CompileError, match=r"(?s)died of SIGSEGV.*To reproduce"):
+        ij.export(jnp.negative, X, target="vmvx")
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda x: jax.pure_callback(abs, x, x), "pure_callback"),
+        (lambda x: jax.debug.print("{}", x), "debug_print"),
+        (lambda x: jax.ffi.ffi_call("my_kernel", x)(x), "ffi_call"),
+    ],
+)
+def test_what_cannot_be_compiled_is_named_with_its_line(call, name):
+    with pytest.raises(ij.CompileError) as caught:
+        ij.export(lambda x: (jnp.sin(x), call(x)), X)
+    assert f"cannot compile `{name}`" in str(caught.value)
+    assert f"{__file__}:{call.__code__.co_firstlineno} in <lambda>" in str(caught.value)

@@ -1,0 +1,124 @@
+"""Updates happen in place where that is safe, and nowhere else."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+
+from helpers import assert_close, assert_matches_jax, normal, plain_route, stock_module
+
+X, ROW = normal(300, 4), normal(1, 4, seed=1)
+INDEX = ij.like(np.int32(0))
+
+
+def put(x, i):
+    return lax.dynamic_update_slice(x, ROW, (i, 0))
+
+
+def with_rows(x, *indices):
+    x = x.copy()
+    x[list(indices)] = ROW
+    return x
+
+
+def old_and_new(x, i):
+    return put(x, i), x
+
+
+def test_plain_iree_still_overwrites_its_argument():
+    _, old = plain_route(old_and_new, X, 2)(X, np.int32(2))
+    assert_close(old.to_host(), with_rows(X, 2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        old_and_new,
+        lambda x, i: (put(x * 1, i), put(x + 0, i + 1), x),
+        lambda x, i: (put(x.reshape(-1).reshape(x.shape), i), x.reshape(-1)),
+        lambda x, i: (put(lax.cond(i > 0, lambda: x, lambda: -x), i), x),
+        lambda x, i: (lax.cond(i > 0, lambda: (y := put(x, 0), y)[0], lambda: x), x),
+        lambda x, i: (lax.fori_loop(0, i, lambda k, y: put(y, k), x), x),
+        lambda x, i: (put(lax.fori_loop(i, 0, lambda _, y: -y, x), i), x),
+        lambda x, i: lax.fori_loop(0, i, lambda k, total: total + put(x, k), x),
+        lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[0]), (x, x)),
+        lambda x, i: lax.fori_loop(
+            0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (0 * x,) * 2
+        ),
+        lambda x, i: (y := put(x, i), put(y, i + 1), lax.optimization_barrier(y)),
+        lambda x, i: (jnp.sort(x, 0), x),
+    ],
+)
+def test_an_update_changes_no_other_value(function):
+    assert_matches_jax(function, X, np.int32(3))
+
+
+class Tables(ij.Program):
+    a = X.copy()
+    b = ij.Program.export_global(ij.like(X))
+    c = ij.Program.export_global(ij.like(X))
+    kept = ij.Program.export_global(ij.like(X))
+    fixed = 2 * X
+
+    def write_a(self, i=INDEX):
+        self.a = put(self.a, i)
+
+    def write_b(self, i=INDEX):
+        self.b = put(self.b, i)
+
+    def write_c_in_a_loop(self, n=INDEX):
+        def turn(i, _):
+            self.c = lax.cond(i != 1, lambda: put(self.c, i), lambda: self.c)
+
+        lax.fori_loop(0, n, turn, None)
+
+    def share(self):
+        self.b = self.kept = self.a
+
+    def take(self, x=ij.like(X)):
+        self.a = self.b = x
+
+    def reset(self):
+        self.a = self.fixed
+
+    def preview(self, i=INDEX):
+        return put(self.a, i), put(self.fixed, i)
+
+    def get(self):
+        return self.a, self.b, self.c, self.kept
+
+
+@pytest.mark.parametrize("weights", ["embedded", "external"])
+def test_globals_never_share_a_buffer_that_is_updated(weights, tmp_path):
+    ij.export(Tables, weights=weights).save(tmp_path / "tables.vmfb")
+    tables, zeros = ij.load(tmp_path / "tables.vmfb"), np.zeros_like(X)
+    tables.write_a(0)
+    tables.write_c_in_a_loop(3)
+    first, c = with_rows(X, 0), with_rows(zeros, 0, 2)
+    assert_close(tables.get(), (first, zeros, c, zeros))
+    tables.share()
+    tables.write_a(1)
+    tables.write_b(2)
+    tables.preview(3)
+    assert_close(tables.get(), (with_rows(first, 1), with_rows(first, 2), c, first))
+    tables.reset()
+    tables.write_a(4)
+    assert_close(tables.preview(5), (with_rows(2 * X, 4, 5), with_rows(2 * X, 5)))
+    assert_close(ij.load(tmp_path / "tables.vmfb").get()[0], X)
+
+
+def test_stock_callers_keep_their_arguments_and_results():
+    tables = stock_module(str(ij.Program.get_mlir_module(Tables)))
+    given = tables.preview(np.int32(0))[0]
+    tables.take(given)
+    earlier = tables.get()
+    tables.write_a(np.int32(1))
+    assert_close([array.to_host() for array in (given, *earlier[:2])], [with_rows(X, 0)] * 3)
+
+
+def test_a_global_is_updated_without_a_copy():
+    text = str(ij.Program.get_mlir_module(Tables))
+    for name in ("write_a", "write_c_in_a_loop"):
+        assert "optimization_barrier" not in text.split(f"@{name}(")[1].split("func.func")[0]

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory, worker_id):
+    """No test reads or fills the user's cache. The workers of one run share theirs."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["IREE_JAX_CACHE_DIR"] = str(
+        (base if worker_id == "master" else base.parent) / "cache"
+    )
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("IREE_JAX_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

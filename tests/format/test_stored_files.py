@@ -1,0 +1,24 @@
+"""Files of each format version, as it was released, still open. Never write them anew."""
+
+import numpy as np
+from iree.runtime import version
+
+import iree.jax as ij
+from helpers import ROOT
+from iree.jax.format import envelope, trees
+from iree.jax.runtime import weights
+
+COUNTER = ROOT / "tests/fixtures/format1/counter.vmfb"
+
+
+def test_format_1():
+    manifest, weights_id = envelope.unseal(COUNTER.read_bytes(), COUNTER.name)
+    (add,) = manifest.procedures
+    assert (manifest.name, add.name, manifest.target.name) == ("counter", "add", "vmvx")
+    assert trees.unflatten(add.parameters[0].tree, iter("a")) == {"times": ["a"], "unused": None}
+    assert {path: str(spec) for path, spec in manifest.state.items()} == {"total": "float32[3]"}
+    stored = dict(weights.open_beside(COUNTER, manifest.weights, weights_id).items())
+    assert np.frombuffer(stored["params$0"].file_view, np.float32).tolist() == [1, 2, 3]
+    # The code in it is IREE's, and runs on the release that it was compiled with.
+    if manifest.producer["iree"] == version.VERSION:
+        assert ij.load(COUNTER).add({"times": [2], "unused": None}).total.tolist() == [12, 24, 36]

@@ -1,0 +1,60 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax
+import numpy as np
+from iree import runtime as rt
+from iree.compiler import compile_str
+
+import iree.jax as ij
+
+ROOT = Path(__file__).parents[1]
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Compares the leaves of two pytrees: floats within `tolerance`, all else exactly."""
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if ours.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+        else:
+            wide = np.complex128 if ours.dtype.kind == "c" else np.float64
+            np.testing.assert_allclose(ours.astype(wide), theirs.astype(wide), tolerance, tolerance)
+
+
+def assert_matches_jax(function, *args, tolerance=1e-5, **options):
+    module = ij.export(function, *args, **options).load()
+    assert_close(module(*args), jax.jit(function)(*args), tolerance)
+
+
+def stock_module(mlir, *flags):
+    """MLIR through IREE's own compiler and runtime, which passes the caller's own buffers in."""
+    compiled = compile_str(
+        mlir,
+        target_backends=["llvm-cpu"],
+        extra_args=["--iree-llvmcpu-target-cpu=generic", *flags],
+    )
+    return rt.load_vm_flatbuffer(compiled, driver="local-sync")
+
+
+def plain_route(function, *args):
+    """What IREE makes of a function without this project."""
+    return stock_module(jax.jit(function, keep_unused=True).lower(*args).as_text()).main
+
+
+def run_python(code, *args, without=(), **options):
+    """Runs code in a new process, in which the modules in `without` cannot be imported."""
+    prelude = f"import sys; sys.modules.update(dict.fromkeys({list(without)!r}))\n"
+    command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def run_command(*args, **options):
+    return run_python("from iree.jax.cli import main; sys.exit(main())", *args, **options)

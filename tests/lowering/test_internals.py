@@ -1,0 +1,36 @@
+"""One test for each use of JAX's private parts."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import mlir
+
+from iree.jax.lowering import internals
+
+from helpers import normal
+
+X = normal(3)
+
+
+def test_a_rule_replaces_jaxs_own():
+    rules = {lax.sin_p: mlir.lower_fun(lambda x, **_: jnp.cos(x), multiple_results=False)}
+    text = str(internals.lower_with_rules(jax.jit(jnp.sin).trace(X), rules))
+    assert "cosine" in text and "stablehlo.sine" not in text
+
+
+def test_stock_rules():
+    rules = {lax.sin_p: internals.stock_rule(lax.cos_p)}
+    assert "cosine" in str(internals.lower_with_rules(jax.jit(jnp.sin).trace(X), rules))
+    assert internals.stock_rule(lax.linalg.eig_p) is None
+
+
+def test_an_equation_knows_its_line():
+    (equation,), line = jax.make_jaxpr(lambda x: lax.sin(x))(X).eqns, sys._getframe().f_lineno
+    assert internals.user_frames(equation)[0][:2] == (__file__, line)
+
+
+def test_a_jitted_function_tells_its_static_arguments():
+    assert internals.static_arguments(jax.jit(lambda x, n: x, static_argnums=1)) == ((1,), ("n",))
+    assert internals.static_arguments(abs) == ((), ())

@@ -1,0 +1,77 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import iree.jax as ij
+
+from helpers import assert_close, normal
+
+IMAGE, LABELS = normal(2, 3), np.int32([1, 2])
+
+
+@pytest.fixture(scope="module")
+def step():
+    def step(x, scale):
+        return (x["image"] * scale).T + x["labels"]
+
+    return ij.export(step, {"image": IMAGE, "labels": LABELS}, 1.0).load()
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        np.asfortranarray,
+        read_only,
+        jnp.asarray,
+        np.ndarray.tolist,
+        lambda a: np.repeat(a, 2, -1)[..., ::2],
+        lambda a: a.astype(a.dtype.newbyteorder()),
+        lambda a: a.astype(f"{a.dtype.kind}8"),
+    ],
+)
+def test_arrays_as_users_hold_them(step, hold):
+    result = step({"image": hold(IMAGE), "labels": hold(LABELS)}, scale=2)
+    assert_close(result, (2 * IMAGE.T + LABELS).astype(np.float32))
+
+
+GOOD = {"image": IMAGE, "labels": LABELS}
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        (
+            ({**GOOD, "image": IMAGE.T}, 1),
+            {},
+            r"x\['image'\] is float32\[3,2\], expected float32\[2,3\]",
+        ),
+        (
+            ({**GOOD, "labels": [0.5, 1]}, 1),
+            {},
+            r"x\['labels'\] is float64\[2\], expected int32\[2\]",
+        ),
+        (({**GOOD, "labels": np.int8([1, 2])}, 1), {}, r"is int8\[2\], expected int32\[2\]"),
+        (({**GOOD, "labels": [2**40, 1]}, 1), {}, "does not fit in int32"),
+        (({**GOOD, "image": [[1], [2, 3]]}, 1), {}, "cannot be read as an array"),
+        (
+            ({"image": IMAGE}, 1),
+            {},
+            r"x is a dict with keys \['image'\], expected a dict with keys",
+        ),
+        ((IMAGE, 1), {}, "x is a ndarray, expected a dict"),
+        ((GOOD, None), {}, r"scale is a NoneType, expected float32\[\]"),
+        ((GOOD,), {}, "scale is missing"),
+        ((GOOD, 1, 2), {}, r"3 positional arguments, expected \(x, scale\)"),
+        ((GOOD, 1), {"scale": 1}, "scale was given twice"),
+        ((GOOD, 1), {"bias": 1}, "no argument bias"),
+    ],
+)
+def test_a_call_that_does_not_fit_names_the_argument(step, args, kwargs, message):
+    with pytest.raises(ij.SignatureError, match=rf"^main\(\): .*{message}"):
+        step(*args, **kwargs)
