@@ -1,0 +1,13 @@
+"""GPT-2 on IREE. docs/gpt2.md is the manual.
+
+    from iree.jax.models import gpt2
+    gpt2.load().generate(["zero one two three four"], max_new_tokens=3)
+
+Importing this package imports neither JAX nor the compiler.
+"""
+
+from iree.jax.models.gpt2.generator import Generator
+from iree.jax.models.gpt2.sampling import Sampling
+from iree.jax.models.gpt2.store import DEFAULT_MODEL, export, load
+
+__all__ = ["DEFAULT_MODEL", "Generator", "Sampling", "export", "load"]

@@ -1,0 +1,132 @@
+"""GPT-2 in plain JAX. Parameters have the names and layouts of Hugging Face's checkpoints."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from iree.jax.models.gpt2.config import Config
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Params = Mapping[str, Any]
+# Keys and values for each layer, both [batch, heads, head size, slots]. With the slots last,
+# attention runs along long rows, at the speed of memory.
+Cache = list[tuple[Array, Array]]
+
+_SHORTEST_SPAN = 128
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), jax.nn.gelu),
+    **dict.fromkeys(("silu", "swish"), jax.nn.silu),
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+}
+
+
+def parameter_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    width, inner = config.n_embd, config.n_inner or 4 * config.n_embd
+    layers: dict[str, tuple[int, ...]] = {"ln_f": (width,)}
+    for index in range(config.n_layer):
+        layers |= {
+            f"h.{index}.ln_1": (width,),
+            f"h.{index}.attn.c_attn": (width, 3 * width),
+            f"h.{index}.attn.c_proj": (width, width),
+            f"h.{index}.ln_2": (width,),
+            f"h.{index}.mlp.c_fc": (width, inner),
+            f"h.{index}.mlp.c_proj": (inner, width),
+        }
+    shapes = {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": shape[-1:] for name, shape in layers.items()}
+    shapes["wpe.weight"] = (config.n_positions, width)
+    shapes["wte.weight"] = shapes[_head(config)] = (config.vocab_size, width)
+    return shapes
+
+
+def cache_type(config: Config, batch_size: int, chunk: int) -> list[tuple[Any, Any]]:
+    """The cache for calls of up to `chunk` tokens.
+
+    The spare slots take the padding of a last chunk. They also keep the rows from lying a power
+    of two apart, where they would compete for the same lines of the CPU's cache.
+    """
+    slots = config.n_positions + chunk
+    shape = (batch_size, config.n_head, config.n_embd // config.n_head, slots)
+    half = jax.ShapeDtypeStruct(shape, jnp.float32)
+    return [(half, half)] * config.n_layer
+
+
+def forward(
+    config: Config, params: Params, cache: Cache, tokens: Array, starts: Array
+) -> tuple[Array, Cache]:
+    """The hidden states of `tokens` [batch, length], whose rows begin at the positions `starts`."""
+    positions = starts[:, None] + jnp.arange(tokens.shape[1])
+    x = jnp.take(params["wte.weight"], tokens, axis=0, mode="clip")
+    x += jnp.take(params["wpe.weight"], positions, axis=0, mode="clip")
+    activation = ACTIVATIONS[config.activation_function]
+    updated = []
+    for index, (keys, values) in enumerate(cache):
+        block = f"h.{index}"
+        projected = _dense(
+            params, f"{block}.attn.c_attn", _norm(config, params, f"{block}.ln_1", x)
+        )
+        heads = projected.reshape(*tokens.shape, 3, config.n_head, -1)
+        queries, new_keys, new_values = heads.transpose(2, 0, 3, 4, 1)
+        keys, values = _write(keys, new_keys, starts), _write(values, new_values, starts)
+        updated.append((keys, values))
+        mixed = _attend(config, queries * _attention_scale(config, index), keys, values, positions)
+        x += _dense(params, f"{block}.attn.c_proj", mixed.reshape(x.shape))
+        hidden = _dense(params, f"{block}.mlp.c_fc", _norm(config, params, f"{block}.ln_2", x))
+        x += _dense(params, f"{block}.mlp.c_proj", activation(hidden))
+    return x, updated
+
+
+def logits(config: Config, params: Params, hidden: Array) -> Array:
+    """The scores of the next token, from hidden states [batch, width]."""
+    return jnp.einsum("bd,vd->bv", _norm(config, params, "ln_f", hidden), params[_head(config)])
+
+
+def _head(config: Config) -> str:
+    return "wte.weight" if config.tie_word_embeddings else "lm_head.weight"
+
+
+def _dense(params: Params, name: str, x: Array) -> Array:
+    return jnp.add(x @ params[f"{name}.weight"], params[f"{name}.bias"])
+
+
+def _norm(config: Config, params: Params, name: str, x: Array) -> Array:
+    centered = x - x.mean(-1, keepdims=True)
+    scale = lax.rsqrt(jnp.square(centered).mean(-1, keepdims=True) + config.layer_norm_epsilon)
+    return jnp.add(centered * scale * params[f"{name}.weight"], params[f"{name}.bias"])
+
+
+def _write(cache: Array, new: Array, starts: Array) -> Array:
+    for row in range(len(starts)):
+        cache = lax.dynamic_update_slice(cache, new[row : row + 1], (row, 0, 0, starts[row]))
+    return cache
+
+
+def _attention_scale(config: Config, layer: int) -> float:
+    scale: float = (config.n_embd // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
+    return scale / (layer + 1) if config.scale_attn_by_inverse_layer_idx else scale
+
+
+def _attend(config: Config, queries: Array, keys: Array, values: Array, positions: Array) -> Array:
+    """Attends over the shortest of a few spans of the cache that holds every position."""
+    spans = [config.n_positions]
+    while spans[0] // 2 >= _SHORTEST_SPAN:
+        spans.insert(0, spans[0] // 2)
+    needed = sum(positions.max() >= span for span in spans[:-1])
+    branches = [functools.partial(_attend_within, span) for span in spans]
+    mixed: Array = lax.switch(needed, branches, queries, keys, values, positions)
+    return mixed.transpose(0, 2, 1, 3)
+
+
+def _attend_within(
+    span: int, queries: Array, keys: Array, values: Array, positions: Array
+) -> Array:
+    scores = jnp.einsum("bhdq,bhdk->bhqk", queries, keys[..., :span])
+    visible = jnp.arange(span) <= positions[:, None, :, None]
+    weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
+    return (weights[:, :, :, None] * values[:, :, None, :, :span]).sum(-1)

@@ -1,0 +1,51 @@
+"""GPT-2 as a Program."""
+
+import numpy as np
+
+import iree.jax as ij
+from iree.jax.models.gpt2 import model
+from iree.jax.models.gpt2.config import Config
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def gpt2_program(
+    config: Config, weights: model.Params, batch_size: int, chunk: int
+) -> type[ij.Program]:
+    """A Program that continues `batch_size` texts, and reads prompts `chunk` tokens at a time."""
+    per_row = jax.ShapeDtypeStruct((batch_size,), np.int32)
+    per_token = jax.ShapeDtypeStruct((batch_size, chunk), np.int32)
+
+    class Gpt2(ij.Program):
+        params = weights
+        cache = ij.Program.export_global(model.cache_type(config, batch_size, chunk))
+        positions = ij.Program.export_global(per_row)
+
+        def encode(
+            self,
+            tokens: Array = ij.like(per_token),
+            start: Array = ij.like(np.int32(0)),
+            lengths: Array = ij.like(per_row),
+        ) -> Array:
+            """Reads the chunk at `start` of prompts that have `lengths` tokens in all.
+
+            A row's logits are those of its next token, if its prompt ends in this chunk. Padding
+            enters the cache too, where `decode` overwrites it before attending to it.
+            """
+            starts = jnp.full(batch_size, start)
+            hidden, self.cache = model.forward(config, self.params, self.cache, tokens, starts)
+            self.positions = lengths
+            last = jnp.take_along_axis(hidden, (lengths - 1 - start)[:, None, None], 1, mode="clip")
+            return model.logits(config, self.params, last[:, 0])
+
+        def decode(self, tokens: Array = ij.like(per_row)) -> Array:
+            """Appends one token to each row, and returns the logits of the next."""
+            hidden, self.cache = model.forward(
+                config, self.params, self.cache, tokens[:, None], self.positions
+            )
+            self.positions += 1
+            return model.logits(config, self.params, hidden[:, 0])
+
+    return Gpt2

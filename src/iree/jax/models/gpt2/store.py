@@ -1,0 +1,105 @@
+"""Finds a compiled GPT-2, or compiles one into a folder or the cache."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import os
+from pathlib import Path
+
+import iree.jax as ij
+from iree.jax.errors import OptionError, needs_extra
+from iree.jax.models.gpt2 import folder as folders
+from iree.jax.models.gpt2.generator import Generator
+
+DEFAULT_MODEL = "openai-community/gpt2"
+
+_CHUNK = 32
+_STAMP = "stamp"
+
+
+def export(
+    folder: str | os.PathLike[str],
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    batch_size: int = 1,
+    weight_dtype: str = "float32",
+    target: str = "host",
+) -> None:
+    """Compiles a checkpoint, by hub name or folder, into a folder that `load` runs without JAX."""
+    if batch_size < 1:
+        raise OptionError(f"batch_size is {batch_size}, expected 1 or more.")
+    with needs_extra("gpt2", "Compiling GPT-2"):
+        from iree.jax.models.gpt2 import checkpoint
+        from iree.jax.models.gpt2.program import gpt2_program
+
+    model = os.fspath(model)
+    config = checkpoint.read_config(model)
+    tokenizer = checkpoint.read_tokenizer(model)
+    program = gpt2_program(config, checkpoint.read_weights(model, config), batch_size, _CHUNK)
+    artifact = ij.export(program, target=target, weights="external", weight_dtype=weight_dtype)
+    settings = folders.Settings(
+        batch_size, _CHUNK, config.n_positions, config.vocab_size, config.end_tokens, weight_dtype
+    )
+    folders.write(Path(folder), artifact, tokenizer, settings)
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    batch_size: int | None = None,
+    weight_dtype: str | None = None,
+) -> Generator:
+    """Opens a folder that `export` wrote, or a checkpoint, which is compiled once and cached.
+
+    For a checkpoint, the defaults are a `batch_size` of 1 and float32 weights.
+    """
+    model = os.fspath(model)
+    if not any(Path(model, name).exists() for name in (folders.SETTINGS, folders.MODULE)):
+        return _load_cached(
+            model, 1 if batch_size is None else batch_size, weight_dtype or "float32"
+        )
+    settings = folders.read_settings(Path(model))
+    for name, asked in (("batch_size", batch_size), ("weight_dtype", weight_dtype)):
+        if asked not in (None, fixed := getattr(settings, name)):
+            raise OptionError(f"{model} was exported with {name} {fixed}, not {asked}.")
+    return Generator(Path(model))
+
+
+def _load_cached(model: str, batch_size: int, weight_dtype: str) -> Generator:
+    checkpoint = Path(model).resolve() if Path(model).is_dir() else None
+    key = hashlib.sha256(os.fsencode(f"{checkpoint or model} {batch_size} {weight_dtype}"))
+    entry = ij.cache_dir() / "gpt2" / key.hexdigest()[:16]
+    if generator := _open_if_fresh(entry, checkpoint):
+        return generator
+    with needs_extra("gpt2", "Compiling GPT-2"):
+        import filelock
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(entry.with_suffix(".lock")):
+            # Another process may have built it while this one waited.
+            if generator := _open_if_fresh(entry, checkpoint):
+                return generator
+            export(entry, model, batch_size=batch_size, weight_dtype=weight_dtype)
+            (entry / _STAMP).write_bytes(_stamp(entry, checkpoint))
+    except OSError as error:
+        raise ij.ArtifactError(
+            f"The cache {entry.parent} cannot be written: {error.strerror}. "
+            "Set IREE_JAX_CACHE_DIR to another folder."
+        ) from None
+    return Generator(entry)
+
+
+def _open_if_fresh(entry: Path, checkpoint: Path | None) -> Generator | None:
+    with contextlib.suppress(OSError, ij.ArtifactError):
+        if (entry / _STAMP).read_bytes() == _stamp(entry, checkpoint):
+            return Generator(entry)
+    return None
+
+
+def _stamp(entry: Path, checkpoint: Path | None) -> bytes:
+    """Changes when an entry's files, its local checkpoint or the software do."""
+    paths = [*entry.glob("gpt2*"), *(checkpoint.iterdir() if checkpoint else ())]
+    stats = {path.name: path.stat() for path in paths if path.is_file()}
+    files = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
+    versions = [importlib.metadata.version(name) for name in ("iree-jax", "iree-base-runtime")]
+    return ascii((versions, files)).encode()

@@ -1,0 +1,87 @@
+"""GPT-2 and DistilGPT2 as published. The first run downloads them."""
+
+import functools
+import re
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tokenizers import Tokenizer
+
+from iree.jax.models import gpt2
+from iree.jax.models.gpt2 import checkpoint, model, source
+
+from helpers import run_command
+
+PROMPTS = {"zero one two three four": " five six seven", "when in the course": " of a long"}
+DISTILLED = "distilbert/distilgpt2"
+
+
+def greedy_under_jit(name, prompt, count):
+    config = checkpoint.read_config(name)
+    params = jax.device_put(checkpoint.read_weights(name, config))
+
+    @functools.partial(jax.jit, donate_argnums=1)
+    def step(params, cache, tokens, start):
+        hidden, cache = model.forward(config, params, cache, tokens[None], start[None])
+        return model.logits(config, params, hidden[:, -1]).argmax(), cache
+
+    cache = jax.tree.map(jnp.zeros_like, model.cache_type(config, 1, 1))
+    tokens, start = list(prompt), 0
+    for _ in range(count):
+        token, cache = step(params, cache, np.int32(tokens[start:]), np.int32(start))
+        start = len(tokens)
+        tokens.append(int(token))
+    return tokens[len(prompt) :]
+
+
+def test_prompts_alone_and_200_tokens_as_under_jit():
+    generator = gpt2.load()
+    assert generator.generate(list(PROMPTS), 3) == list(PROMPTS.values())
+    (tokens,) = generator.generate_tokens(["when in the course"], 200)
+    assert tokens == greedy_under_jit(
+        gpt2.DEFAULT_MODEL, generator.tokenize("when in the course"), 200
+    )
+
+
+def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):
+    for name in ("vocab.json", "merges.txt"):
+        shutil.copy(source.find(gpt2.DEFAULT_MODEL, name), tmp_path)
+    text = "It's  2 naïve 日本語\r\n\ttests.<|endoftext|> # 😀"
+    old, new = (
+        list(Tokenizer.from_str(checkpoint.read_tokenizer(name)).compile().encode(text).ids)
+        for name in (str(tmp_path), gpt2.DEFAULT_MODEL)
+    )
+    assert old == new and 50256 in new
+
+
+def test_prompts_in_one_batch():
+    assert gpt2.load(batch_size=2).generate(list(PROMPTS), 3) == list(PROMPTS.values())
+
+
+def test_later_runs_of_the_command_need_no_compiler():
+    without = ("jax", "iree.compiler", "huggingface_hub")
+    gpt2.load()
+    run = run_command(
+        "gpt2", "generate", "zero one two three four", "--max-new-tokens=3", without=without
+    )
+    assert run.stdout == "zero one two three four five six seven\n"
+    assert re.fullmatch(r"3 tokens, [\d.]+ tokens/s .*\n", run.stderr)
+
+
+def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
+    export = run_command(
+        "gpt2", "export", "-o", tmp_path, "--model", DISTILLED, "--weight-dtype=float16"
+    )
+    assert export.returncode == 0, export.stderr
+    assert (tmp_path / "gpt2.irpa").stat().st_size < 0.52 * 4 * 82e6
+    generator, prompt = gpt2.load(tmp_path), "The capital of France is"
+    assert generator.generate_tokens([prompt], 8) == [
+        greedy_under_jit(DISTILLED, generator.tokenize(prompt), 8)
+    ]
+    arguments = ("gpt2", "generate", prompt, "--max-new-tokens=8", "--model", tmp_path)
+    run = run_command(
+        *arguments, without=("jax", "iree.compiler", "huggingface_hub", "safetensors")
+    )
+    assert run.stdout == prompt + generator.generate([prompt], 8)[0] + "\n"
