@@ -1,0 +1,32 @@
+"""The examples, and the Python in the README and the manual, run as written."""
+
+import re
+
+import pytest
+
+from helpers import ROOT, run_python
+
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_python(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert any("assert" in block for block in blocks)
+    exec("\n".join(blocks), {"__name__": page.stem})
+
+
+def test_a_flax_model_trains_with_adam_where_there_is_no_jax(tmp_path):
+    def run(name, without=()):
+        return run_python((ROOT / "examples" / name).read_text(), without=without, cwd=tmp_path)
+
+    assert run("train_export.py").returncode == 0
+    shipped = (tmp_path / "trainer.irpa").read_bytes()
+    trained = run("train_run.py", without=["jax", "jaxlib", "iree.compiler", "flax", "optax"])
+    assert (trained.stderr, "in 20 steps" in trained.stdout) == ("", True)
+    assert (tmp_path / "trainer.irpa").read_bytes() == shipped
