@@ -4,9 +4,10 @@ import numpy as np
 from iree.runtime import version
 
 import iree.jax as ij
-from helpers import ROOT
 from iree.jax.format import envelope, trees
 from iree.jax.runtime import weights
+
+from helpers import ROOT
 
 COUNTER = ROOT / "tests/fixtures/format1/counter.vmfb"
 
