@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from iree.jax.program.artifact import Artifact
     from iree.jax.program.export import export
     from iree.jax.program.program import Program, kernel, like, store_global
+    from iree.jax.program.verify import Report, verify
     from iree.jax.runtime.module import Module, load
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Error",
     "Module",
     "Program",
+    "Report",
     "SignatureError",
     "aot",
     "cache_dir",
@@ -36,6 +38,7 @@ __all__ = [
     "like",
     "load",
     "store_global",
+    "verify",
 ]
 
 _HOMES = {
@@ -45,6 +48,7 @@ _HOMES = {
     "program.artifact": ("Artifact",),
     "program.export": ("export",),
     "program.program": ("Program", "kernel", "like", "store_global"),
+    "program.verify": ("Report", "verify"),
     "runtime.module": ("Module", "load"),
 }
 

@@ -53,7 +53,7 @@ class IREE:
         return self._executable.bound_module()
 
     def _flat_procedure(self, signature: Signature) -> Callable[..., Any]:
-        inputs = [spec for p in signature.parameters if p.tree for spec in trees.leaves(p.tree)]
+        inputs = signature.inputs
         outputs = list(trees.leaves(signature.result))
 
         def procedure(*args: Any) -> Any:

@@ -10,7 +10,7 @@ from iree.compiler import ir
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import ops, rewrites
 from iree.jax.compiler.globals import Global
-from iree.jax.compiler.rewrites import blocks, complex_parts, ownership
+from iree.jax.compiler.rewrites import blocks, complex_parts, kernels, lookups, ownership
 from iree.jax.errors import CompileError
 from iree.jax.format import manifest
 
@@ -53,7 +53,7 @@ class Linker:
         weights = [
             (call, procedure.weights[call.attributes["index"].value])
             for call in ops.find(main, "stablehlo.custom_call")
-            if call.attributes["call_target_name"].value == WEIGHT_CALL
+            if ops.is_call_to(call, WEIGHT_CALL)
         ]
 
         with ir.InsertionPoint.at_block_begin(body), main.location:
@@ -99,9 +99,10 @@ class Linker:
         loaded = set(map(globals_.symbol_of, ops.find(self.module.operation, globals_.LOAD)))
         self.globals = {s: g for s, g in self.globals.items() if g.mutable or s in loaded}
 
-    def finish(self, external: bool) -> dict[str, Global]:
+    def finish(self, external: bool, has_vectors: bool = False) -> dict[str, Global]:
         """Guards the updates and declares the globals. Returns those with data, by key."""
         complex_parts.split(self.module)
+        lookups.materialize_tables(self.module)
         updated = ownership.guard_updates(self.module, self.globals)
         copied = [g for g in self.globals.values() if g.symbol in updated and g.has_data]
         if copied:
@@ -109,6 +110,7 @@ class Linker:
         with ir.InsertionPoint.at_block_begin(self.module.body):
             for global_ in self.globals.values():
                 globals_.declare(global_, external)
+        kernels.outline(self.module, has_vectors)
         blocks.flatten_control_flow(self.module)
         self.module.operation.verify()
         return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}

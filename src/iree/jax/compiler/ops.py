@@ -30,8 +30,17 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.name in _ELEMENT_TYPES
 
 
+def element_type(dtype: np.dtype[Any]) -> str:
+    return _ELEMENT_TYPES[dtype.name]
+
+
+def dtype_of(element: str) -> np.dtype[Any]:
+    """The dtype of an element type as MLIR writes it. Types unknown here come as raw bytes."""
+    return np.dtype(next((name for name, text in _ELEMENT_TYPES.items() if text == element), "V1"))
+
+
 def tensor_type(spec: ArraySpec) -> ir.Type:
-    return ir.RankedTensorType.get(spec.shape, ir.Type.parse(_ELEMENT_TYPES[spec.dtype.name]))
+    return ir.RankedTensorType.get(spec.shape, ir.Type.parse(element_type(spec.dtype)))
 
 
 def reshaped_type(value: ir.Value, shape: Sequence[int]) -> ir.Type:
@@ -81,7 +90,7 @@ def expand(body: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
     *steps, end = (op.operation for op in block.operations)
     value = end.operands[0]
     for step in steps:
-        step.location = ir.Location.current
+        relocate(step, ir.Location.current)
         step.move_before(ir.InsertionPoint.current.ref_operation)
     return value
 
@@ -124,6 +133,20 @@ def find(root: ir.Operation, *names: str) -> list[ir.Operation]:
 
     root.walk(visit)
     return found
+
+
+def relocate(root: ir.Operation, location: ir.Location) -> None:
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        op.location = location
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+
+
+def is_call_to(op: ir.Operation, target: str) -> bool:
+    return bool(
+        op.name == "stablehlo.custom_call" and op.attributes["call_target_name"].value == target
+    )
 
 
 def producer(value: ir.Value) -> ir.Operation | None:

@@ -24,6 +24,10 @@ class Target:
     flags: tuple[str, ...]
     weight_tile: int | None = None
 
+    @property
+    def has_vectors(self) -> bool:
+        return self.platform.architecture is not None
+
 
 def _cpu(name: str, triple: str, model: str, features: tuple[str, ...] = ()) -> Target:
     flags = (f"--iree-llvmcpu-target-triple={triple}", f"--iree-llvmcpu-target-cpu={model}")

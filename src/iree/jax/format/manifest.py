@@ -42,6 +42,10 @@ class Signature:
     parameters: tuple[Parameter, ...]
     result: Tree
 
+    @property
+    def inputs(self) -> list[ArraySpec]:
+        return [spec for p in self.parameters if p.tree for spec in trees.leaves(p.tree)]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "name": self.name,

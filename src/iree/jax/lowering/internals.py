@@ -1,5 +1,6 @@
 """Every use of JAX's private parts. Each has a test in tests/lowering/test_internals.py."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,6 +28,23 @@ def stock_rule(primitive: Primitive) -> Rule | None:
     """JAX's own rule for a primitive, if it has one that suits every platform."""
     entry = mlir._lowerings.get(primitive)
     return entry.rule if entry else None
+
+
+@functools.cache
+def primitives() -> dict[str, Primitive]:
+    """Every primitive that JAX can lower for a CPU, by name. Not all of them are exported."""
+    known = (*mlir._lowerings, *mlir._platform_specific_lowerings["cpu"])
+    return {primitive.name: primitive for primitive in reversed(known)}
+
+
+@functools.cache
+def stock_twin(name: str) -> Primitive:
+    """A primitive like the named one, which our rule for that does not apply to."""
+    original, twin = primitives()[name], Primitive(f"stock_{name}")
+    twin.multiple_results = original.multiple_results
+    twin.def_effectful_abstract_eval(original.abstract_eval)
+    mlir.register_lowering(twin, mlir._lowerings[original].rule)
+    return twin
 
 
 def user_frames(equation: Any) -> list[tuple[str, int, str]]:

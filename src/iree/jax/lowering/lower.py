@@ -11,7 +11,9 @@ from jaxlib.mlir.dialects import stablehlo
 from iree.jax.compiler import diagnostics
 from iree.jax.compiler.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
-from iree.jax.lowering import internals, refs, shardings
+from iree.jax.lowering import internals, shardings
+from iree.jax.lowering.elementwise.expand import expand
+from iree.jax.lowering.rules import RULES
 
 import jax
 from jax.extend import core
@@ -41,7 +43,6 @@ def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
 
 def lower(closed: Any) -> Lowered:
     """Lowers a closed jaxpr. `main` keeps all of its arguments, used or not."""
-    closed = refs.refresh_loop_conditions(closed)
     jaxprs = list(_nested(closed.jaxpr, list(closed.consts)))
     weights = list({id(c): c for _, consts in jaxprs for c in consts if _is_weight(c)}.values())
     indices = {id(weight): index for index, weight in enumerate(weights)}
@@ -63,7 +64,10 @@ def lower(closed: Any) -> Lowered:
         assert stock
         return stock(ctx, *args, jaxpr=jaxpr, **params)
 
-    rules: dict[Any, internals.Rule] = {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
+    rules: dict[Any, internals.Rule] = RULES | {
+        _weight_p: _lower_weight,
+        core.primitives.jit_p: lower_jit,
+    }
     main = jax.jit(lambda *args: evaluate(closed, *args), keep_unused=True)
     try:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
@@ -71,6 +75,7 @@ def lower(closed: Any) -> Lowered:
         raise _refusal([jaxpr for jaxpr, _ in jaxprs], error) from error
     with module.context:
         shardings.strip(module)
+        expand(module)
     # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
     return Lowered(module.operation.get_asm(enable_debug_info=True), weights)
 

@@ -8,15 +8,19 @@ from jaxlib.mlir.dialects import stablehlo
 _IDENTITIES = ("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
 
 
-def strip(module: ir.Module) -> None:
-    ops: list[Any] = []
+def all_operations(module: ir.Module) -> list[Any]:
+    found: list[Any] = []
 
     def collect(op: Any) -> ir.WalkResult:
-        ops.append(op.operation)
+        found.append(op.operation)
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(collect)
-    for op in ops:
+    return found
+
+
+def strip(module: ir.Module) -> None:
+    for op in all_operations(module):
         target = op.attributes["call_target_name"].value if op.name.endswith("custom_call") else ""
         if op.name in _IDENTITIES or target == "Sharding":
             op.result.replace_all_uses_with(op.operands[0])

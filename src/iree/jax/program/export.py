@@ -1,6 +1,6 @@
 """`export`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from iree.jax.errors import SignatureError
@@ -35,16 +35,26 @@ def export(
         **example_kwargs: Examples of the function's keyword arguments.
     """
     options = build.options(target, weights, weight_dtype)
-    if isinstance(what, Program) or (isinstance(what, type) and issubclass(what, Program)):
+    traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
+    return build.build(traced, options)
+
+
+def trace(
+    what: Any,
+    example_args: Sequence[Any],
+    example_kwargs: Mapping[str, Any],
+    static_argnums: int | Iterable[int],
+    static_argnames: str | Iterable[str],
+) -> tracing.Traced:
+    if program.is_program(what):
         if example_args or example_kwargs or static_argnums != () or static_argnames != ():
             extra = f" There is no option {next(iter(example_kwargs))!r}." if example_kwargs else ""
             raise SignatureError(
                 f"export(): a Program declares its arguments itself, and takes no examples.{extra}"
             )
-        return build.build(program.trace(what), options)
+        return program.trace(what)
     if not callable(what):
         raise SignatureError(f"export() needs a function or a Program, not {type(what).__name__}.")
     numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
-    traced = tracing.trace_function(what, example_args, example_kwargs, numbers, names)
-    return build.build(traced, options)
+    return tracing.trace_function(what, example_args, example_kwargs, numbers, names)

@@ -13,7 +13,7 @@ from iree.jax.program.instance import Instance
 from iree.jax.program.members import ClassInfo, GlobalDef, Kernel, like
 from iree.jax.program.tracing import Traced
 
-__all__ = ["STATIC_ATTRIBUTES", "Program", "kernel", "like", "store_global", "trace"]
+__all__ = ["STATIC_ATTRIBUTES", "Program", "is_program", "kernel", "like", "store_global", "trace"]
 
 _CLASS_INFO = "$class_info"
 
@@ -135,6 +135,10 @@ class Program:
 
 
 STATIC_ATTRIBUTES = tuple(k for k, v in vars(Program).items() if isinstance(v, _classonly))
+
+
+def is_program(what: object) -> bool:
+    return isinstance(what, Program) or (isinstance(what, type) and issubclass(what, Program))
 
 
 def trace(program: Program | type[Program]) -> Traced:

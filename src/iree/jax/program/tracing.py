@@ -12,7 +12,7 @@ from iree.jax.errors import SignatureError
 from iree.jax.format import trees
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import Parameter, Signature
-from iree.jax.lowering import internals
+from iree.jax.lowering import internals, refs
 from iree.jax.lowering.lower import lower
 from iree.jax.program import members, state, values
 from iree.jax.program.layout import Layout, Slot
@@ -24,11 +24,12 @@ import jax.numpy as jnp
 
 @dataclass(frozen=True)
 class TracedProcedure:
-    """The structures are JAX's own, which know the containers that the signature cannot."""
+    """`result_structure` is JAX's own, which knows the containers that the signature cannot."""
 
     signature: Signature
     code: Procedure
     result_structure: Any
+    jaxpr: Any
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,9 @@ class _Tracer:
             return [jnp.asarray(leaf) for leaf in leaves] + list(stored.values())
 
         slots = self._layout.slots
-        lowered = lower(jax.jit(pure).trace([slot.aval for slot in slots], avals).jaxpr)
+        jaxpr = jax.jit(pure).trace([slot.aval for slot in slots], avals).jaxpr
+        jaxpr = refs.refresh_loop_conditions(jaxpr)
+        lowered = lower(jaxpr)
         result, structure, writes = outcomes[0]
         code = Procedure(
             name,
@@ -171,7 +174,7 @@ class _Tracer:
             weights=[self._weight(array).symbol for array in lowered.weights],
         )
         self._procedures[name] = TracedProcedure(
-            Signature(name, parameters, result), code, structure
+            Signature(name, parameters, result), code, structure, jaxpr
         )
 
     def _weight(self, array: Any) -> Global:

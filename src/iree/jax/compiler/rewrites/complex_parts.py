@@ -20,8 +20,14 @@ _LINEAR = frozenset(
         *("dynamic_slice", "dynamic_update_slice", "gather", "slice"),
     )
 )
-# These pass any number of values on unchanged.
-_FORWARDING = (WHILE, *BRANCHES, "stablehlo.optimization_barrier")
+# These take and give any number of values.
+_VARIADIC = (
+    WHILE,
+    *BRANCHES,
+    "stablehlo.optimization_barrier",
+    "stablehlo.reduce",
+    "stablehlo.reduce_window",
+)
 
 
 def split(module: ir.Module) -> None:
@@ -80,8 +86,8 @@ def join(real: ir.Value, imag: ir.Value) -> ir.Value:
 def _split_block(block: ir.Block) -> None:
     for op in [op.operation for op in block.operations]:
         with ir.InsertionPoint(op), op.location:
-            if op.name in _FORWARDING:
-                _split_forwarding(op)
+            if op.name in _VARIADIC:
+                _split_variadic(op)
             elif op.name in ("stablehlo.real", "stablehlo.imag") and is_complex(op.operands[0]):
                 ops.replace(op, parts_of(op.operands[0])[op.name == "stablehlo.imag"])
             elif op.name in _LINEAR and is_complex(op.result) and any(map(is_complex, op.operands)):
@@ -97,18 +103,22 @@ def _split_linear(op: ir.Operation) -> ir.Value:
     )
 
 
-def _split_forwarding(op: ir.Operation) -> None:
+def _split_variadic(op: ir.Operation) -> None:
     if not any(map(is_complex, op.results)):
         for region in op.regions:
             _split_block(region.blocks[0])
         return
-    types = [
-        t for r in op.results for t in ([_part_type(r.type)] * 2 if is_complex(r) else [r.type])
-    ]
-    wider = ir.Operation.create(op.name, types, _spread(op.operands), regions=len(op.regions))
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    wider = ir.Operation.create(
+        op.name,
+        _spread_types(op.results),
+        _spread(op.operands),
+        attributes,
+        regions=len(op.regions),
+    )
     for old, region in zip(op.regions, wider.regions, strict=True):
         source = old.blocks[0]
-        block = region.blocks.append(*(types if op.name == WHILE else ()))
+        block = region.blocks.append(*_spread_types(source.arguments))
         with ir.InsertionPoint(block):
             values = _gather(source.arguments, block.arguments)
         for argument, value in zip(source.arguments, values, strict=True):
@@ -135,6 +145,10 @@ def _spread(values: list[ir.Value]) -> list[ir.Value]:
     return [
         part for value in values for part in (parts_of(value) if is_complex(value) else [value])
     ]
+
+
+def _spread_types(values: list[ir.Value]) -> list[ir.Type]:
+    return [t for v in values for t in ([_part_type(v.type)] * 2 if is_complex(v) else [v.type])]
 
 
 def _gather(models: list[ir.Value], spread: list[ir.Value]) -> list[ir.Value]:

@@ -14,6 +14,7 @@ from iree.compiler import ir
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import ops
 from iree.jax.compiler.globals import Global
+from iree.jax.compiler.rewrites import kernels
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
 _UPDATES = ("stablehlo.dynamic_update_slice", "stablehlo.scatter", "stablehlo.sort")
@@ -26,14 +27,19 @@ _HOLDERS = (
     "stablehlo.optimization_barrier",
 )
 # No simplification turns these into one of their operands.
-_ALWAYS_COMPUTED = ("stablehlo.dot_general", "stablehlo.convolution", "linalg.pack")
+_ALWAYS_COMPUTED = (
+    "stablehlo.dot_general",
+    "stablehlo.convolution",
+    "stablehlo.custom_call",
+    "linalg.pack",
+)
 
 
 def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]:
     """Inserts the copies that are needed, and returns the globals that are updated in place."""
     owner = _Owner(declared)
-    for update in ops.find(module.operation, *_UPDATES):
-        for index in range(len(update.results)):
+    for update in ops.find(module.operation, *_UPDATES, "stablehlo.custom_call"):
+        for index in range(_updated_operands(update)):
             owner.claim(update, index)
     # Such a global must hold a buffer of its own between calls, which may involve more globals.
     stores = ops.find(module.operation, globals_.STORE)
@@ -91,7 +97,7 @@ class _Owner:
             in_body = loop.name == WHILE and value.owner == loop.regions[1].blocks[0]
             return _loop_sources(loop, ir.BlockArgument(value).arg_number) if in_body else None
         position = ir.OpResult(value).result_number
-        if op.name in _UPDATES:
+        if op.name in _UPDATES or ops.is_call_to(op, kernels.KERNEL_CALL):
             return []
         if op.name == WHILE:
             return _loop_sources(op, position)
@@ -118,12 +124,17 @@ class _Owner:
         while pending:
             for use in pending.pop().uses:
                 user, index = use.owner.operation, use.operand_number
-                if user.name in _HOLDERS or (user.name in _UPDATES and index < len(user.results)):
+                if user.name in _HOLDERS or index < _updated_operands(user):
                     yield user, index
                 elif user.name not in _ALWAYS_COMPUTED and user not in self._copies:
                     same_size = {r for r in user.results if math.prod(r.type.shape) == size} - seen
                     seen |= same_size
                     pending += same_size
+
+
+def _updated_operands(op: ir.Operation) -> int:
+    """How many of its first operands an operation overwrites."""
+    return len(op.results) if op.name in _UPDATES else kernels.updated_operands(op)
 
 
 def _loop_sources(loop: ir.Operation, position: int) -> list[tuple[ir.Operation, int]]:

@@ -1,0 +1,124 @@
+"""Runs a kernel from JAX."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from iree.jax.compiler.rewrites import kernels
+from iree.jax.lowering.kernels import values, writer
+from iree.jax.lowering.kernels.statements import Array
+
+# The shape of one item of the batch, and the dtype.
+Type = tuple[Sequence[int], Any]
+
+kernel_p = core.Primitive("iree_jax_kernel")
+kernel_p.multiple_results = True
+kernel_p.def_abstract_eval(lambda *_, results, **__: results)
+
+
+def call(
+    kernel: Callable[..., None],
+    inputs: Sequence[jax.Array],
+    outputs: Sequence[Type] = (),
+    *,
+    batch: Sequence[int] = (),
+    updates: int = 0,
+    shared: Sequence[jax.Array] = (),
+) -> list[jax.Array]:
+    """Runs `kernel(*inputs, *shared, *outputs)` on each item of a batch, in parallel.
+
+    The inputs begin with the axes of `batch`, and the `shared` ones do not. The kernel may change
+    the first `updates` inputs, which are returned before the outputs. Outputs start undefined. It
+    sees booleans as uint8.
+    """
+    count = math.prod(batch)
+    given = [(x.shape[len(batch) :], x.dtype) for x in inputs]
+    if not count:
+        return [
+            *inputs[:updates],
+            *(jnp.zeros((*batch, *shape), dtype) for shape, dtype in outputs),
+        ]
+
+    with writer.writing() as text:
+        item = values.define("stream.dispatch.workgroup.id[0] : index", values.INDEX)
+        bindings: list[str] = []
+        arrays = [_bind(bindings, type_, count, item) for type_ in given]
+        arrays += [_bind(bindings, (x.shape, x.dtype), 1, 0) for x in shared]
+        arrays += [_bind(bindings, type_, count, item) for type_ in outputs]
+        kernel(*arrays)
+
+    # IREE cannot bind an empty array, so one element stands in for it.
+    operands = [
+        p if p.size else jnp.zeros(1, p.dtype) for x in (*inputs, *shared) for p in _planes(x)
+    ]
+    returned = [
+        ((*batch, *shape), np.dtype(dtype)) for shape, dtype in (*given[:updates], *outputs)
+    ]
+    results = [
+        jax.core.ShapedArray(shape if math.prod(shape) else (1,), plane)
+        for shape, dtype in returned
+        for plane in _plane_dtypes(dtype)
+    ]
+    planes = iter(
+        kernel_p.bind(
+            *operands,
+            label=getattr(kernel, "__name__", "kernel").strip("_"),
+            body="\n".join(text.lines),
+            results=tuple(results),
+            updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
+            workgroups=count,
+        )
+    )
+    joined = [
+        lax.complex(next(planes), next(planes)) if d.kind == "c" else next(planes)
+        for _, d in returned
+    ]
+    return [
+        x if math.prod(s) else jnp.zeros(s, d) for x, (s, d) in zip(joined, returned, strict=True)
+    ]
+
+
+def lower(
+    ctx: Any, *operands: Any, label: str, body: str, updates: int, workgroups: int, **_: Any
+) -> Any:
+    types = [
+        ir.RankedTensorType.get(a.shape, mlir.dtype_to_ir_type(a.dtype)) for a in ctx.avals_out
+    ]
+    op = stablehlo.CustomCallOp(types, list(operands), kernels.KERNEL_CALL)
+    op.attributes["label"], op.attributes["body"] = (
+        ir.StringAttr.get(label),
+        ir.StringAttr.get(body),
+    )
+    op.attributes["updates"], op.attributes["workgroups"] = map(
+        mlir.i64_attr, (updates, workgroups)
+    )
+    return op.results
+
+
+def _bind(bindings: list[str], type_: Type, count: int, item: values.Number) -> Array:
+    shape, dtypes = tuple(type_[0]), _plane_dtypes(np.dtype(type_[1]))
+    dtype = np.dtype(np.uint8) if dtypes[0].kind == "b" else dtypes[0]
+    memref = f"memref<{max(count * math.prod(shape), 1)}x{values.Value('', dtype).type}>"
+    planes = []
+    for _ in dtypes:
+        bindings.append(kernels.binding_name(len(bindings)))
+        view = f"{bindings[-1]}[{values.constant(0).name}] : !stream.binding -> {memref}"
+        planes.append((writer.current().define(f"stream.binding.subspan {view}"), memref))
+    return Array(tuple(planes), dtype, shape, item * math.prod(shape))
+
+
+def _planes(x: jax.Array) -> list[jax.Array]:
+    return [x.real, x.imag] if x.dtype.kind == "c" else [x]
+
+
+def _plane_dtypes(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
+    return [np.finfo(dtype).dtype] * 2 if dtype.kind == "c" else [dtype]

@@ -1,0 +1,33 @@
+"""How primitives are lowered for IREE, where JAX's own way fails there, is wrong or is slow."""
+
+from iree.jax.lowering import internals
+from iree.jax.lowering.kernels import call
+from iree.jax.lowering.rules import (
+    cumulative,
+    fourier,
+    indexing,
+    products,
+    reductions,
+    sorting,
+    windows,
+)
+from iree.jax.lowering.rules.linalg import (
+    hermitian,
+    householder,
+    nonsymmetric,
+    singular,
+    triangular,
+)
+
+_FAMILIES = (
+    *(cumulative, fourier, indexing, products, reductions, sorting, windows),
+    *(hermitian, householder, nonsymmetric, singular, triangular),
+)
+
+RULES = {
+    primitive: rule
+    for family in _FAMILIES
+    for name, rule in family.rule.by_name.items()
+    # Some exist in only some releases of JAX.
+    if (primitive := internals.primitives().get(name))
+} | {call.kernel_p: call.lower}

@@ -1,0 +1,93 @@
+"""Pooling and its gradient."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from iree.jax.lowering.kernels import statements
+from iree.jax.lowering.kernels.call import call
+from iree.jax.lowering.kernels.statements import Variable, loops
+from iree.jax.lowering.kernels.values import where
+from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
+
+rule = Rules()
+
+
+def _extreme(dtype: Any, lowest: bool) -> Any:
+    if dtype == np.bool_:
+        return np.array(not lowest)
+    if is_float(dtype) or is_complex(dtype):
+        return np.array(-np.inf if lowest else np.inf, dtype)
+    return np.array(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max, dtype)
+
+
+@rule("reduce_window_sum")
+def _window_sum(x: Array, **params: Any) -> Any:
+    if is_complex(x):
+        return lax.complex(*(_window_sum(part, **params) for part in (x.real, x.imag)))
+    return stock("reduce_window_sum", widened(x), **params).astype(x.dtype)
+
+
+@rule("select_and_gather_add")
+def _gather_selected(
+    tangents: Array,
+    x: Array,
+    *,
+    select_prim: Any,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Any,
+    base_dilation: Sequence[int],
+    window_dilation: Sequence[int],
+) -> Array:
+    """The tangent at each window's extreme. JAX packs pairs into integers, and rounds wide ones."""
+
+    def pick(old: Any, new: Any) -> Any:
+        keeps = select_prim.bind(old[0], new[0])
+        return tuple(jnp.where(keeps, a, b) for a, b in zip(old, new, strict=True))
+
+    start = _extreme(x.dtype, select_prim is lax.ge_p), np.zeros((), x.dtype)
+    geometry = window_dimensions, window_strides, padding, base_dilation, window_dilation
+    selected: Array = lax.reduce_window((x, tangents), start, pick, *geometry)[1]
+    return selected
+
+
+@rule("select_and_scatter_add")
+def _scatter_to_selected(
+    source: Array,
+    x: Array,
+    *,
+    select_prim: Any,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+) -> Array:
+    """Adds each element of `source` at the first extreme of its window."""
+    if not source.size:
+        return jnp.zeros_like(x)
+    is_max = select_prim is lax.ge_p
+    padded = lax.pad(x, _extreme(x.dtype, is_max), [(low, high, 0) for low, high in padding])
+    skipped = int(x.ndim > 1 and window_dimensions[0] == window_strides[0] == 1)
+    window, strides = window_dimensions[skipped:], window_strides[skipped:]
+    places = np.cumprod([1, *padded.shape[:skipped:-1]])[::-1].tolist()
+
+    def scatter_to_selected(*arrays: statements.Array) -> None:
+        result, source, x = arrays[0].reshape(-1), arrays[1], arrays[2].reshape(-1)
+        with loops(source.shape) as item:
+            corner = sum(i * (s * p) for i, s, p in zip(item, strides, places, strict=True))
+            best = Variable(corner)
+            with loops(window) as steps:
+                place = corner + sum(i * p for i, p in zip(steps, places, strict=True))
+                old, new = x[best.value], x[place]
+                best.value = where(old >= new if is_max else old <= new, best.value, place)
+            new = source[*item]
+            result[best.value] = result[best.value] | new if is_bool else result[best.value] + new
+
+    is_bool = x.dtype == bool
+    operands = [widened(array) for array in (jnp.zeros_like(padded), source, padded)]
+    (result,) = call(scatter_to_selected, operands, batch=padded.shape[:skipped], updates=1)
+    crop = [(-low, -high, 0) for low, high in padding]
+    return lax.pad(result, result.dtype.type(0), crop).astype(x.dtype)

@@ -1,0 +1,177 @@
+"""Runs a program in JAX and on IREE, side by side."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from iree.jax.errors import SignatureError
+from iree.jax.format import trees
+from iree.jax.format.arrays import Array
+from iree.jax.program import artifact, build, export, program, values
+from iree.jax.program.tracing import Traced
+from iree.jax.runtime import arguments
+
+Call = tuple[str, Sequence[Any], dict[str, Any]]
+
+# By the bytes of a real number.
+_TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `verify` found. It is true if nothing differs."""
+
+    compared: int
+    differences: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.differences
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        if self.ok:
+            return f"All {self.compared} arrays match JAX."
+        headline = f"{len(self.differences)} of {self.compared} arrays differ from JAX:"
+        return "\n  ".join((headline, *self.differences))
+
+
+def verify(
+    what: Any,
+    /,
+    *args: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    target: str = "host",
+    weights: build.WeightStorage = "auto",
+    weight_dtype: Any = None,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    **kwargs: Any,
+) -> Report:
+    """Compiles `what` as `export` does, and compares its results with those of `jax.jit`.
+
+    For a function, `args` and `kwargs` are its arguments. For a Program, each of `args` is a call,
+    `("procedure", *arguments)`, and the state is compared after each. An instance is not changed.
+
+    Integers must be equal, and NaNs in the same places. Floats must be within
+    `atol + rtol * abs(JAX's)`. By default `rtol` is 1e-9, 1e-4 or 2e-2 for floats of 64, 32 or 16
+    bits, and `atol` is `rtol` times the array's median size, or times 1 if that is more.
+    """
+    options = build.options(target, weights, weight_dtype)
+    if program.is_program(what):
+        traced = export.trace(what, (), kwargs, static_argnums, static_argnames)
+        calls = _calls(traced, args)
+    else:
+        traced = export.trace(what, args, kwargs, static_argnums, static_argnames)
+        calls = [("main", args, kwargs)]
+    flat = [arguments.flatten_call(traced.procedures[name].signature, a, k) for name, a, k in calls]
+    executable, oracle = artifact.start(build.build(traced, options)), _Oracle(traced)
+    # Weights of half the size make every result that coarse.
+    widest = 2 if options.weight_dtype.itemsize < 4 else 8
+
+    compared, differences = 0, []
+    for number, ((name, _, _), arrays) in enumerate(zip(calls, flat, strict=True), 1):
+        result = traced.procedures[name].signature.result
+        ours = executable.call(name, arrays, list(trees.leaves(result)))
+        pairs = list(zip(_paths(result, "result"), ours, oracle.call(name, arrays), strict=True))
+        pairs += [
+            (path, value, oracle.state[path]) for path, value in executable.get_state().items()
+        ]
+        prefix = "" if traced.is_function else f"call {number}, {name}(): "
+        compared += len(pairs)
+        for path, actual, expected in pairs:
+            if found := describe_difference(actual, np.asarray(expected), rtol, atol, widest):
+                differences.append(f"{prefix}{path}: {found}")
+    return Report(compared, tuple(differences))
+
+
+def _calls(traced: Traced, given: Sequence[Any]) -> list[Call]:
+    if len(given) == 1 and isinstance(given[0], list):
+        given = given[0]
+    calls = [(call,) if isinstance(call, str) else call for call in given]
+    for call in calls or [None]:
+        if not (
+            isinstance(call, tuple)
+            and call
+            and isinstance(call[0], str)
+            and call[0] in traced.procedures
+        ):
+            raise SignatureError(
+                "verify(): a Program takes calls, each as ('procedure', *arguments). "
+                f"Its procedures are: {', '.join(traced.procedures)}."
+            )
+    return [(name, args, {}) for name, *args in calls]
+
+
+def _paths(tree: trees.Tree, path: str) -> Iterator[str]:
+    if isinstance(tree, trees.Node):
+        for key, child in zip(tree.keys, tree.children, strict=True):
+            yield from _paths(child, path + tree.step(key))
+    else:
+        yield path
+
+
+class _Oracle:
+    """The traced program on XLA's CPU backend, with flat arrays in and out as in a module."""
+
+    def __init__(self, traced: Traced) -> None:
+        self._traced = traced
+        self._jitted: dict[str, Callable[..., Any]] = {}
+        self.state = {
+            g.path: np.zeros(g.spec.shape, g.spec.dtype) if g.value is None else g.value
+            for g in traced.globals
+        }
+
+    def call(self, name: str, arrays: Sequence[Array]) -> list[Any]:
+        procedure, slots = self._traced.procedures[name], self._traced.layout.slots
+        specs = [slot.spec for slot in slots] + procedure.signature.inputs
+
+        def run(*inputs: Any) -> list[Any]:
+            closed = procedure.jaxpr
+            outputs = jax.core.eval_jaxpr(
+                closed.jaxpr, closed.consts, *map(values.wrap_key, inputs, specs)
+            )
+            return [values.unwrap_key(output) for output in outputs]
+
+        with jax.default_device(jax.devices("cpu")[0]):
+            jitted = self._jitted.setdefault(name, jax.jit(run))
+            outputs: list[Any] = jitted(*(self.state[slot.path] for slot in slots), *arrays)
+        paths = {slot.symbol: slot.path for slot in slots}
+        count = len(outputs) - len(procedure.code.writes)
+        self.state |= zip(
+            (paths[symbol] for symbol in procedure.code.writes), outputs[count:], strict=True
+        )
+        return outputs[:count]
+
+
+def describe_difference(
+    actual: Array, expected: Array, rtol: float | None, atol: float | None, widest: int = 8
+) -> str | None:
+    """How two arrays of one type differ beyond the tolerances of `verify`, if they do."""
+    if jnp.issubdtype(expected.dtype, jnp.inexact):
+        if rtol is None:
+            rtol = _TOLERANCES[min(jnp.finfo(expected.dtype).dtype.itemsize, widest)]
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        with np.errstate(all="ignore"):
+            ours, theirs = actual.astype(wide), expected.astype(wide)
+            if atol is None:
+                sizes = np.abs(theirs[np.isfinite(theirs)])
+                atol = rtol * max(1.0, float(np.median(sizes)) if sizes.size else 0.0)
+            differs = ~np.isclose(ours, theirs, rtol, atol, equal_nan=True)
+            gaps = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
+    else:
+        differs, gaps = actual != expected, np.abs(actual.astype(float) - expected.astype(float))
+    if not differs.any():
+        return None
+    worst = np.unravel_index(np.argmax(np.where(differs, gaps, -1)), differs.shape)
+    return (
+        f"{differs.sum()} of {differs.size} elements differ, by up to {gaps[worst]:.3g} at "
+        f"{[int(i) for i in worst]}, where IREE has {actual[worst]} and JAX {expected[worst]}."
+    )

@@ -1,0 +1,31 @@
+"""Ordinary JAX programs give JAX's answers, and leave their arguments alone."""
+
+import jax
+import numpy as np
+import pytest
+
+import iree.jax as ij
+
+from conformance.cases import CASES
+from helpers import assert_close
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        before = jax.tree.map(np.copy, args)
+        actual, expected = ij.export(function, *args).load()(*args), jax.jit(function)(*args)
+    assert_close(args, before, 0)
+    for ours, theirs in zip(leaves_by_path(actual), leaves_by_path(expected), strict=True):
+        assert_close(ours, theirs, 1e-1 if theirs.dtype.itemsize == 2 else 1e-3)
+
+
+def leaves_by_path(tree):
+    """A module returns other containers, in which JAX would order the leaves differently."""
+
+    def key(entry):
+        return str(next(getattr(entry, f) for f in ("key", "name", "idx") if hasattr(entry, f)))
+
+    keyed = jax.tree.leaves_with_path(tree)
+    return [leaf for _, leaf in sorted(keyed, key=lambda item: [key(entry) for entry in item[0]])]
