@@ -48,6 +48,8 @@ def test_plain_iree_still_overwrites_its_argument():
             0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (0 * x,) * 2
         ),
         lambda x, i: (y := put(x, i), put(y, i + 1), lax.optimization_barrier(y)),
+        lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (jnp.zeros_like(x),) * 2),
+        lambda x, i: (x.at[i].add(1), x.at[:, i].set(0), x),
         lambda x, i: (jnp.sort(x, 0), x),
     ],
 )

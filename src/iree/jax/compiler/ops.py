@@ -113,7 +113,10 @@ def opaque_copy(value: ir.Value) -> ir.Value:
     true = constant(dense(np.array(True)))
     # Unlike StableHLO's barrier, IREE's is never merged with another, so neither are two copies.
     opaque = build("util.optimization_barrier", true.type, true)
-    return build("stablehlo.select", value.type, opaque, value, constant(zeros(value.type)))
+    # Not a constant, which `value` might turn out to equal.
+    one = build("stablehlo.convert", reshaped_type(value, ()), opaque)
+    other = build("stablehlo.broadcast_in_dim", value.type, one, broadcast_dimensions=ints(()))
+    return build("stablehlo.select", value.type, opaque, value, other)
 
 
 def replace(op: ir.Operation, *values: ir.Value) -> None:

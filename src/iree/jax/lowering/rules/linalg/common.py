@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.statements import each, total
-from iree.jax.lowering.kernels.values import Number, hypot, where, with_sign
+from iree.jax.lowering.kernels.values import Number, hypot, size, sqrt, squared, where, with_sign
 from iree.jax.lowering.rules.registry import is_complex
 
 Row = Matrix = statements.Array
@@ -62,8 +62,12 @@ def subtract_multiple(target: Row, factor: Number, row: Row, start: Number, stop
 
 def givens(x: Number, y: Number) -> tuple[Number, Number, Number]:
     """The `c` and `s` with which `rotated(x, y, c, s)` is `(r, 0)`, and that `r`."""
-    r = hypot(abs(x), abs(y))
-    return where(r == 0, 1, x / r), where(r == 0, 0, y / r), r
+    # Not `hypot`: its root of a number just above 1 tends to round down, and thousands of
+    # rotations that are all slightly too long add up.
+    scale = 0.7 * (size(x) + size(y))
+    x, y = where(scale == 0, 1, x / scale), where(scale == 0, 0, y / scale)
+    length = sqrt(squared(x) + squared(y))
+    return x / length, y / length, length * scale
 
 
 def rotated(x: Number, y: Number, c: Number, s: Number) -> tuple[Number, Number]:
