@@ -4,14 +4,21 @@ VENV ?= .venv
 # Further requirements for the tests' environment, such as 'jax==0.10.*'.
 PINS ?=
 PROMPT ?= Once upon a time
+PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test lint bench
+.PHONY: demo test conformance harnesses lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
 
 test: $(VENV)/installed
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4
+	$(PYTEST) -m 'not conformance'
+
+conformance: $(VENV)/installed
+	$(PYTEST) -m conformance
+
+harnesses: $(VENV)/installed
+	$(VENV)/bin/python tests/conformance/harnesses.py --write-docs $(if $(SAMPLE),--sample $(SAMPLE))
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check
@@ -21,6 +28,7 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/gpt2_decode.py
+	$(VENV)/bin/python benchmarks/linear_algebra.py
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

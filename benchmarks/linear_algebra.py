@@ -1,4 +1,4 @@
-"""Decompositions and Fourier transforms: this project against jax.jit. Run it on an idle machine."""
+"""Decompositions and Fourier transforms: this project against jax.jit. Run it when idle."""
 
 import os
 import tempfile
@@ -43,7 +43,9 @@ def cases() -> Iterator[Case]:
         yield f"FFT {size:,}", jnp.fft.fft, (z,), lambda found, exact=exact: distance(found, exact)
 
 
-def measure(name: str, function: Callable[..., Any], args: tuple[Any, ...], residual: Callable[..., float]) -> None:
+def measure(
+    name: str, function: Callable[..., Any], args: tuple[Any, ...], residual: Callable[..., float]
+) -> None:
     start = time.perf_counter()
     module = ij.export(function, *args).load()
     compile_seconds = time.perf_counter() - start
@@ -58,7 +60,9 @@ def measure(name: str, function: Callable[..., Any], args: tuple[Any, ...], resi
     times = timing.interleaved(rivals, ROUNDS, CALLS)
     cells = [name, f"{compile_seconds:.1f}", f"{ours:.1e}", f"{ours / theirs:.1f}x"]
     cells += [timing.milliseconds(times[rival]) for rival in rivals]
-    print("|", " | ".join(cells), f"| {timing.ratio(times['ours'], times['jax']):.1f}x |", flush=True)
+    print(
+        "|", " | ".join(cells), f"| {timing.ratio(times['ours'], times['jax']):.1f}x |", flush=True
+    )
 
 
 if __name__ == "__main__":

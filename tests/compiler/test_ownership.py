@@ -48,8 +48,16 @@ def test_plain_iree_still_overwrites_its_argument():
             0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (0 * x,) * 2
         ),
         lambda x, i: (y := put(x, i), put(y, i + 1), lax.optimization_barrier(y)),
-        lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (jnp.zeros_like(x),) * 2),
+        lambda x, i: lax.fori_loop(
+            0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (jnp.zeros_like(x),) * 2
+        ),
         lambda x, i: (x.at[i].add(1), x.at[:, i].set(0), x),
+        lambda x, i: (lambda y: y[:2] + lax.fori_loop(0, i, lambda k, z: put(z, k), y)[1:3])(
+            put(x, 9)
+        ),
+        lambda x, i: (lambda y: y - put(lax.cond(i > 0, lambda: y, lambda: -x), i))(put(x, 9)),
+        lambda x, i: (lambda y: y - lax.cond(i > 0, lambda: put(y, i), lambda: -x))(put(x, 9)),
+        lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[1] + s[0]), (x, x)),
         lambda x, i: (jnp.sort(x, 0), x),
     ],
 )
@@ -123,4 +131,4 @@ def test_stock_callers_keep_their_arguments_and_results():
 def test_a_global_is_updated_without_a_copy():
     text = str(ij.Program.get_mlir_module(Tables))
     for name in ("write_a", "write_c_in_a_loop"):
-        assert "optimization_barrier" not in text.split(f"@{name}(")[1].split("func.func")[0]
+        assert "util.optimization_barrier" not in text.split(f"@{name}(")[1].split("func.func")[0]

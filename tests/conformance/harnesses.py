@@ -106,7 +106,10 @@ def work(names, record):
     child = None
     for name in names:
         child = child or subprocess.Popen(
-            [sys.executable, __file__, "--child"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [sys.executable, __file__, "--child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         print(name, file=child.stdin, flush=True)
         answered = select.select([child.stdout], [], [], SECONDS_PER_HARNESS)[0]
@@ -131,8 +134,13 @@ def run(names, path):
         with path.open("a") as file:
             file.write(json.dumps([name, outcome, details]) + "\n")
 
-    todo = iter([name for name in names if results.get(name, ("",))[0] not in ("pass", "jax fails")])
-    threads = [threading.Thread(target=work, args=(todo, record), daemon=True) for _ in range(os.cpu_count())]
+    todo = iter(
+        [name for name in names if results.get(name, ("",))[0] not in ("pass", "jax fails")]
+    )
+    threads = [
+        threading.Thread(target=work, args=(todo, record), daemon=True)
+        for _ in range(os.cpu_count())
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -162,11 +170,15 @@ def write_docs(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--sample", type=int, help="how many to run (default: all)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="a pattern for their names")
-    parser.add_argument("--results", type=Path, default=ROOT / f"build/harnesses-{jax.__version__}.jsonl")
+    parser.add_argument(
+        "--results", type=Path, default=ROOT / f"build/harnesses-{jax.__version__}.jsonl"
+    )
     parser.add_argument("--write-docs", action="store_true")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

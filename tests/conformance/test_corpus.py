@@ -10,6 +10,7 @@ from conformance.cases import CASES
 from helpers import assert_close
 
 
+@pytest.mark.conformance
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
     with jax.enable_x64(name.startswith("x64/")):

@@ -12,7 +12,8 @@ import iree.jax as ij
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
-ELEMENTARY = "acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 log log1p logistic rsqrt sin sinh sqrt tan tanh"
+ELEMENTARY = "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh"
+ELEMENTARY += " exp exp2 expm1 log log1p logistic rsqrt sqrt"
 SPECIAL = "bessel_i0e bessel_i1e digamma erf erf_inv erfc lgamma"
 
 
@@ -60,16 +61,23 @@ def mismatches(functions, *args, places=0, floor=0.0, oracle=None):
             if ours.dtype.kind in "biu":
                 wrong = ours != theirs
             else:
-                info, wide = jnp.finfo(ours.dtype), np.result_type(np.float64, "c16" if ours.dtype.kind == "c" else "f8")
+                info, wide = (
+                    jnp.finfo(ours.dtype),
+                    np.result_type(np.float64, "c16" if ours.dtype.kind == "c" else "f8"),
+                )
                 rtol = places * float(info.eps)
                 # Both sides flush tiny results to zero, if not at the same point.
                 atol = rtol * floor + 4 * float(info.tiny) * bool(places)
-                wrong = ~np.isclose(ours.astype(wide), theirs.astype(wide), rtol, atol, equal_nan=True)
+                wrong = ~np.isclose(
+                    ours.astype(wide), theirs.astype(wide), rtol, atol, equal_nan=True
+                )
                 if oracle and name in oracle:
                     exact = oracle[name](*(x.astype(wide) for x in args)).astype(ours.dtype)
-                    wrong &= ~np.isclose(ours.astype(wide), exact.astype(wide), rtol, atol, equal_nan=True)
+                    wrong &= ~np.isclose(
+                        ours.astype(wide), exact.astype(wide), rtol, atol, equal_nan=True
+                    )
         found += [
-            f"{name}{tuple(x[i].item() for x in args)} is {ours[i]}, not {theirs[i]} ({wrong.sum()} such)"
+            f"{name}{tuple(x[i].item() for x in args)} is {ours[i]}, not {theirs[i]}"
             for i in np.flatnonzero(wrong)[:2]
         ]
     return "\n".join(found)
@@ -80,13 +88,15 @@ def from_lax(names):
 
 
 # Where XLA itself is further off than the tolerance, agreeing with NumPy's wider result is right.
-NUMPY = {name: getattr(np, name) for name in ELEMENTARY.split() if hasattr(np, name)} | {"pow": np.power}
+NUMPY = {name: getattr(np, name) for name in ELEMENTARY.split() if hasattr(np, name)} | {
+    "pow": np.power
+}
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_elementary_functions(dtype):
     functions = from_lax(ELEMENTARY + " cbrt")
-    del functions["exp2"]
+    functions["log2"] = jnp.log2
     assert not mismatches(functions, floats(dtype), places=8, oracle=NUMPY)
 
 
@@ -99,7 +109,9 @@ def test_special_functions(dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_exact_functions_of_floats(dtype):
     functions = from_lax("abs ceil floor is_finite neg round sign") | {"rint": jnp.rint}
-    functions |= {name: lambda x, name=name: x.astype(name) for name in [*INTEGERS, *FLOATS, "bool"]}
+    functions |= {
+        name: lambda x, name=name: x.astype(name) for name in [*INTEGERS, *FLOATS, "bool"]
+    }
     x = floats(dtype)
     assert not mismatches(functions, x[~(abs(x) < 1e-30) | (x == 0)])
 
@@ -119,9 +131,14 @@ def test_whole_powers_are_exact(dtype):
 
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_functions_of_integers(dtype):
-    functions = from_lax("add div ge lt max min mul rem shift_left shift_right_arithmetic shift_right_logical")
+    functions = from_lax(
+        "add div ge lt max min mul rem shift_left shift_right_arithmetic shift_right_logical"
+    )
     unary = from_lax("clz neg population_count sign") | {"cube": lambda x: x**3, "abs": jnp.abs}
-    unary |= {name: lambda x, name=name: x.astype(name) for name in [*INTEGERS, *FLOATS, "bool", "complex64"]}
+    unary |= {
+        name: lambda x, name=name: x.astype(name)
+        for name in [*INTEGERS, *FLOATS, "bool", "complex64"]
+    }
     functions |= {name: lambda x, _, f=f: f(x) for name, f in unary.items()}
     assert not mismatches(functions, *pairs(*integers(dtype)))
 
@@ -135,7 +152,9 @@ def test_functions_of_complex_numbers(dtype):
     z = (real + 1j * imag).astype(dtype)
     assert not mismatches(from_lax(ELEMENTARY + " abs sign"), z, places=64, oracle=NUMPY)
     w = (rng.standard_normal(len(z)) + 1j * rng.standard_normal(len(z))).astype(dtype)
-    assert not mismatches(from_lax("div eq max mul ne pow"), z, w, places=256, floor=1, oracle=NUMPY)
+    assert not mismatches(
+        from_lax("div eq max mul ne pow"), z, w, places=256, floor=1, oracle=NUMPY
+    )
     assert not mismatches(from_lax("atan2"), w, w[::-1] * 2, places=256, floor=1)
     huge = w * np.finfo(dtype).max ** 0.9
     assert not mismatches(from_lax("abs log sqrt") | {"div": lambda z: z / z[::-1]}, huge, places=8)

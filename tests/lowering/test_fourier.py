@@ -8,9 +8,15 @@ import iree.jax as ij
 from helpers import assert_matches_jax, normal
 
 
-@pytest.mark.parametrize(("dtype", "sizes"), [("complex64", (1, 2, 7, 11, 210, 4096, 70_001)), ("complex128", (96, 4097))])
+@pytest.mark.parametrize(
+    ("dtype", "sizes"),
+    [("complex64", (1, 2, 7, 11, 210, 4096, 70_001)), ("complex128", (96, 4097))],
+)
 def test_any_length_is_accurate(dtype, sizes):
-    xs = [(normal(2, n, dtype="f8") + 1j * normal(2, n, seed=1, dtype="f8")).astype(dtype) for n in sizes]
+    xs = [
+        (normal(2, n, dtype="f8") + 1j * normal(2, n, seed=1, dtype="f8")).astype(dtype)
+        for n in sizes
+    ]
     with jax.enable_x64(dtype == "complex128"):
         spectra = ij.export(lambda xs: [jnp.fft.fft(x) for x in xs], xs).load()(xs)
     for x, spectrum in zip(xs, spectra, strict=True):
@@ -23,4 +29,6 @@ def test_real_inverse_and_several_axes(shape):
     def transforms(x, z):
         return jnp.fft.rfftn(x), jnp.fft.ifftn(z), jnp.fft.irfftn(z, shape, range(len(shape)))
 
-    assert_matches_jax(transforms, normal(*shape), (normal(*shape) + 1j * normal(*shape, seed=1)), tolerance=1e-4)
+    assert_matches_jax(
+        transforms, normal(*shape), (normal(*shape) + 1j * normal(*shape, seed=1)), tolerance=1e-4
+    )

@@ -26,6 +26,17 @@ def test_stock_rules():
     assert internals.stock_rule(lax.linalg.eig_p) is None
 
 
+def test_primitives_by_name():
+    assert internals.primitives()["scatter-add"] is lax.scatter_add_p
+    assert internals.primitives()["eig"] is lax.linalg.eig_p
+
+
+def test_a_twin_escapes_the_rule_for_its_original():
+    rules = {lax.neg_p: internals.stock_rule(lax.abs_p)}
+    traced = jax.jit(internals.stock_twin("neg").bind).trace(X)
+    assert "negate" in str(internals.lower_with_rules(traced, rules))
+
+
 def test_an_equation_knows_its_line():
     (equation,), line = jax.make_jaxpr(lambda x: lax.sin(x))(X).eqns, sys._getframe().f_lineno
     assert internals.user_frames(equation)[0][:2] == (__file__, line)

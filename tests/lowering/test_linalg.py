@@ -13,7 +13,14 @@ from iree.jax.program import build, tracing
 
 from helpers import assert_close, assert_matches_jax
 
-pytestmark = pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
+pytestmark = pytest.mark.parametrize(
+    "dtype",
+    [
+        "float32",
+        "complex128",
+        *(pytest.param(d, marks=pytest.mark.conformance) for d in ("float64", "complex64")),
+    ],
+)
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +52,11 @@ def run(function, *args):
 
 def assert_near(actual, expected, a=None):
     """To within rounding, relative to the size of each matrix of `a`."""
-    sizes = 1 if a is None else np.abs(a).sum((-2, -1)).reshape(-1, *[1] * (actual.ndim - 1)) / a.shape[-1]
+    sizes = (
+        1
+        if a is None
+        else np.abs(a).sum((-2, -1)).reshape(-1, *[1] * (actual.ndim - 1)) / a.shape[-1]
+    )
     assert (np.abs(actual - expected) <= 100 * np.finfo(actual.dtype).eps * sizes).all()
 
 
@@ -58,7 +69,13 @@ def test_qr_lu_and_svd(dtype, shape):
     a, k = hard_matrices(dtype, *shape), min(shape)
 
     def decompose(a):
-        return jnp.linalg.qr(a, "complete"), jsp.linalg.qr(a, mode="economic", pivoting=True), jax.vmap(jsp.linalg.lu)(a), jnp.linalg.svd(a), jnp.linalg.svdvals(a)
+        return (
+            jnp.linalg.qr(a, "complete"),
+            jsp.linalg.qr(a, mode="economic", pivoting=True),
+            jax.vmap(jsp.linalg.lu)(a),
+            jnp.linalg.svd(a),
+            jnp.linalg.svdvals(a),
+        )
 
     (q, r), (pq, pr, order), (p, low, up), (u, s, vh), values = run(decompose, a)
     for unitary in (q, pq, u, vh):
@@ -69,7 +86,11 @@ def test_qr_lu_and_svd(dtype, shape):
     for singular in (s, values):
         assert_near(singular, np.linalg.svdvals(a), a)
     _, theirs, their_order = jsp.linalg.qr(a[0], mode="economic", pivoting=True)
-    assert_close((r[0], pr[0], order[0], up[0]), (jnp.linalg.qr(a[0], "complete")[1], theirs, their_order, jsp.linalg.lu(a[0])[2]), 1e-4)
+    assert_close(
+        (r[0], pr[0], order[0], up[0]),
+        (jnp.linalg.qr(a[0], "complete")[1], theirs, their_order, jsp.linalg.lu(a[0])[2]),
+        1e-4,
+    )
 
 
 def test_eigh(dtype):
@@ -91,7 +112,11 @@ def test_eig_and_schur(dtype):
     assert_near(z @ t @ adjoint(z), a, a)
     assert not np.tril(t, -1 if "complex" in dtype else -2).any()
     distances = np.abs(w[0, :, None] - np.linalg.eigvals(a[0]))
-    assert_near(distances[scipy.optimize.linear_sum_assignment(distances)][None].astype(w.real.dtype), 0, a[:1])
+    assert_near(
+        distances[scipy.optimize.linear_sum_assignment(distances)][None].astype(w.real.dtype),
+        0,
+        a[:1],
+    )
     if "float" in dtype:
         np.testing.assert_array_equal(np.sort(w), np.sort(w.conj()))
 
@@ -103,14 +128,19 @@ def test_solvers_and_reductions_agree_with_jax(dtype):
         return (
             jnp.linalg.solve(definite, b),
             jsp.linalg.cho_solve((lower, True), b),
-            lax.linalg.triangular_solve(lower, adjoint(b), lower=True, transpose_a=True, conjugate_a=True),
+            lax.linalg.triangular_solve(
+                lower, adjoint(b), lower=True, transpose_a=True, conjugate_a=True
+            ),
             lax.linalg.triangular_solve(definite, b, left_side=True, unit_diagonal=True),
-            lax.linalg.tridiagonal_solve(a[:, 0].at[:, 0].set(0) + 0, a[:, 1], 3 + a[:, 2], b) * 1e-3,
+            lax.linalg.tridiagonal_solve(a[:, 0].at[:, 0].set(0) + 0, a[:, 1], 3 + a[:, 2], b)
+            * 1e-3,
             lax.linalg.hessenberg(a[:, :5, :5]),
             [lax.linalg.tridiagonal(small, lower=side) for side in (True, False)],
         )
 
-    assert_matches_jax(solve, draw(dtype, 2, 40, 40), draw(dtype, 2, 40, 9), tolerance=5000 * np.finfo(dtype).eps)
+    assert_matches_jax(
+        solve, draw(dtype, 2, 40, 40), draw(dtype, 2, 40, 9), tolerance=5000 * np.finfo(dtype).eps
+    )
 
 
 def test_nan_where_jax_gives_nan(dtype):
@@ -125,7 +155,13 @@ def test_nan_where_jax_gives_nan(dtype):
 def test_the_ir_does_not_grow_with_the_matrix(dtype):
     def lines(n):
         def decompose(a):
-            return jnp.linalg.svd(a), jnp.linalg.eigh(a), jnp.linalg.eig(a), jnp.linalg.inv(a), jnp.linalg.cholesky(a)
+            return (
+                jnp.linalg.svd(a),
+                jnp.linalg.eigh(a),
+                jnp.linalg.eig(a),
+                jnp.linalg.inv(a),
+                jnp.linalg.cholesky(a),
+            )
 
         traced = tracing.trace_function(decompose, [jax.ShapeDtypeStruct((n, n), dtype)], {})
         return len(str(build.portable_module(traced)))

@@ -43,7 +43,9 @@ def some_indices(pick, indices):
 
 def some_key(pick, x, indices):
     slices = [slice(None), slice(1, None), slice(None, None, -2), slice(1, 3), slice(0, None, 2)]
-    parts = [pick([*slices, "array", "array", "array", 0]) for _ in range(pick(range(1, x.ndim + 1)))]
+    parts = [
+        pick([*slices, "array", "array", "array", 0]) for _ in range(pick(range(1, x.ndim + 1)))
+    ]
     array = some_indices(pick, indices)
     return tuple((array + i) if part == "array" else part for i, part in enumerate(parts))
 
@@ -96,7 +98,9 @@ def rearrange(pick, x, _):
 
 def in_place(pick, x, indices):
     """A step that keeps the type, traced once whatever calls it."""
-    closed = jax.make_jaxpr(lambda x, i: pick([update, window, update, loop, branch])(pick, x, i))(x, indices)
+    closed = jax.make_jaxpr(lambda x, i: pick([update, window, update, loop, branch])(pick, x, i))(
+        x, indices
+    )
     return lambda x, i: jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x, i)[0]
 
 
@@ -108,7 +112,9 @@ def loop(pick, x, indices):
 
 
 def branch(pick, x, indices):
-    return lax.cond(indices[pick([0, 1])] > 0, in_place(pick, x, indices), lambda x, _: x, x, indices)
+    return lax.cond(
+        indices[pick([0, 1])] > 0, in_place(pick, x, indices), lambda x, _: x, x, indices
+    )
 
 
 def mapped(pick, x, indices):
@@ -132,7 +138,11 @@ def test_a_random_program(stream):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=True), st.lists(st.integers(1, 5), min_size=1, max_size=3), st.sampled_from(DTYPES))
+    @given(
+        st.randoms(use_true_random=True),
+        st.lists(st.integers(1, 5), min_size=1, max_size=3),
+        st.sampled_from(DTYPES),
+    )
     def agrees(rng, shape, dtype):
         pick = Choices(rng)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from iree.jax.compiler import cache
+from iree.jax.compiler import cache, ops
 from iree.jax.errors import CompileError
 
 _LIBRARIES = (
@@ -20,6 +20,7 @@ _LIBRARIES = (
 )
 _ERROR = re.compile(r"^(?:(?P<file>.+?):(?P<line>\d+):\d+: )?error: (?P<message>.*)", re.MULTILINE)
 _CALLER = re.compile(r"^(?P<file>.+?):(?P<line>\d+):\d+: note: called from", re.MULTILINE)
+_OUR_PRIMITIVES = ("iree_jax_", "stock_")
 
 Frame = tuple[str, int, str]  # File, line and function.
 
@@ -64,30 +65,25 @@ def _culprit(module: ir.Module, log: str, error: re.Match[str]) -> ir.Operation 
     notes = _CALLER.finditer(log, error.end(), following.start() if following else len(log))
     stack = {(found["file"], int(found["line"])) for found in (error, *notes)}
     matches = []
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
+    for op in ops.find(module.operation):
         places = [frame[:2] for frame in _origin(op.location)[1]]
         if places[:1] == [(error["file"], int(error["line"]))]:
-            named = op.name in error["message"]
-            matches.append(((named, len(stack.intersection(places))), op.operation))
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(visit)
+            matches.append(((op.name in error["message"], len(stack.intersection(places))), op))
     # Of equals, the last: an operation comes after the constants and casts that prepare it.
     return max(reversed(matches), key=lambda match: match[0])[1] if matches else None
 
 
 def _origin(location: ir.Location) -> tuple[str | None, list[Frame]]:
     """The JAX primitive that a location names, and its Python stack from the inside out."""
-    primitives, frames = [], []
+    calls: list[str] = []
+    frames: list[Frame] = []
     for name, child in _names(location):
         if isinstance(child, ir.FileLineColLoc):
             frames.append((child.filename, child.start_line, name.rpartition(".")[2]))
-        elif not frames:
-            primitives.append(name.rpartition("/")[2].rstrip(":"))
-    # The last name before any frame is the primitive that the user's code called.
-    called = [name for name in primitives if name and name not in ("jit", "closed_call")]
-    return (called[-1] if called else None), frames
+        elif not isinstance(child, ir.UnknownLoc):
+            # Such as "jit(f)/sin" or "jit(f)/jvp(jit(solve))".
+            calls += re.findall(r"[\w-]+", name)[-1:]
+    return next((call for call in calls if not call.startswith(_OUR_PRIMITIVES)), None), frames
 
 
 def _names(location: ir.Location) -> Iterator[tuple[str, ir.Location]]:

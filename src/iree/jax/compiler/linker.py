@@ -10,7 +10,14 @@ from iree.compiler import ir
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import ops, rewrites
 from iree.jax.compiler.globals import Global
-from iree.jax.compiler.rewrites import blocks, complex_parts, kernels, lookups, ownership
+from iree.jax.compiler.rewrites import (
+    blocks,
+    complex_parts,
+    kernels,
+    lookups,
+    ownership,
+    unsupported,
+)
 from iree.jax.errors import CompileError
 from iree.jax.format import manifest
 
@@ -64,6 +71,7 @@ class Linker:
                 call.result.replace_all_uses_with(globals_.load(self.globals[symbol]))
         for call, _ in weights:
             call.erase()
+        unsupported.refuse(main)
         for _ in procedure.reads:
             body.erase_argument(0)
 

@@ -108,6 +108,11 @@ def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
     return build("stablehlo.transpose", result, value, permutation=ints(order))
 
 
+def barrier(value: ir.Value) -> ir.Value:
+    """The same buffer under a new name, which IREE neither folds nor fuses across."""
+    return build("stablehlo.optimization_barrier", value.type, value)
+
+
 def opaque_copy(value: ir.Value) -> ir.Value:
     """A copy that IREE cannot remove. It fuses with the elementwise work that computes `value`."""
     true = constant(dense(np.array(True)))
@@ -126,11 +131,11 @@ def replace(op: ir.Operation, *values: ir.Value) -> None:
 
 
 def find(root: ir.Operation, *names: str) -> list[ir.Operation]:
-    """The operations under `root` with these names, inner before outer."""
+    """The operations under `root` with these names, or all of them, inner before outer."""
     found = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if op.name in names:
+        if not names or op.name in names:
             found.append(op.operation)
         return ir.WalkResult.ADVANCE
 
@@ -139,11 +144,8 @@ def find(root: ir.Operation, *names: str) -> list[ir.Operation]:
 
 
 def relocate(root: ir.Operation, location: ir.Location) -> None:
-    def visit(op: ir.Operation) -> ir.WalkResult:
+    for op in find(root):
         op.location = location
-        return ir.WalkResult.ADVANCE
-
-    root.walk(visit)
 
 
 def is_call_to(op: ir.Operation, target: str) -> bool:

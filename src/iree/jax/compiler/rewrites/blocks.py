@@ -18,24 +18,44 @@ def flatten_control_flow(module: ir.Module) -> None:
         if op.parent.name == "func.func":
             with op.location:
                 (_flatten_loop if op.name == WHILE else _flatten_branch)(op)
+    for function in ops.find(module.operation, "func.func"):
+        for block in list(function.regions[0].blocks)[1:]:
+            _pin_arguments(block)
+
+
+def _pin_arguments(block: ir.Block) -> None:
+    """IREE forgets which device holds a block's argument, and copies it there for each user.
+
+    Behind a barrier it does not, and updates it in place: `ownership` has made that safe.
+    """
+    with ir.InsertionPoint.at_block_begin(block), block.operations[0].location:
+        for argument in block.arguments:
+            if ops.is_used(argument):
+                pinned = ops.barrier(argument)
+                argument.replace_all_uses_except(pinned, pinned.owner.operation)
 
 
 def _flatten_loop(loop: ir.Operation) -> None:
     start, after = loop.block, _split_after(loop)
-    test, body = (_adopt(region, after) for region in loop.regions)
+    # Each block has the values as its own arguments, or IREE would copy them before an update.
+    results = [after.add_argument(result.type, loop.location) for result in loop.results]
+    test, body = (after.create_before(*(result.type for result in results)) for _ in range(2))
+    for region, block in zip(loop.regions, (test, body), strict=True):
+        _move(region, block, block.arguments)
     _jump(start, test, loop.operands)
     (condition,) = _take_results(test)
     with ir.InsertionPoint(test):
-        carried = list(test.arguments)
-        _jump_if(_scalar(condition), body, after, carried)
+        _jump_if(_scalar(condition), body, after, list(test.arguments))
     _jump(body, test, _take_results(body))
-    ops.replace(loop, *after.arguments)
+    ops.replace(loop, *results)
 
 
 def _flatten_branch(branch: ir.Operation) -> None:
     chooser, after = branch.block, _split_after(branch)
-    arms = [_adopt(region, after) for region in branch.regions]
-    for arm in arms:
+    results = [after.add_argument(result.type, branch.location) for result in branch.results]
+    arms = [after.create_before() for _ in branch.regions]
+    for region, arm in zip(branch.regions, arms, strict=True):
+        _move(region, arm, [])
         _jump(arm, after, _take_results(arm))
     with ir.InsertionPoint(chooser):
         choice = _scalar(branch.operands[0])
@@ -48,27 +68,24 @@ def _flatten_branch(branch: ir.Operation) -> None:
             )
         chooser = otherwise
     _jump(chooser, arms[-1], [])
-    ops.replace(branch, *after.arguments)
+    ops.replace(branch, *results)
 
 
 def _split_after(op: ir.Operation) -> ir.Block:
-    """Moves what follows `op` to a new block, whose arguments stand for its results."""
-    after = op.block.create_after(*(result.type for result in op.results))
+    """Moves what follows `op` to a new block."""
+    after = op.block.create_after()
     following = list(op.block.operations)
     for later in following[following.index(op) + 1 :]:
         after.append(later)
     return after
 
 
-def _adopt(region: ir.Region, before: ir.Block) -> ir.Block:
-    """Moves a region's operations to a new block of the function."""
-    old = region.blocks[0]
-    new = before.create_before(*(argument.type for argument in old.arguments))
-    for theirs, ours in zip(old.arguments, new.arguments, strict=True):
-        theirs.replace_all_uses_with(ours)
-    for op in list(old.operations):
-        new.append(op)
-    return new
+def _move(region: ir.Region, block: ir.Block, arguments: Sequence[ir.Value]) -> None:
+    source = region.blocks[0]
+    for old, new in zip(source.arguments, arguments, strict=True):
+        old.replace_all_uses_with(new)
+    for op in list(source.operations):
+        block.append(op)
 
 
 def _take_results(block: ir.Block) -> list[ir.Value]:

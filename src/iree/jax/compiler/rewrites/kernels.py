@@ -7,7 +7,7 @@ from iree.jax.compiler import ops
 # Its attributes are `label`, `body`, `workgroups`, and `updates`: how many of the first operands
 # are changed in place and returned.
 KERNEL_CALL = "iree_jax.kernel"
-# In a body, a constant that is false where the target lacks vectors. Its code for them then folds away.
+# In a body, a constant that is false where the target lacks vectors, so their code folds away.
 HAS_VECTORS = "%has_vectors"
 
 

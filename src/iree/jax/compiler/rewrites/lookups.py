@@ -25,7 +25,7 @@ def materialize_tables(module: ir.Module) -> None:
         table = gather.operands[0]
         if _may_fuse_a_slice(table):
             with ir.InsertionPoint(gather), gather.location:
-                gather.operands[0] = ops.build("stablehlo.optimization_barrier", table.type, table)
+                gather.operands[0] = ops.barrier(table)
 
 
 def _may_fuse_a_slice(table: ir.Value) -> bool:

@@ -38,9 +38,10 @@ _ALWAYS_COMPUTED = (
 def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]:
     """Inserts the copies that are needed, and returns the globals that are updated in place."""
     owner = _Owner(declared)
-    for update in ops.find(module.operation, *_UPDATES, "stablehlo.custom_call"):
-        for index in range(_updated_operands(update)):
-            owner.claim(update, index)
+    updates = ops.find(module.operation, *_UPDATES, "stablehlo.custom_call")
+    destinations = [(update, i) for update in updates for i in range(_updated_operands(update))]
+    for destination in destinations:
+        owner.claim(*destination)
     # Such a global must hold a buffer of its own between calls, which may involve more globals.
     stores = ops.find(module.operation, globals_.STORE)
     while due := [store for store in stores if globals_.symbol_of(store) in owner.in_place]:
@@ -50,6 +51,11 @@ def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]
     for load in ops.find(module.operation, globals_.LOAD):
         if globals_.symbol_of(load) in owner.in_place:
             owner.copy_for_other_holders(load.result)
+    for update, index in destinations:
+        # IREE would copy for the sake of a branch's other arm.
+        if _is_captured(update, update.operands[index]) and _is_only_use(update, index):
+            with ir.InsertionPoint(update), update.location:
+                update.operands[index] = ops.barrier(update.operands[index])
     return owner.in_place
 
 
@@ -90,6 +96,13 @@ class _Owner:
         value = user.operands[index]
         rivals = (use for use in self._holders(value) if use != (user, index))
         if _repeats(user, value) or any(not _exclusive(user, rival) for rival, _ in rivals):
+            return None
+        # IREE protects other readers from an update that it can see, but not from one that comes
+        # after a jump.
+        is_jump = user.name == WHILE or (
+            user.name == "stablehlo.return" and _is_captured(user, value)
+        )
+        if is_jump and not _is_only_use(user, index):
             return None
         op = ops.producer(value)
         if op is None:
@@ -148,12 +161,25 @@ def _enclosing(op: ir.Operation) -> Iterator[ir.Block]:
         op = op.parent
 
 
+def _home(value: ir.Value) -> ir.Block:
+    op = ops.producer(value)
+    return value.owner if op is None else op.block
+
+
+def _is_captured(user: ir.Operation, value: ir.Value) -> bool:
+    return bool(user.block != _home(value))
+
+
+def _is_only_use(user: ir.Operation, index: int) -> bool:
+    """Whether no other use of an operand can run together with this one."""
+    uses = ((use.owner.operation, use.operand_number) for use in user.operands[index].uses)
+    return all(use == (user, index) or _exclusive(user, use[0]) for use in uses)
+
+
 def _repeats(user: ir.Operation, value: ir.Value) -> bool:
     """Whether `user` sits in a loop that `value` comes from outside of."""
-    op = ops.producer(value)
-    home = value.owner if op is None else op.block
     for block in _enclosing(user):
-        if block == home:
+        if block == _home(value):
             break
         if block.owner.operation.name == WHILE:
             return True

@@ -1,16 +1,21 @@
 """Functions of complex numbers, from those of their parts, without needless overflow."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from iree.jax.lowering.elementwise import exponential, floats
 from iree.jax.lowering.elementwise.trigonometric import atan2 as real_atan2
 from iree.jax.lowering.elementwise.trigonometric import sin_and_cos
 
+import jax.numpy as jnp
+from jax import Array, lax
+
 
 def multiply(z: Array, w: Array) -> Array:
     return lax.complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+
+
+def scaled(z: Array, factor: float) -> Array:
+    return lax.complex(z.real * factor, z.imag * factor)
 
 
 def divide(z: Array, w: Array) -> Array:
@@ -134,24 +139,21 @@ def rsqrt(z: Array) -> Array:
     return divide(jnp.ones_like(z), sqrt(z))
 
 
-def _sinh_and_cosh(x: Array) -> tuple[Array, Array]:
-    e, half = exponential.expm1(abs(x)), exponential.exp(abs(x) / 2)
-    sinh = jnp.where(abs(x) < 20, (e + e / (e + 1)) / 2, half * (half / 2))
-    return jnp.copysign(sinh, x), sinh + 1 / (e + 1)
-
-
 def sin(z: Array) -> Array:
-    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), _sinh_and_cosh(z.imag)
+    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), exponential.sinh_and_cosh(z.imag)
     return lax.complex(_times(cosh, sin), _times(cos, sinh))
 
 
 def cos(z: Array) -> Array:
-    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), _sinh_and_cosh(z.imag)
+    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), exponential.sinh_and_cosh(z.imag)
     return lax.complex(cosh * cos, -jnp.where(sinh == 0, sinh, _times(sinh, sin)))
 
 
 def tanh(z: Array) -> Array:
-    (sinh, cosh), (sin, cos) = _sinh_and_cosh(jnp.clip(z.real, -20, 20)), sin_and_cos(z.imag)
+    (sinh, cosh), (sin, cos) = (
+        exponential.sinh_and_cosh(jnp.clip(z.real, -20, 20)),
+        sin_and_cos(z.imag),
+    )
     denominator = sinh * sinh + cos * cos
     is_far = abs(z.real) > 20
     real = jnp.where(is_far, jnp.sign(z.real), sinh * cosh / denominator)

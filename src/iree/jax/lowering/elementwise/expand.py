@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
@@ -13,33 +12,41 @@ from iree.jax.lowering import internals, shardings
 from iree.jax.lowering.elementwise import table
 from iree.jax.lowering.rules.registry import standard_config
 
+import jax
+
 Type = tuple[tuple[int, ...], np.dtype[Any]]
 
 _register_passes = functools.cache(stablehlo.register_stablehlo_passes)
 
 
 def expand(module: ir.Module) -> None:
+    # The replacements join the module last, so that nothing in them is replaced.
+    replacements: dict[str, tuple[str, Any]] = {}
+    _call_replacements(module, "chlo.", replacements)
     _register_passes()
-    passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(
-        module.operation
-    )
-    symbols: dict[str, str] = {}
+    pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
+    passes = passmanager.PassManager.parse(pipeline)
+    passes.enable_verifier(False)
+    passes.run(module.operation)
+    _call_replacements(module, "stablehlo.", replacements)
+    for text, (prefix, location) in replacements.items():
+        _add_functions(module, text, prefix, location)
+
+
+def _call_replacements(module: ir.Module, dialect: str, used: dict[str, tuple[str, Any]]) -> None:
     for op in shardings.all_operations(module):
-        name = op.name.removeprefix("stablehlo.")
+        name = op.name.removeprefix(dialect)
         if name not in table.NAMES:
             continue
         if name == "compare":
-            name += (
-                " " + stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"]).value
-            )
+            direction = stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"])
+            name += f" {direction.value}"
         *operands, result = (_type_of(value) for value in (*op.operands, op.result))
         if text := _lowered(name, tuple(operands), result):
-            if text not in symbols:
-                symbols[text] = _add_functions(module, text, f"expanded{len(symbols)}", op.location)
+            prefix, _ = used.setdefault(text, (f"expanded{len(used)}", op.location))
             with ir.InsertionPoint(op), op.location:
-                op.result.replace_all_uses_with(
-                    func.call([op.result.type], symbols[text], op.operands)
-                )
+                call = func.call([op.result.type], f"{prefix}.main", op.operands)
+            op.result.replace_all_uses_with(call)
             op.erase()
 
 
@@ -58,8 +65,8 @@ def _lowered(name: str, operands: tuple[Type, ...], result: Type) -> str | None:
         return str(internals.lower_with_rules(traced, {}))
 
 
-def _add_functions(module: Any, text: str, prefix: str, location: Any) -> str:
-    """Moves the functions of another module in, and returns the new name of its `main`."""
+def _add_functions(module: Any, text: str, prefix: str, location: Any) -> None:
+    """Moves the functions of another module in, with a prefix to their names."""
     source = ir.Module.parse(text)
     functions = [op for op in source.body.operations if op.operation.name == "func.func"]
     for function in functions:
@@ -71,4 +78,3 @@ def _add_functions(module: Any, text: str, prefix: str, location: Any) -> str:
         op.location = location
     for function in functions:
         module.body.append(function)
-    return f"{prefix}.main"

@@ -4,12 +4,13 @@ import math
 from fractions import Fraction
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from iree.jax.lowering.elementwise import floats
 from iree.jax.lowering.elementwise.floats import Pair, is_double, polynomial
+
+import jax.numpy as jnp
+from jax import Array
 
 _LN2 = 2 * sum(Fraction(1, k * 3**k) for k in range(1, 81, 2))
 
@@ -54,6 +55,24 @@ def tanh(x: Array) -> Array:
     return jnp.copysign(e / (e + 2), x)
 
 
+def sinh_and_cosh(x: Array) -> tuple[Array, Array]:
+    e, half = expm1(abs(x)), exp(abs(x) / 2)
+    sinh = jnp.where(abs(x) < 20, (e + e / (e + 1)) / 2, half * (half / 2))
+    return jnp.copysign(sinh, x), sinh + 1 / (e + 1)
+
+
+def exp2(x: Array) -> Array:
+    whole = jnp.floor(
+        jnp.clip(
+            jnp.where(x == x, x, 0),
+            -2 * np.finfo(x.dtype).maxexp + 8,
+            2 * np.finfo(x.dtype).maxexp - 8,
+        )
+        + 0.5
+    )
+    return _scaled(exp((x - whole) * math.log(2)), whole.astype(np.int32))
+
+
 def logistic(x: Array) -> Array:
     return 1 / (1 + exp(-x))
 
@@ -83,6 +102,13 @@ def _log_pair(x: Array) -> Pair:
 def log(x: Array) -> Array:
     result = jnp.where(x == np.inf, x, _log_pair(x)[0])
     return jnp.where(x > 0, result, jnp.where(x == 0, -np.inf, np.nan))
+
+
+def log2(x: Array) -> Array:
+    """Exact for powers of two."""
+    whole = floats.exponent_of(x)
+    is_power = x == floats.power_of_two(whole, x.dtype)
+    return jnp.where(is_power & (x > 0) & (x < np.inf), whole.astype(x.dtype), log(x) / math.log(2))
 
 
 def log1p(x: Array) -> Array:

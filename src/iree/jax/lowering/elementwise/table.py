@@ -1,15 +1,17 @@
 """Which operations are replaced, for which types, and by what."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from iree.jax.lowering.elementwise import complex_numbers, exponential, floats, trigonometric
 from iree.jax.lowering.rules.registry import is_complex, is_float, widened
+
+import jax.numpy as jnp
+from jax import Array, lax
 
 Function = Callable[..., Array]
 
@@ -17,9 +19,13 @@ Function = Callable[..., Array]
 _FLOAT: dict[str, Function] = {
     "atan2": trigonometric.atan2,
     "cbrt": exponential.cbrt,
+    "cosh": lambda x: exponential.sinh_and_cosh(x)[1],
     "cosine": trigonometric.cos,
+    "exp2": exponential.exp2,
+    "log2": exponential.log2,
     "power": exponential.power,
     "sine": trigonometric.sin,
+    "sinh": lambda x: exponential.sinh_and_cosh(x)[0],
     "tan": trigonometric.tan,
 }
 # IREE calls libm for these, which a portable module cannot link.
@@ -39,9 +45,11 @@ _COMPLEX: dict[str, Function] = {
     "compare NE": lambda z, w: ~complex_numbers.equal(z, w),
     "cosine": complex_numbers.cos,
     "divide": complex_numbers.divide,
+    "exp2": lambda z: complex_numbers.exp(complex_numbers.scaled(z, math.log(2))),
     "exponential": complex_numbers.exp,
     "exponential_minus_one": complex_numbers.expm1,
     "log": complex_numbers.log,
+    "log2": lambda z: complex_numbers.scaled(complex_numbers.log(z), 1 / math.log(2)),
     "log_plus_one": complex_numbers.log1p,
     "logistic": complex_numbers.logistic,
     "multiply": complex_numbers.multiply,
@@ -58,7 +66,7 @@ NAMES = {name.split()[0] for name in (*_FLOAT, *_DOUBLE, *_COMPLEX, "convert")}
 
 
 def replacement(name: str, operand: np.dtype[Any], result: np.dtype[Any]) -> Function | None:
-    """What to compute in place of the StableHLO operation `name`, if anything."""
+    """What to compute in place of the StableHLO or CHLO operation `name`, if anything."""
     if name == "convert":
         return _conversion(operand, result)
     if is_complex(operand):
@@ -75,7 +83,7 @@ def _conversion(source: np.dtype[Any], target: np.dtype[Any]) -> Function | None
         return lambda x: lax.complex(x.astype(part), jnp.zeros(x.shape, part))
     if is_float(source) and target.kind in "iu":
         return functools.partial(_saturate, dtype=target)
-    if (source, target) == (np.float64, np.float16):
+    if source == np.float64 and target == np.float16:
         # IREE's routine for the direct way takes float16's subnormal numbers to zero.
         return lambda x: lax.optimization_barrier(x.astype(np.float32)).astype(target)
     if source.kind == "u" and source.itemsize < target.itemsize:

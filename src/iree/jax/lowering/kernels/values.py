@@ -91,7 +91,7 @@ class Value:
         return self
 
     @property
-    def imag(self) -> "Value":
+    def imag(self) -> Number:
         return like(self, 0)
 
     def conjugate(self) -> "Value":
@@ -121,23 +121,23 @@ class Complex:
             self.real * other.imag + self.imag * other.real,
         )
 
-    def __truediv__(self, other: Number) -> "Complex":
+    def __truediv__(self, other: Number) -> Number:
         if not _is_complex(other):
             return Complex(self.real / other, self.imag / other)
         scale = size(other)
         unit = other / scale
         return self / scale * unit.conjugate() / squared(unit)
 
-    def __rtruediv__(self, other: Number) -> "Complex":
+    def __rtruediv__(self, other: Number) -> Number:
         return Complex(like(self.real, other), like(self.real, 0)) / self
 
     def __neg__(self) -> "Complex":
         return Complex(-self.real, -self.imag)
 
-    def __sub__(self, other: Number) -> "Complex":
+    def __sub__(self, other: Number) -> Number:
         return self + -other
 
-    def __rsub__(self, other: Number) -> "Complex":
+    def __rsub__(self, other: Number) -> Number:
         return -self + other
 
     def __abs__(self) -> Number:

@@ -5,15 +5,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements, values
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import each, loops, when
 from iree.jax.lowering.rules.registry import Rules, is_key, stock
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
 
 rule = Rules()
 
@@ -97,9 +98,7 @@ COMBINERS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 
 @rule("scatter")
-def _scatter(
-    x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **params: Any
-) -> Array:
+def _scatter(x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **params: Any) -> Any:
     if is_key(x):
         return _scatter_keys(x, indices, updates, **params)
     if update_jaxpr is None or update_jaxpr.outvars[0] is update_jaxpr.invars[-1]:
@@ -121,7 +120,7 @@ def _scatter(
     return result
 
 
-def _scatter_keys(x: Array, indices: Array, updates: Array, **params: Any) -> Array:
+def _scatter_keys(x: Array, indices: Array, updates: Array, **params: Any) -> Any:
     numbers = params["dimension_numbers"]
     params["dimension_numbers"] = numbers._replace(
         update_window_dims=(*numbers.update_window_dims, updates.ndim)

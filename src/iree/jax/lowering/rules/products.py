@@ -1,17 +1,22 @@
 """Matrix products and convolutions, brought to the types and forms that IREE gets right."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock
 
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
 rule = Rules()
+
+_LONGEST_CONTRACTION = 2**16
+_BLOCK = 4096
 
 
 def _bilinear(
@@ -34,16 +39,37 @@ def _bilinear(
     return lax.complex(real, imag).astype(result.dtype)
 
 
-def _computed_in(dtype: Any) -> np.dtype[Any]:
+def _computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Integer products wrap alike whatever their sign. IREE would sum small floats as such."""
     if is_complex(dtype):
-        return np.dtype(dtype)
+        return dtype
     return np.dtype(f"{'f' if is_float(dtype) else 'i'}{max(dtype.itemsize, 4)}")
 
 
 @rule("dot_general")
 def _dot(a: Array, b: Array, **params: Any) -> Array:
-    return _bilinear(lax.dot_general_p, functools.partial(stock, "dot_general"), a, b, **params)
+    return _bilinear(lax.dot_general_p, _real_dot, a, b, **params)
+
+
+def _real_dot(a: Array, b: Array, **params: Any) -> Any:
+    """Sums a very long contraction in blocks, since IREE adds one term after another."""
+    summed, batch = params["dimension_numbers"]
+    length = math.prod(a.shape[axis] for axis in summed[0])
+    if length <= _LONGEST_CONTRACTION or not is_float(a):
+        return stock("dot_general", a, b, **params)
+
+    def in_blocks(x: Array, side: int) -> Array:
+        x = jnp.moveaxis(
+            x, (*batch[side], *summed[side]), (*range(rank), *range(-len(summed[side]), 0))
+        )
+        x = lax.collapse(x, x.ndim - len(summed[side]))
+        x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -length % _BLOCK)])
+        return jnp.moveaxis(x.reshape(*x.shape[:-1], -1, _BLOCK), -2, 0)
+
+    rank = len(batch[0])
+    a, b = in_blocks(a, 0), in_blocks(b, 1)
+    numbers = ((a.ndim - 1,), (b.ndim - 1,)), (tuple(range(rank + 1)),) * 2
+    return lax.optimization_barrier(lax.dot_general(a, b, numbers)).sum(0)
 
 
 @rule("conv_general_dilated")

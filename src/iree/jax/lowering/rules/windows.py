@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loops
 from iree.jax.lowering.kernels.values import where
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
+
+import jax.numpy as jnp
+from jax import Array, lax
 
 rule = Rules()
 
@@ -24,11 +25,38 @@ def _extreme(dtype: Any, lowest: bool) -> Any:
     return np.array(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max, dtype)
 
 
+def _pool(name: str, operands: Sequence[Array], starts: Sequence[Any], **params: Any) -> Any:
+    """Pads first. IREE takes some padded windows for running sums, of another shape."""
+    pads = [
+        (*pad, d - 1) for pad, d in zip(params["padding"], params["base_dilation"], strict=True)
+    ]
+    padded = [lax.pad(x, start, pads) for x, start in zip(operands, starts, strict=True)]
+    params |= {"padding": ((0, 0),) * len(pads), "base_dilation": (1,) * len(pads)}
+    return stock(name, *padded, *(starts if name == "reduce_window" else ()), **params)
+
+
+@rule("reduce_window")
+def _window(*operands: Array, **params: Any) -> Any:
+    count = len(operands) // 2
+    return _pool("reduce_window", operands[:count], operands[count:], **params)
+
+
+@rule("reduce_window_max")
+def _window_max(x: Array, **params: Any) -> Any:
+    return _pool("reduce_window_max", [x], [_extreme(x.dtype, lowest=True)], **params)
+
+
+@rule("reduce_window_min")
+def _window_min(x: Array, **params: Any) -> Any:
+    return _pool("reduce_window_min", [x], [_extreme(x.dtype, lowest=False)], **params)
+
+
 @rule("reduce_window_sum")
 def _window_sum(x: Array, **params: Any) -> Any:
     if is_complex(x):
         return lax.complex(*(_window_sum(part, **params) for part in (x.real, x.imag)))
-    return stock("reduce_window_sum", widened(x), **params).astype(x.dtype)
+    wide = widened(x)
+    return _pool("reduce_window_sum", [wide], [np.zeros((), wide.dtype)], **params).astype(x.dtype)
 
 
 @rule("select_and_gather_add")

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array
-
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loop, when
 from iree.jax.lowering.kernels.values import Number
@@ -13,11 +10,16 @@ from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, until_converged
 from iree.jax.lowering.rules.registry import Rules
 
+import jax.numpy as jnp
+from jax import Array
+
 rule = Rules()
 
 
 @rule("eigh")
-def _eigh(a: Array, *, lower: bool, subset_by_index: tuple[int, int] | None, **_: Any) -> Any:
+def _eigh(
+    a: Array, *, lower: bool, subset_by_index: tuple[int, int] | None, **_ignored: Any
+) -> Any:
     *batch, n, _ = a.shape
     if not a.size:
         return a, jnp.zeros((*batch, n), a.real.dtype)

@@ -5,9 +5,7 @@ A reflection is `I - tau v v^H`, where `v` starts with a 1 that is not stored.
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when
@@ -23,6 +21,9 @@ from iree.jax.lowering.kernels.values import (
 )
 from iree.jax.lowering.rules.linalg.common import Matrix, Row, dot, identity_like, subtract_multiple
 from iree.jax.lowering.rules.registry import Rules
+
+import jax.numpy as jnp
+from jax import Array
 
 rule = Rules()
 
@@ -127,8 +128,9 @@ def basis(reflections: Array, taus: Array, count: int, offset: int = 0) -> Array
         with loop(0, taus.shape[0], reverse=True) as k:
             reflect_each(rows, k + offset, vs[k], taus[k], k + offset)
 
-    vs = jnp.where(jnp.eye(*reflections.shape[-2:], offset, dtype=bool), 1, reflections)
-    start = identity_like(vs, count, vs.shape[-1])
+    *_, stored, length = reflections.shape
+    vs = jnp.where(jnp.eye(stored, length, offset, dtype=bool), 1, reflections)
+    start = identity_like(vs, count, length)
     return call(accumulate, [start, vs, taus], batch=vs.shape[:-2], updates=1)[0]
 
 

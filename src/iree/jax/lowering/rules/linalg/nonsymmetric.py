@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when, while_
@@ -13,13 +11,16 @@ from iree.jax.lowering.rules.linalg import common, schur
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.registry import Rules, is_complex
 
+import jax.numpy as jnp
+from jax import Array, lax
+
 rule = Rules()
 
 _LARGEST_BALANCE = 2.0**40
 
 
 @rule("schur")
-def _schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_: Any) -> Any:
+def _schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_ignored: Any) -> Any:
     if sort_eig_vals:
         raise NotImplementedError("'schur' cannot sort its eigenvalues, as on JAX's CPU")
     if not a.size:
@@ -33,7 +34,7 @@ def _schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_: A
 
 @rule("eig")
 def _eig(
-    a: Array, *, compute_left_eigenvectors: bool, compute_right_eigenvectors: bool, **_: Any
+    a: Array, *, compute_left_eigenvectors: bool, compute_right_eigenvectors: bool, **_ignored: Any
 ) -> Any:
     *batch, n, _ = a.shape
     dtype = jnp.result_type(a, 1j)

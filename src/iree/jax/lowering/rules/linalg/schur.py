@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
-from jax import Array
-
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import loop, when
 from iree.jax.lowering.kernels.values import (
@@ -21,6 +18,9 @@ from iree.jax.lowering.kernels.values import (
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, Block, until_converged
+
+import jax.numpy as jnp
+from jax import Array
 
 
 def decompose(a: Array) -> tuple[Array, Array, Array]:
@@ -124,7 +124,7 @@ def _chase(form: _Similarity, k: Number, column: Number) -> None:
 
 
 def _standardize(form: _Similarity, k: Number) -> None:
-    """Gives a real 2x2 block an equal diagonal if its eigenvalues are complex, or else splits it."""
+    """Gives a real 2x2 block an equal diagonal if its eigenvalues are complex, or splits it."""
     h = form.h
 
     def discriminant() -> tuple[Number, Number, Number]:

@@ -1,0 +1,28 @@
+"""Refuses what IREE would compute wrongly, or fail on only once the module runs."""
+
+from iree.compiler import ir
+
+from iree.jax.compiler import diagnostics, ops
+from iree.jax.compiler.rewrites.kernels import KERNEL_CALL
+
+_COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "collective_permute", "reduce_scatter")
+_REASONS = {
+    **{f"stablehlo.{name}": "a module runs on one device" for name in _COLLECTIVES},
+    "stablehlo.rng": "it would draw the same numbers at every call. Use jax.random",
+}
+
+
+def refuse(function: ir.Operation) -> None:
+    for op in ops.find(function):
+        if reason := _reason(op):
+            raise diagnostics.refusal(op, f": {reason}")
+
+
+def _reason(op: ir.Operation) -> str | None:
+    if op.name == "stablehlo.custom_call" and not ops.is_call_to(op, KERNEL_CALL):
+        return f"it calls {op.attributes['call_target_name']}, which a module does not hold"
+    for result in op.results:
+        element = getattr(result.type, "element_type", None)
+        if isinstance(element, ir.IntegerType) and 1 < element.width < 8:
+            return f"integers of {element.width} bits are not supported"
+    return _REASONS.get(op.name)

@@ -1,0 +1,82 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+from iree.jax.program.verify import describe_difference
+
+from helpers import normal
+
+X = normal(3)
+
+
+def test_a_function_that_agrees():
+    def function(x, key, *, times):
+        return {"y": jnp.log(x) * times, "key": jax.random.split(key)}
+
+    report = ij.verify(function, X, jax.random.key(0), times=2, static_argnames="times")
+    assert report.ok and str(report) == "All 2 arrays match JAX."
+
+
+def differently(x):
+    return lax.platform_dependent(x, cpu=lambda x: x, default=lambda x: x.at[1].add(0.5))
+
+
+def test_the_report_names_what_differs_and_by_how_much():
+    def function(x):
+        return {"same": x, "other": [differently(x)]}
+
+    report = ij.verify(function, X)
+    assert not report.ok and not report
+    assert str(report).startswith(
+        "1 of 2 arrays differ from JAX:\n"
+        "  result['other'][0]: 1 of 3 elements differ, by up to 0.5 at [1], where IREE has"
+    )
+    assert ij.verify(function, X, atol=0.6).ok
+
+
+class Drifting(ij.Program):
+    total = np.zeros(3, np.float32)
+
+    def add(self, x=ij.like(X)):
+        self.total += x
+        return self.total
+
+    def drift(self):
+        self.total = differently(self.total)
+
+
+def test_a_sequence_of_calls_compares_results_and_state():
+    instance = Drifting()
+    instance.add(X)
+    assert ij.verify(instance, ("add", X), ("add", -X)).compared == 4
+    assert instance.total.tolist() == X.tolist()
+    report = ij.verify(Drifting, [("add", X), "drift", ("add", X)])
+    assert [line.partition(": 1 of 3")[0] for line in report.differences] == [
+        "call 2, drift(): total",
+        "call 3, add(): result",
+        "call 3, add(): total",
+    ]
+
+
+@pytest.mark.parametrize("calls", [(), (X,), (("subtract", X),), (("add", X[:2]),)])
+def test_calls_that_do_not_fit(calls):
+    with pytest.raises(ij.SignatureError, match="add"):
+        ij.verify(Drifting, *calls)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "differs"),
+    [
+        (np.float32([np.nan, np.inf, 1.00001]), np.float32([np.nan, np.inf, 1]), False),
+        (np.float32(np.nan), np.float32(0), True),
+        (np.float32(np.inf), np.float32(-np.inf), True),
+        (np.float64(1.00001), np.float64(1), True),
+        (np.int64(2**60 + 1), np.int64(2**60), True),
+        (np.zeros(0), np.zeros(0), False),
+    ],
+)
+def test_what_counts_as_a_difference(ours, theirs, differs):
+    assert bool(describe_difference(np.array(ours), np.array(theirs), None, None)) == differs
