@@ -58,6 +58,12 @@ def test_plain_iree_still_overwrites_its_argument():
         lambda x, i: (lambda y: y - put(lax.cond(i > 0, lambda: y, lambda: -x), i))(put(x, 9)),
         lambda x, i: (lambda y: y - lax.cond(i > 0, lambda: put(y, i), lambda: -x))(put(x, 9)),
         lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[1] + s[0]), (x, x)),
+        lambda x, i: lax.fori_loop(
+            0, i, lambda k, y: lax.dynamic_update_slice(y, y[:9, :3], (k, 1)), x
+        ),
+        lambda x, i: (lambda y: lax.dynamic_update_slice(y, y[:99] + 1, (1, 0)))(put(x, i)),
+        lambda x, i: (lambda y: y.at[jnp.arange(300) - i].set(y))(put(x, i)),
+        lambda x, i: (lambda y: y.at[jnp.arange(9) + i].set(y[:9]))(put(x, i)),
         lambda x, i: (jnp.sort(x, 0), x),
     ],
 )

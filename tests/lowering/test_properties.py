@@ -62,7 +62,9 @@ def read(pick, x, indices):
 def update(pick, x, indices):
     at, mode = x.at[some_key(pick, x, indices)], pick(["drop", "clip"])
     verb = pick(["set", "min", "max", *["add", "multiply"] * (x.dtype != bool)])
-    return getattr(at, verb)(filler(jax.eval_shape(at.get).shape, x.dtype), mode=mode)
+    shape = jax.eval_shape(at.get).shape
+    new = jnp.resize(x, shape) if verb == "set" and pick([True, False]) else filler(shape, x.dtype)
+    return getattr(at, verb)(new, mode=mode)
 
 
 def window(pick, x, indices):

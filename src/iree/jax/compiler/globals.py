@@ -60,7 +60,7 @@ def declare(global_: Global, external: bool) -> None:
     """Declares a global whose data is in the module, or else in the weights file by its symbol."""
     type_ = ops.tensor_type(global_.stored_spec)
     if not global_.has_data:
-        value = ops.zeros(type_)
+        value = ops.filled(type_, 0)
     elif external:
         scope, key = ir.StringAttr.get(WEIGHTS_SCOPE), ir.StringAttr.get(global_.symbol)
         value = ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")

@@ -23,6 +23,10 @@ _ELEMENT_TYPES = {
     "float8_e5m2": "f8E5M2",
     "float8_e5m2fnuz": "f8E5M2FNUZ",
 }
+_FUSION_STOPS = tuple(
+    f"stablehlo.{name}"
+    for name in ("case", "custom_call", "dynamic_update_slice", "optimization_barrier", "while")
+)
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
@@ -52,12 +56,12 @@ def dense(array: Array) -> ir.Attribute:
     return ir.DenseElementsAttr.get(as_bytes(array), type=element, shape=array.shape)
 
 
-def zeros(type_: ir.Type) -> ir.Attribute:
-    element = type_.element_type
-    bits = 2 * element.element_type.width if isinstance(element, ir.ComplexType) else element.width
+def filled(type_: ir.Type, byte: int) -> ir.Attribute:
+    """A real array whose bytes are all the same."""
     # The bytes of one element make a splat.
-    one = np.zeros(math.ceil(bits / 8) if math.prod(type_.shape) else 0, np.uint8)
-    return ir.DenseElementsAttr.get(one, type=element, shape=type_.shape)
+    size = math.ceil(type_.element_type.width / 8) if math.prod(type_.shape) else 0
+    one = np.full(size, byte, np.uint8)
+    return ir.DenseElementsAttr.get(one, type=type_.element_type, shape=type_.shape)
 
 
 def ints(values: Iterable[int]) -> ir.Attribute:
@@ -95,10 +99,6 @@ def expand(body: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
     return value
 
 
-def constant(value: ir.Attribute) -> ir.Value:
-    return build("stablehlo.constant", value.type, value=value)
-
-
 def reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
     return build("stablehlo.reshape", reshaped_type(value, shape), value)
 
@@ -115,13 +115,20 @@ def barrier(value: ir.Value) -> ir.Value:
 
 def opaque_copy(value: ir.Value) -> ir.Value:
     """A copy that IREE cannot remove. It fuses with the elementwise work that computes `value`."""
-    true = constant(dense(np.array(True)))
+    constants = (
+        build("stablehlo.constant", value.type, value=filled(value.type, b)) for b in (0, 1)
+    )
+    # Not one constant, which `value` might turn out to equal.
+    other = build("stablehlo.select", value.type, _opaque_true(), *constants)
+    return build("stablehlo.select", value.type, _opaque_true(), value, other)
+
+
+def _opaque_true() -> ir.Value:
+    bit = ir.IntegerType.get_signless(1)
+    true = build("arith.constant", bit, value=ir.IntegerAttr.get(bit, 1))
     # Unlike StableHLO's barrier, IREE's is never merged with another, so neither are two copies.
-    opaque = build("util.optimization_barrier", true.type, true)
-    # Not a constant, which `value` might turn out to equal.
-    one = build("stablehlo.convert", reshaped_type(value, ()), opaque)
-    other = build("stablehlo.broadcast_in_dim", value.type, one, broadcast_dimensions=ints(()))
-    return build("stablehlo.select", value.type, opaque, value, other)
+    hidden = build("util.optimization_barrier", bit, true)
+    return build("tensor.from_elements", ir.RankedTensorType.get((), bit), hidden)
 
 
 def replace(op: ir.Operation, *values: ir.Value) -> None:
@@ -157,6 +164,18 @@ def is_call_to(op: ir.Operation, target: str) -> bool:
 def producer(value: ir.Value) -> ir.Operation | None:
     """The operation whose result `value` is, or None for a block's argument."""
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def fused_inputs(value: ir.Value) -> set[ir.Value]:
+    """`value`, and the arrays that IREE might compute or read in the same dispatch as it."""
+    pending, found = [value], {value}
+    while pending:
+        op = producer(pending.pop())
+        if op is not None and op.name not in _FUSION_STOPS:
+            inputs = {v for v in op.operands if getattr(v.type, "rank", 0)} - found
+            found |= inputs
+            pending += inputs
+    return found
 
 
 def is_used(value: ir.Value) -> bool:

@@ -13,8 +13,6 @@ _LLVM = (
     "--iree-llvmcpu-debug-symbols=false",
     "--iree-llvmcpu-matmul-tile-bytes=1048576",
 )
-# Only the LLVM backend can give our kernels an array at an offset in its binding.
-_UNMERGED_BINDINGS = "--iree-scheduling-optimize-bindings=false"
 _X86_64_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2")
 
 
@@ -50,11 +48,11 @@ _NAMED = {
         _cpu("aarch64-linux", "aarch64-linux-gnu", "generic"),
         Target(
             Platform("vmvx", "local-task", None, ()),
-            (_LOCAL, "--iree-hal-local-target-device-backends=vmvx", _UNMERGED_BINDINGS),
+            (_LOCAL, "--iree-hal-local-target-device-backends=vmvx"),
         ),
         Target(
             Platform("vulkan", "vulkan", None, ()),
-            ("--iree-hal-target-device=vulkan", _UNMERGED_BINDINGS),
+            ("--iree-hal-target-device=vulkan",),
         ),
     )
 }

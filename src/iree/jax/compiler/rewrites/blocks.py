@@ -11,6 +11,16 @@ from iree.compiler import ir
 from iree.jax.compiler import ops
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
+# These update a buffer, or hand it on.
+_KEEPERS = (
+    "builtin.unrealized_conversion_cast",
+    "cf.br",
+    "cf.cond_br",
+    "flow.dispatch",
+    "ml_program.global_store",
+    "stablehlo.dynamic_update_slice",
+)
+
 
 def flatten_control_flow(module: ir.Module) -> None:
     for op in reversed(ops.find(module.operation, WHILE, *BRANCHES)):
@@ -30,7 +40,8 @@ def _pin_arguments(block: ir.Block) -> None:
     """
     with ir.InsertionPoint.at_block_begin(block), block.operations[0].location:
         for argument in block.arguments:
-            if ops.is_used(argument):
+            # A barrier waits for the device, which costs more than copying for a mere reader.
+            if any(use.owner.operation.name in _KEEPERS for use in argument.uses):
                 pinned = ops.barrier(argument)
                 argument.replace_all_uses_except(pinned, pinned.owner.operation)
 

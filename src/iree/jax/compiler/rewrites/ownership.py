@@ -52,11 +52,23 @@ def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]
         if globals_.symbol_of(load) in owner.in_place:
             owner.copy_for_other_holders(load.result)
     for update, index in destinations:
-        # IREE would copy for the sake of a branch's other arm.
-        if _is_captured(update, update.operands[index]) and _is_only_use(update, index):
-            with ir.InsertionPoint(update), update.location:
-                update.operands[index] = ops.barrier(update.operands[index])
+        with ir.InsertionPoint(update), update.location:
+            _add_barriers(update, index)
     return owner.in_place
+
+
+def _add_barriers(update: ir.Operation, index: int) -> None:
+    destination = update.operands[index]
+    if _is_only_use(update, index):
+        # IREE would copy for the sake of a branch's other arm.
+        if _is_captured(update, destination):
+            update.operands[index] = ops.barrier(destination)
+        return
+    # IREE would fuse a read of the destination into the update, which overwrites what it reads.
+    for other in range(_updated_operands(update), len(update.operands)):
+        operand = update.operands[other]
+        if operand.type.rank and destination in ops.fused_inputs(operand):
+            update.operands[other] = ops.barrier(operand)
 
 
 class _Owner:
@@ -94,7 +106,7 @@ class _Owner:
     def _sources(self, user: ir.Operation, index: int) -> list[tuple[ir.Operation, int]] | None:
         """The uses that this use can inherit ownership from, or None if it needs a copy."""
         value = user.operands[index]
-        rivals = (use for use in self._holders(value) if use != (user, index))
+        rivals = (use for use in self._holders(value, user) if use != (user, index))
         if _repeats(user, value) or any(not _exclusive(user, rival) for rival, _ in rivals):
             return None
         # IREE protects other readers from an update that it can see, but not from one that comes
@@ -130,14 +142,16 @@ class _Owner:
             if op.operation.name == globals_.STORE
         )
 
-    def _holders(self, value: ir.Value) -> Iterator[tuple[ir.Operation, int]]:
+    def _holders(
+        self, value: ir.Value, *claimants: ir.Operation
+    ) -> Iterator[tuple[ir.Operation, int]]:
         """The uses that may keep or overwrite the buffer, once IREE has folded `x * 1` and such."""
         size = math.prod(value.type.shape)
         pending, seen = [value], {value}
         while pending:
             for use in pending.pop().uses:
                 user, index = use.owner.operation, use.operand_number
-                if user.name in _HOLDERS or index < _updated_operands(user):
+                if user.name in _HOLDERS or user in claimants or index < _updated_operands(user):
                     yield user, index
                 elif user.name not in _ALWAYS_COMPUTED and user not in self._copies:
                     same_size = {r for r in user.results if math.prod(r.type.shape) == size} - seen

@@ -108,11 +108,16 @@ def lower(
 def _bind(bindings: list[str], type_: Type, count: int, item: values.Number) -> Array:
     shape, dtypes = tuple(type_[0]), _plane_dtypes(np.dtype(type_[1]))
     dtype = np.dtype(np.uint8) if dtypes[0].kind == "b" else dtypes[0]
-    memref = f"memref<{max(count * math.prod(shape), 1)}x{values.Value('', dtype).type}>"
+    size, element = max(count * math.prod(shape), 1), values.Value("", dtype).type
+    # IREE may place an array at an offset in the buffer that it binds. Outside LLVM it resolves that
+    # only while it flattens the array, and only if the offset is not a constant: hence a first
+    # axis of one, and a zero that it cannot see.
+    memref = f"memref<1x{size}x{element}, strided<[{size}, 1], offset: ?>>"
+    zero = values.define("stream.dispatch.workgroup.id[1] : index", values.INDEX) * 64
     planes = []
     for _ in dtypes:
         bindings.append(kernels.binding_name(len(bindings)))
-        view = f"{bindings[-1]}[{values.constant(0).name}] : !stream.binding -> {memref}"
+        view = f"{bindings[-1]}[{zero.name}] : !stream.binding -> {memref}"
         planes.append((writer.current().define(f"stream.binding.subspan {view}"), memref))
     return Array(tuple(planes), dtype, shape, item * math.prod(shape))
 

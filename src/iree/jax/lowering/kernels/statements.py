@@ -99,7 +99,7 @@ class Array:
         return position, lanes, self.shape[len(indices) :]
 
     def _access(self, verb: str, plane: tuple[str, str], position: Value, lanes: int) -> str:
-        text = f"{verb} {plane[0]}[{position.name}] : {plane[1]}"
+        text = f"{verb} {plane[0]}[{constant(0).name}, {position.name}] : {plane[1]}"
         return (
             f"memref.{text}"
             if lanes == 1
