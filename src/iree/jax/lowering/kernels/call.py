@@ -109,7 +109,7 @@ def _bind(bindings: list[str], type_: Type, count: int, item: values.Number) -> 
     shape, dtypes = tuple(type_[0]), _plane_dtypes(np.dtype(type_[1]))
     dtype = np.dtype(np.uint8) if dtypes[0].kind == "b" else dtypes[0]
     size, element = max(count * math.prod(shape), 1), values.Value("", dtype).type
-    # IREE may place an array at an offset in the buffer that it binds. Outside LLVM it resolves that
+    # IREE may place an array at an offset in the buffer it binds. Outside LLVM it resolves that
     # only while it flattens the array, and only if the offset is not a constant: hence a first
     # axis of one, and a zero that it cannot see.
     memref = f"memref<1x{size}x{element}, strided<[{size}, 1], offset: ?>>"

@@ -88,6 +88,11 @@ def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
         for (low, high), d in zip(params["padding"], params["lhs_dilation"], strict=True)
     ]
     x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *pads, (0, 0, 0)])
+    # IREE can reject an input that reaches past the last window.
+    sizes = zip(
+        x.shape[1:-1], kernel.shape, params["rhs_dilation"], params["window_strides"], strict=False
+    )
+    x = x[:, *(slice(n - (n - (k - 1) * d - 1) % stride) for n, k, d, stride in sizes)]
     groups = params["feature_group_count"]
     if (batch_groups := params["batch_group_count"]) > 1:
         # Groups of the batch become groups of features.
