@@ -12,7 +12,8 @@ from iree.compiler import ir
 from jax.core import ShapedArray
 
 import iree.jax as ij
-from iree.jax import IREE, Program, frontend, kernel, like, program_api, store_global
+from iree.jax import Program, frontend, kernel, like, program_api, store_global
+from iree.jax.iree import IREE
 
 from helpers import assert_close, normal, stock_module
 

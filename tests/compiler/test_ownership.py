@@ -90,6 +90,10 @@ class Tables(ij.Program):
 
         lax.fori_loop(0, n, turn, None)
 
+    def add_to_a(self, rows=ij.like(np.zeros(2, np.int32))):
+        self.a = self.a.at[rows].add(1)
+        return self.a[rows]
+
     def share(self):
         self.b = self.kept = self.a
 
@@ -136,5 +140,5 @@ def test_stock_callers_keep_their_arguments_and_results():
 
 def test_a_global_is_updated_without_a_copy():
     text = str(ij.Program.get_mlir_module(Tables))
-    for name in ("write_a", "write_c_in_a_loop"):
+    for name in ("write_a", "add_to_a", "write_c_in_a_loop"):
         assert "util.optimization_barrier" not in text.split(f"@{name}(")[1].split("func.func")[0]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.core import FrozenDict
+from jax.example_libraries import optimizers
 
 import iree.jax as ij
 
@@ -48,6 +49,12 @@ def test_pytrees_come_back_as_plain_containers():
         assert_close((first["box"]["low"], first["frozen"]["a"]), (-X, 4 * X))
         assert_close((point.y, numbered[3], numbered[1]), (2 * X, 4 * X, np.float32(2.5)))
     assert_close(pickle.loads(pickle.dumps(point)).y, 2 * X)
+
+
+def test_a_namedtuple_that_flattens_in_its_own_way():
+    state = optimizers.momentum(0.1, 0.9)[0](X)
+    module = ij.export(lambda state: jax.tree.map(jnp.negative, state), state).load()
+    assert_close(module(module(state)), state)
 
 
 def test_keyword_and_static_arguments():

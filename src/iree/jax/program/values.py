@@ -71,7 +71,7 @@ def describe(tree: Any, path: str) -> Tree:
     entries = [entry for entry, _ in keyed]
     keys = tuple(map(key_of, entries))
     kind: Kind
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+    if isinstance(tree, tuple) and getattr(tree, "_fields", None) == keys:
         kind = "namedtuple"
     elif isinstance(tree, dict) or any(isinstance(e, jax.tree_util.DictKey) for e in entries):
         kind = "dict"

@@ -84,17 +84,17 @@ def _children(node: Node, value: Any) -> dict[Key, Any] | None:
     """The children of a container by key, or None if `value` is no container."""
     if value is None or node.kind == "none":
         return {} if value is None and node.kind == "none" else None
-    if isinstance(value, Mapping) and (type(value) is dict or "jax" not in sys.modules):
-        return {portable_key(key): child for key, child in value.items()}
-    if isinstance(value, tuple) and node.kind == "namedtuple":
-        fields = getattr(value, "_fields", node.keys if len(value) == len(node.keys) else None)
-        return dict(zip(fields or range(len(value)), value, strict=True))
-    if isinstance(value, tuple | list):
-        return dict(enumerate(value))
     # Only JAX can open the containers that were registered with it, and then it is imported.
-    if (jax := sys.modules.get("jax")) and not jax.tree_util.all_leaves([value]):
+    jax = None if type(value) in (dict, list, tuple) else sys.modules.get("jax")
+    if jax and not jax.tree_util.all_leaves([value]):
         return {key_of(entry): child for entry, child in open_container(value)}
-    return None
+    if isinstance(value, Mapping):
+        return {portable_key(key): child for key, child in value.items()}
+    if not isinstance(value, tuple | list):
+        return None
+    takes_fields = node.kind == "namedtuple" and len(value) == len(node.keys)
+    keys = getattr(value, "_fields", node.keys if takes_fields else range(len(value)))
+    return dict(zip(keys, value, strict=True))
 
 
 def open_container(value: Any) -> list[tuple[Any, Any]]:
