@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from iree.jax.compat.backends import target_for
@@ -14,8 +15,6 @@ from iree.jax.format.manifest import Signature
 from iree.jax.program import artifact, build
 from iree.jax.program.program import Program, trace
 from iree.jax.runtime import arguments
-
-import jax
 
 
 class HostArray(np.ndarray[Any, Any]):

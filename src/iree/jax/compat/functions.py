@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+
 from iree.jax.compat.backends import target_for
 from iree.jax.errors import OptionError
 from iree.jax.program import artifact, build, instance, members
 from iree.jax.program.tracing import trace_function
-
-import jax
 
 
 def aot(function: Callable[..., Any], *args: Any, **options: Any) -> bytes:

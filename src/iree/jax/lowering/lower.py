@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
+from jax.extend import core
+from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -14,10 +17,6 @@ from iree.jax.errors import CompileError
 from iree.jax.lowering import internals, shardings
 from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.rules import RULES
-
-import jax
-from jax.extend import core
-from jax.interpreters import mlir
 
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
 

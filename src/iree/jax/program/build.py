@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import jax
 import numpy as np
 from iree.compiler import ir
 
@@ -17,8 +18,6 @@ from iree.jax.format.arrays import ArraySpec
 from iree.jax.format.manifest import Manifest
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.tracing import Traced
-
-import jax
 
 WeightStorage = Literal["auto", "embedded", "external"]
 

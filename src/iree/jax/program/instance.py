@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from iree.jax.errors import SignatureError
@@ -15,8 +16,6 @@ from iree.jax.program.members import ClassInfo, ProcedureDef
 from iree.jax.program.tracing import Traced, TracedProcedure, trace_program
 from iree.jax.runtime import arguments
 from iree.jax.runtime.executable import Executable
-
-import jax
 
 
 class Instance:

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
+from jax.core import ShapedArray
 
 from iree.jax.errors import SignatureError
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.program import values
 from iree.jax.program.members import GlobalDef
-
-import jax
-from jax.core import ShapedArray
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import jax
+
 from iree.jax.errors import SignatureError
 from iree.jax.program import values
-
-import jax
 
 # Where an instance keeps its Backing. No member can have this name.
 BACKING = "$backing"

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
 from iree.jax.errors import SignatureError
 from iree.jax.program import values
 from iree.jax.program.layout import Attribute, Layout, Leaf, Slot
 from iree.jax.program.members import ProcedureDef
-
-import jax
-import jax.numpy as jnp
-from jax.extend import core
 
 tracing: contextvars.ContextVar["TracedState"] = contextvars.ContextVar("tracing")
 

@@ -6,6 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.linker import Procedure
 from iree.jax.errors import SignatureError
@@ -17,9 +20,6 @@ from iree.jax.lowering.lower import lower
 from iree.jax.program import members, state, values
 from iree.jax.program.layout import Layout, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
-
-import jax
-import jax.numpy as jnp
 
 
 @dataclass(frozen=True)

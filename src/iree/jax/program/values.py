@@ -2,17 +2,16 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 
 from iree.jax.compiler import ops
 from iree.jax.errors import SignatureError
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.trees import Kind, Node, Tree
 from iree.jax.runtime.arguments import key_of, open_container
-
-import jax
-import jax.numpy as jnp
-from jax.core import ShapedArray
 
 ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
 NUMBERS = (bool, int, float, complex)

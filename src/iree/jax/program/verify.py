@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from iree.jax.errors import SignatureError
@@ -12,9 +14,6 @@ from iree.jax.format.arrays import Array
 from iree.jax.program import artifact, build, export, program, values
 from iree.jax.program.tracing import Traced
 from iree.jax.runtime import arguments
-
-import jax
-import jax.numpy as jnp
 
 Call = tuple[str, Sequence[Any], dict[str, Any]]
 

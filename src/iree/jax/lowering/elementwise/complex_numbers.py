@@ -1,13 +1,12 @@
 """Functions of complex numbers, from those of their parts, without needless overflow."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.elementwise import exponential, floats
 from iree.jax.lowering.elementwise.trigonometric import atan2 as real_atan2
 from iree.jax.lowering.elementwise.trigonometric import sin_and_cos
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 
 def multiply(z: Array, w: Array) -> Array:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
@@ -11,8 +12,6 @@ from iree.jax.compiler import ops
 from iree.jax.lowering import internals, shardings
 from iree.jax.lowering.elementwise import table
 from iree.jax.lowering.rules.registry import standard_config
-
-import jax
 
 Type = tuple[tuple[int, ...], np.dtype[Any]]
 

@@ -4,13 +4,12 @@ import math
 from fractions import Fraction
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from iree.jax.lowering.elementwise import floats
 from iree.jax.lowering.elementwise.floats import Pair, is_double, polynomial
-
-import jax.numpy as jnp
-from jax import Array
 
 _LN2 = 2 * sum(Fraction(1, k * 3**k) for k in range(1, 81, 2))
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 # A number as the sum of two floats, of which the second holds what the first rounded away.

@@ -3,13 +3,12 @@
 import functools
 import math
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.elementwise import floats
 from iree.jax.lowering.elementwise.floats import is_double, polynomial
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 
 def sin_and_cos(x: Array) -> tuple[Array, Array]:

@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.extend import core
+from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from iree.jax.compiler.rewrites import kernels
 from iree.jax.lowering.kernels import values, writer
 from iree.jax.lowering.kernels.statements import Array
-
-import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.extend import core
-from jax.interpreters import mlir
 
 # The shape of one item of the batch, and the dtype.
 Type = tuple[Sequence[int], Any]

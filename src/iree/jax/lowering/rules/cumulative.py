@@ -3,7 +3,9 @@
 import functools
 import math
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
@@ -11,9 +13,6 @@ from iree.jax.lowering.kernels.statements import Variable, each, loop
 from iree.jax.lowering.kernels.values import like, where
 from iree.jax.lowering.rules.indexing import COMBINERS
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, widened
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 rule = Rules()
 

@@ -5,7 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.elementwise import trigonometric
 from iree.jax.lowering.kernels import statements
@@ -13,9 +15,6 @@ from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop
 from iree.jax.lowering.kernels.values import Complex, Number
 from iree.jax.lowering.rules.registry import Rules, is_complex
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 rule = Rules()
 

@@ -5,16 +5,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements, values
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import each, loops, when
 from iree.jax.lowering.rules.registry import Rules, is_key, stock
-
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
 
 rule = Rules()
 

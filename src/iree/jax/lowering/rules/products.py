@@ -5,13 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock
 
 rule = Rules()
 

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
-
 import jax.numpy as jnp
 from jax import Array, lax
+
+from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
 
 rule = Rules()
 

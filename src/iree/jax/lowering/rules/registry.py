@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from iree.jax.lowering import internals
-
 import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
+
+from iree.jax.lowering import internals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

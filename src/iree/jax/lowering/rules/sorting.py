@@ -4,17 +4,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loop, while_
 from iree.jax.lowering.kernels.values import Number, as_index, minimum, where
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, widened
-
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
 
 rule = Rules()
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loops
 from iree.jax.lowering.kernels.values import where
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 rule = Rules()
 

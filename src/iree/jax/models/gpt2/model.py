@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from iree.jax.models.gpt2.config import Config
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from iree.jax.models.gpt2.config import Config
 
 Params = Mapping[str, Any]
 # Keys and values for each layer, both [batch, heads, head size, slots]. With the slots last,

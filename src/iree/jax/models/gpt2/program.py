@@ -1,14 +1,13 @@
 """GPT-2 as a Program."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import iree.jax as ij
 from iree.jax.models.gpt2 import model
 from iree.jax.models.gpt2.config import Config
-
-import jax
-import jax.numpy as jnp
-from jax import Array
 
 
 def gpt2_program(

@@ -5,15 +5,14 @@ Kernels hold a matrix transposed wherever they work on its columns, so that vect
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.statements import each, total
 from iree.jax.lowering.kernels.values import Number, hypot, size, sqrt, squared, where, with_sign
 from iree.jax.lowering.rules.registry import is_complex
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 Row = statements.Array
 Matrix = statements.Array

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import jax.numpy as jnp
+from jax import Array
+
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loop, when
 from iree.jax.lowering.kernels.values import Number
@@ -9,9 +12,6 @@ from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, until_converged
 from iree.jax.lowering.rules.registry import Rules
-
-import jax.numpy as jnp
-from jax import Array
 
 rule = Rules()
 

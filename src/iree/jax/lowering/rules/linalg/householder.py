@@ -5,7 +5,9 @@ A reflection is `I - tau v v^H`, where `v` starts with a 1 that is not stored.
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when
@@ -21,9 +23,6 @@ from iree.jax.lowering.kernels.values import (
 )
 from iree.jax.lowering.rules.linalg.common import Matrix, Row, dot, identity_like, subtract_multiple
 from iree.jax.lowering.rules.registry import Rules
-
-import jax.numpy as jnp
-from jax import Array
 
 rule = Rules()
 

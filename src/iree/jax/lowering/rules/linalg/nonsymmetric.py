@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when, while_
@@ -10,9 +12,6 @@ from iree.jax.lowering.kernels.values import like, maximum, size, where
 from iree.jax.lowering.rules.linalg import common, schur
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.registry import Rules, is_complex
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 rule = Rules()
 

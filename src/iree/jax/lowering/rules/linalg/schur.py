@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
+from jax import Array
+
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import loop, when
 from iree.jax.lowering.kernels.values import (
@@ -18,9 +21,6 @@ from iree.jax.lowering.kernels.values import (
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, Block, until_converged
-
-import jax.numpy as jnp
-from jax import Array
 
 
 def decompose(a: Array) -> tuple[Array, Array, Array]:

@@ -2,16 +2,15 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, when
 from iree.jax.lowering.kernels.values import Number, size, sqrt, where, with_sign
 from iree.jax.lowering.rules.linalg.common import Matrix, Row, or_nan, subtract_multiple
 from iree.jax.lowering.rules.registry import Rules, widened
-
-import jax.numpy as jnp
-from jax import Array
 
 rule = Rules()
 
