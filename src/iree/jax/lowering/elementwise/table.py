@@ -5,13 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
 from iree.jax.lowering.elementwise import complex_numbers, exponential, floats, trigonometric
 from iree.jax.lowering.rules.registry import is_complex, is_float, widened
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 Function = Callable[..., Array]
 
@@ -21,7 +20,6 @@ _FLOAT: dict[str, Function] = {
     "cbrt": exponential.cbrt,
     "cosh": lambda x: exponential.sinh_and_cosh(x)[1],
     "cosine": trigonometric.cos,
-    "exp2": exponential.exp2,
     "log2": exponential.log2,
     "power": exponential.power,
     "sine": trigonometric.sin,

@@ -6,6 +6,7 @@ from iree.jax.lowering.rules import (
     cumulative,
     fourier,
     indexing,
+    powers,
     products,
     reductions,
     sorting,
@@ -20,7 +21,7 @@ from iree.jax.lowering.rules.linalg import (
 )
 
 _FAMILIES = (
-    *(cumulative, fourier, indexing, products, reductions, sorting, windows),
+    *(cumulative, fourier, indexing, powers, products, reductions, sorting, windows),
     *(hermitian, householder, nonsymmetric, singular, triangular),
 )
 
