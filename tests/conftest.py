@@ -5,11 +5,10 @@ import pytest
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory, worker_id):
-    """No test reads or fills the user's cache. The workers of one run share theirs."""
+    """No test reads or fills the user's cache. Workers share one, and runs may be given one."""
     base = tmp_path_factory.getbasetemp()
-    os.environ["IREE_JAX_CACHE_DIR"] = str(
-        (base if worker_id == "master" else base.parent) / "cache"
-    )
+    fresh = (base if worker_id == "master" else base.parent) / "cache"
+    os.environ["IREE_JAX_CACHE_DIR"] = os.environ.get("TEST_CACHE_DIR") or str(fresh)
 
 
 @pytest.fixture

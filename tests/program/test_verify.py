@@ -61,7 +61,7 @@ def test_a_sequence_of_calls_compares_results_and_state():
     ]
 
 
-@pytest.mark.parametrize("calls", [(), (X,), (("subtract", X),), (("add", X[:2]),)])
+@pytest.mark.parametrize("calls", [(X,), (("subtract", X),), (("add", X[:2]),)])
 def test_calls_that_do_not_fit(calls):
     with pytest.raises(ij.SignatureError, match="add"):
         ij.verify(Drifting, *calls)

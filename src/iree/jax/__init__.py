@@ -13,43 +13,64 @@ from iree.jax.errors import ArtifactError, CompileError, Error, SignatureError
 if TYPE_CHECKING:
     from iree.jax.compat.compiled_program import IREE
     from iree.jax.compat.functions import aot, jit
+    from iree.jax.compiler.targets import Target, targets
     from iree.jax.format.files import cache_dir
     from iree.jax.program.artifact import Artifact
     from iree.jax.program.export import export
     from iree.jax.program.program import Program, kernel, like, store_global
     from iree.jax.program.verify import Report, verify
+    from iree.jax.runtime.device import devices
+    from iree.jax.runtime.inspection import ArrayInfo, ModuleInfo, ProcedureInfo, inspect
     from iree.jax.runtime.module import Module, load
+    from iree.jax.runtime.profiling import KernelTime, profile
+    from iree.jax.runtime.state import load_state, save_state
 
 __all__ = [
     "IREE",
+    "ArrayInfo",
     "Artifact",
     "ArtifactError",
     "CompileError",
     "Error",
+    "KernelTime",
     "Module",
+    "ModuleInfo",
+    "ProcedureInfo",
     "Program",
     "Report",
     "SignatureError",
+    "Target",
     "aot",
     "cache_dir",
+    "devices",
     "export",
+    "inspect",
     "jit",
     "kernel",
     "like",
     "load",
+    "load_state",
+    "profile",
+    "save_state",
     "store_global",
+    "targets",
     "verify",
 ]
 
 _HOMES = {
     "compat.compiled_program": ("IREE",),
     "compat.functions": ("aot", "jit"),
+    "compiler.targets": ("Target", "targets"),
     "format.files": ("cache_dir",),
     "program.artifact": ("Artifact",),
     "program.export": ("export",),
     "program.program": ("Program", "kernel", "like", "store_global"),
     "program.verify": ("Report", "verify"),
+    "runtime.device": ("devices",),
+    "runtime.inspection": ("ArrayInfo", "ModuleInfo", "ProcedureInfo", "inspect"),
     "runtime.module": ("Module", "load"),
+    "runtime.profiling": ("KernelTime", "profile"),
+    "runtime.state": ("load_state", "save_state"),
 }
 
 if not TYPE_CHECKING:

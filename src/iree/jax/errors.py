@@ -42,3 +42,7 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
             f"{feature} needs {error.name or 'a package'}, which is not installed. "
             f"In a clone of iree-jax, run: pip install '.[{extra}]'"
         ) from None
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).splitlines()), type(error).__name__)

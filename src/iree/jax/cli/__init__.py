@@ -5,26 +5,42 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import iree.jax as ij
-from iree.jax.cli import gpt2
+from iree.jax.cli import compiling, gpt2, machine, modules
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="iree-jax", description="JAX programs on IREE.")
+    parser = _Parser(
+        prog="iree-jax", description="Compile JAX programs with IREE, and run them without JAX."
+    )
     parser.add_argument(
         "--version", action="version", version=importlib.metadata.version("iree-jax")
     )
-    gpt2.add_commands(parser.add_subparsers(required=True, metavar="COMMAND"))
-    arguments = parser.parse_args(argv)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for group in (compiling, modules, machine, gpt2):
+        group.add_commands(commands)
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse leaves over the values that come after an option.
+    if rest and ("values" not in arguments or any(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.values += rest
     try:
         arguments.run(arguments)
     except BrokenPipeError:
         # The reader has seen enough. Python would complain once more when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ij.Error, OSError) as error:
-        print("iree-jax:", *(line.strip() for line in str(error).splitlines()), file=sys.stderr)
+    except (ij.Error, OSError, MemoryError) as error:
+        lines = str(error).splitlines() or [type(error).__name__]
+        print("iree-jax:", *(line.strip() for line in lines), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(file=sys.stderr)

@@ -7,6 +7,9 @@ from iree.jax.errors import OptionError
 _TARGETS = {
     **dict.fromkeys(("llvm-cpu", "llvmaot", "dylib-llvm-aot"), "host"),
     **dict.fromkeys(("vulkan", "vulkan-spirv"), "vulkan"),
+    **dict.fromkeys(("metal", "metal-spirv"), "metal"),
+    "cuda": "cuda",
+    "rocm": "hip",
     "vmvx": "vmvx",
 }
 

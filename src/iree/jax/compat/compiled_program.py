@@ -9,7 +9,6 @@ import numpy as np
 
 from iree.jax.compat.backends import target_for
 from iree.jax.errors import SignatureError
-from iree.jax.format import trees
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import Signature
 from iree.jax.program import artifact, build
@@ -53,7 +52,7 @@ class IREE:
 
     def _flat_procedure(self, signature: Signature) -> Callable[..., Any]:
         inputs = signature.inputs
-        outputs = list(trees.leaves(signature.result))
+        outputs = signature.outputs
 
         def procedure(*args: Any) -> Any:
             flat = args if len(args) == len(inputs) else jax.tree.leaves(args)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from iree.jax.compat.backends import target_for
+from iree.jax.compiler.targets import Target
 from iree.jax.errors import OptionError
 from iree.jax.program import artifact, build, instance, members
 from iree.jax.program.tracing import trace_function
@@ -55,4 +56,4 @@ def _build_options(
         raise OptionError(
             f"There is no option {next(iter(unknown))!r}. Pass compiler flags in extra_args."
         )
-    return build.options(target_for(target_backends), "embedded", flags=extra_args)
+    return build.options(Target(target_for(target_backends), flags=extra_args), "embedded")

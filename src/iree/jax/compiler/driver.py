@@ -1,16 +1,21 @@
 """Runs iree-compile, unless the cache has the answer."""
 
-import functools
 import hashlib
 import io
+import json
+import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from iree.compiler import ir, version
 from iree.compiler.tools.binaries import find_tool
 
-from iree.jax.compiler import cache, diagnostics, ops, progress
-from iree.jax.compiler.targets import Target
+from iree.jax.compiler import cache, diagnostics, progress
+from iree.jax.compiler.machines import Machine, merge_flags
+from iree.jax.compiler.origins import Numbering, numbers_in
 
 IREE_VERSION: str = version.VERSION
 
@@ -21,62 +26,54 @@ _COMMON_FLAGS = (
     "--iree-opt-const-eval=false",
     # Neither the exporting machine's paths, nor a zip directory whose checksums sealing breaks.
     "--iree-vm-bytecode-module-strip-source-map=true",
+    "--iree-hal-executable-debug-level=1",
     "--iree-vm-emit-polyglot-zip=false",
 )
+_KERNEL = re.compile(r'hal\.executable\.export public @"?([^ "]+)')
 
 
-def compile_module(module: ir.Module, target: Target, extra_flags: Sequence[str] = ()) -> bytes:
-    flags = _merge(_COMMON_FLAGS, target.flags, extra_flags)
-    key = _cache_key(module, flags)
-    if (cached := cache.get(key)) is not None:
-        return cached
-    name = target.platform.name
-    # In a process of its own, because it can crash.
-    with progress.showing(f"Compiling {module.operation.attributes['sym_name'].value} for {name}"):
-        run = subprocess.run(
-            [find_tool("iree-compile"), *flags, "-"],
-            input=_bytecode(module),
-            capture_output=True,
-            check=False,
-        )
-    if run.returncode:
-        log = run.stderr.decode(errors="replace")
-        raise diagnostics.failure(module, flags, name, key, run.returncode, log)
-    cache.put(key, run.stdout)
-    return run.stdout
+@dataclass(frozen=True)
+class Compiled:
+    """`kernel_lines` has the lines of Python that each kernel came from."""
+
+    data: bytes
+    kernel_lines: dict[str, list[str]]
 
 
-def _merge(*groups: Sequence[str]) -> list[str]:
-    """The flags of all groups. A later group overrides an earlier one's flag of the same name."""
-    merged: list[str] = []
-    for group in groups:
-        names = {flag.partition("=")[0] for flag in group}
-        merged = [flag for flag in merged if flag.partition("=")[0] not in names] + list(group)
-    return merged
+def compile_module(module: ir.Module, machine: Machine) -> Compiled:
+    flags = merge_flags(_COMMON_FLAGS, machine.flags)
+    # With numbers for locations, moving a line or a file compiles nothing anew.
+    numbering = Numbering(module)
+    source = _bytecode(module)
+    digest = hashlib.sha256(source)
+    digest.update(repr((IREE_VERSION, version.REVISIONS, flags)).encode())
+    key = digest.hexdigest()
+    if (entry := cache.get(key)) is None:
+        name = machine.platform.name
+        activity = f"Compiling {module.operation.attributes['sym_name'].value} for {name}"
+        with progress.showing(activity):
+            run, kernels = _run(source, flags)
+        if run.returncode:
+            log = run.stderr.decode(errors="replace")
+            raise diagnostics.failure(numbering, flags, name, key, run.returncode, log)
+        entry = json.dumps(kernels).encode() + b"\n" + run.stdout
+        cache.put(key, entry)
+    listing, _, data = entry.partition(b"\n")
+    lines = {name: numbering.user_lines(numbers) for name, numbers in json.loads(listing).items()}
+    return Compiled(data, lines)
 
 
-def _cache_key(module: ir.Module, flags: Sequence[str]) -> str:
-    # Without source locations, so that moving a line or a file compiles nothing anew.
-    stripped = ir.Module.parse(_bytecode(module))
-    ops.run_passes(stripped, "strip-debuginfo")
-    digest = hashlib.sha256(_bytecode(stripped))
-    host = _host_cpu() if any(flag.endswith("=host") for flag in flags) else None
-    digest.update(repr((IREE_VERSION, version.REVISIONS, flags, host)).encode())
-    return digest.hexdigest()
-
-
-@functools.cache
-def _host_cpu() -> bytes:
-    """What "host" means to the compiler here. Machines may share a cache."""
-    command = [
-        find_tool("iree-compile"),
-        "--iree-hal-target-device=local",
-        "--iree-hal-local-target-device-backends=llvm-cpu",
-        "--iree-llvmcpu-target-cpu=host",
-        "--compile-to=preprocessing",
-        "-",
-    ]
-    return subprocess.run(command, input=b"module {}", capture_output=True, check=True).stdout
+def _run(
+    source: bytes, flags: Sequence[str]
+) -> tuple[subprocess.CompletedProcess[bytes], dict[str, list[int]]]:
+    """The run, and the numbers of the operations in each kernel."""
+    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
+        dump = [f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo"]
+        # In a process of its own, because it can crash.
+        command = [find_tool("iree-compile"), *merge_flags(dump, flags), "-"]
+        run = subprocess.run(command, input=source, capture_output=True, check=False)
+        texts = (path.read_text(errors="replace") for path in sorted(Path(folder).iterdir()))
+        return run, {name: numbers_in(text) for text in texts for name in _KERNEL.findall(text)}
 
 
 def _bytecode(module: ir.Module) -> bytes:

@@ -7,7 +7,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import ops
 from iree.jax.compiler.rewrites import complex_parts
-from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.format.arrays import Array, ArraySpec, viewed_as
 from iree.jax.format.manifest import WEIGHTS_SCOPE
 
 LOAD = "ml_program.global_load"
@@ -29,16 +29,16 @@ class Global:
         return self.value is not None and self.value.size > 0
 
     @property
+    def data(self) -> Array:
+        return np.zeros(self.spec.shape, self.spec.dtype) if self.value is None else self.value
+
+    @property
     def stored_spec(self) -> ArraySpec:
-        """A complex array is stored as real pairs."""
-        if self.spec.dtype.kind != "c":
-            return self.spec
-        return ArraySpec((*self.spec.shape, 2), np.finfo(self.spec.dtype).dtype)
+        return self.spec.as_real()
 
     @property
     def stored_value(self) -> Array:
-        assert self.value is not None
-        return as_bytes(self.value).view(self.stored_spec.dtype).reshape(self.stored_spec.shape)
+        return viewed_as(self.data, self.stored_spec)
 
 
 def load(global_: Global) -> ir.Value:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from iree.jax.compiler import globals as globals_
-from iree.jax.compiler import ops, rewrites
+from iree.jax.compiler import host, ops, rewrites, size_checks
+from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.rewrites import (
     blocks,
     complex_parts,
+    dynamic,
     kernels,
     lookups,
     ownership,
@@ -29,11 +31,11 @@ WEIGHT_CALL = "iree_jax.weight"
 class Procedure:
     """A StableHLO module whose `main` is pure.
 
-    `main` takes the values of `reads` and then the arguments. It returns the results and then
-    the new values of `writes`. All three lists hold the symbols of globals.
+    `main` takes the signature's size variables, the values of `reads`, and the arguments. It
+    returns the results and the new values of `writes`. All three lists hold symbols of globals.
     """
 
-    name: str
+    signature: manifest.Signature
     stablehlo: str
     reads: Sequence[str]
     writes: Sequence[str]
@@ -49,10 +51,11 @@ class Linker:
         self.globals = {global_.symbol: global_ for global_ in declared}
 
     def add_procedure(self, procedure: Procedure) -> None:
+        name = procedure.signature.name
         try:
             source = ir.Module.parse(procedure.stablehlo)
         except ir.MLIRError as error:
-            raise CompileError(f"IREE cannot read JAX's {procedure.name}(): {error}") from None
+            raise CompileError(f"IREE cannot read JAX's {name}(): {error}") from None
         rewrites.normalize(source)
         main = ir.SymbolTable(source.operation)["main"].operation
         body = main.regions[0].blocks[0]
@@ -64,6 +67,12 @@ class Linker:
         ]
 
         with ir.InsertionPoint.at_block_begin(body), main.location:
+            arguments = list(body.arguments)
+            first = len(arguments) - len(procedure.signature.inputs)
+            for size in size_checks.bind(procedure.signature, arguments[first:]):
+                variable = body.arguments[0]
+                variable.replace_all_uses_with(host.as_array(size, variable.type))
+                body.erase_argument(0)
             for symbol, argument in zip(procedure.reads, list(body.arguments), strict=False):
                 if ops.is_used(argument):
                     argument.replace_all_uses_with(globals_.load(self.globals[symbol]))
@@ -84,7 +93,7 @@ class Linker:
         returned.erase()
         with main.location:
             inputs = [argument.type for argument in body.arguments]
-            function = self._add_function(procedure.name, inputs, [v.type for v in values[:count]])
+            function = self._add_function(name, inputs, [v.type for v in values[:count]])
         body.append_to(function.regions[0])
 
     def add_state_accessors(self) -> None:
@@ -118,8 +127,11 @@ class Linker:
         with ir.InsertionPoint.at_block_begin(self.module.body):
             for global_ in self.globals.values():
                 globals_.declare(global_, external)
+        dynamic.lower(self.module)
         kernels.outline(self.module, has_vectors)
         blocks.flatten_control_flow(self.module)
+        dynamic.hide_sizes_from_folding(self.module)
+        dynamic.keep_sizes_across_barriers(self.module)
         self.module.operation.verify()
         return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}
 
@@ -136,7 +148,7 @@ class Linker:
                 first = dataclasses.replace(target, symbol=f"{target.symbol}$first", mutable=False)
                 self.globals[first.symbol] = first
                 self.globals[target.symbol] = dataclasses.replace(target, value=None)
-                globals_.store(target, ops.opaque_copy(globals_.load(first)))
+                globals_.store(target, opaque_copy(globals_.load(first)))
             ir.Operation.create("util.return")
 
     def _add_function(

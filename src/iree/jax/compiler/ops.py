@@ -8,47 +8,72 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir, passmanager
 
-from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.format.arrays import DTYPES, Array, ArraySpec, as_bytes
 
-_ELEMENT_TYPES = {
-    "bool": "i1",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "bf16",
-    "complex64": "complex<f32>",
-    "complex128": "complex<f64>",
-    "float8_e4m3fn": "f8E4M3FN",
-    "float8_e4m3fnuz": "f8E4M3FNUZ",
-    "float8_e5m2": "f8E5M2",
-    "float8_e5m2fnuz": "f8E5M2FNUZ",
-}
+# A size: a number, or an `index` that the host computes.
+Size = Any
+
 _FUSION_STOPS = tuple(
     f"stablehlo.{name}"
     for name in ("case", "custom_call", "dynamic_update_slice", "optimization_barrier", "while")
 )
 
 
-def is_supported(dtype: np.dtype[Any]) -> bool:
-    """Whether arrays of this dtype can enter, leave or be stored in a module."""
-    return dtype.name in _ELEMENT_TYPES
-
-
 def element_type(dtype: np.dtype[Any]) -> str:
-    return _ELEMENT_TYPES[dtype.name]
+    return DTYPES[dtype.name]
 
 
 def dtype_of(element: str) -> np.dtype[Any]:
     """The dtype of an element type as MLIR writes it. Types unknown here come as raw bytes."""
-    return np.dtype(next((name for name, text in _ELEMENT_TYPES.items() if text == element), "V1"))
+    return np.dtype(next((name for name, text in DTYPES.items() if text == element), "V1"))
 
 
 def tensor_type(spec: ArraySpec) -> ir.Type:
     return ir.RankedTensorType.get(spec.shape, ir.Type.parse(element_type(spec.dtype)))
 
 
-def reshaped_type(value: ir.Value, shape: Sequence[int]) -> ir.Type:
-    return ir.RankedTensorType.get(shape, value.type.element_type)
+def reshaped_type(value: ir.Value, shape: Sequence[Size]) -> ir.Type:
+    unknown = ir.ShapedType.get_dynamic_size()
+    sizes = [size if isinstance(size, int) else unknown for size in shape]
+    return ir.RankedTensorType.get(sizes, value.type.element_type)
+
+
+def is_dynamic(*values: ir.Value) -> bool:
+    return not all(getattr(value.type, "has_static_shape", True) for value in values)
+
+
+def index(size: Size) -> ir.Value:
+    if not isinstance(size, int):
+        return size
+    return build(
+        "arith.constant", ir.IndexType.get(), value=ir.IntegerAttr.get(ir.IndexType.get(), size)
+    )
+
+
+def shape_of(value: ir.Value) -> list[Size]:
+    return [
+        build("tensor.dim", ir.IndexType.get(), signless(value), index(axis)) if size < 0 else size
+        for axis, size in enumerate(value.type.shape)
+    ]
+
+
+def signless_type(type_: ir.Type) -> ir.Type:
+    element = type_.element_type
+    if not isinstance(element, ir.IntegerType):
+        return type_
+    return ir.RankedTensorType.get(type_.shape, ir.IntegerType.get_signless(element.width))
+
+
+def signless(value: ir.Value) -> ir.Value:
+    """An array as all dialects but StableHLO want it."""
+    return cast(value, signless_type(value.type))
+
+
+def cast(value: ir.Value, type_: ir.Type) -> ir.Value:
+    """These casts cancel with the ones that IREE adds when it drops signs from StableHLO."""
+    if value.type == type_:
+        return value
+    return build("builtin.unrealized_conversion_cast", type_, value)
 
 
 def dense(array: Array) -> ir.Attribute:
@@ -82,25 +107,13 @@ def build(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: Any)
     return ir.Operation.create(name, [result], list(operands), attributes).result
 
 
-def expand(body: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-    """Inserts operations written as MLIR, which compute `%result` from `%arg0`, `%arg1`, ..."""
-    parameters = ", ".join(f"%arg{i}: {value.type}" for i, value in enumerate(operands))
-    module = ir.Module.parse(
-        f"func.func @f({parameters}) -> {result} {{ {body}\n return %result : {result} }}"
-    )
-    block = module.body.operations[0].regions[0].blocks[0]
-    for argument, operand in zip(block.arguments, operands, strict=True):
-        argument.replace_all_uses_with(operand)
-    *steps, end = (op.operation for op in block.operations)
-    value = end.operands[0]
-    for step in steps:
-        relocate(step, ir.Location.current)
-        step.move_before(ir.InsertionPoint.current.ref_operation)
-    return value
-
-
-def reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
-    return build("stablehlo.reshape", reshaped_type(value, shape), value)
+def reshape(value: ir.Value, shape: Sequence[Size]) -> ir.Value:
+    result = reshaped_type(value, shape)
+    if result.has_static_shape:
+        return build("stablehlo.reshape", result, value)
+    listing = ir.RankedTensorType.get([len(shape)], ir.IndexType.get())
+    sizes = build("tensor.from_elements", listing, *map(index, shape))
+    return build("stablehlo.dynamic_reshape", result, value, sizes)
 
 
 def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
@@ -111,24 +124,6 @@ def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
 def barrier(value: ir.Value) -> ir.Value:
     """The same buffer under a new name, which IREE neither folds nor fuses across."""
     return build("stablehlo.optimization_barrier", value.type, value)
-
-
-def opaque_copy(value: ir.Value) -> ir.Value:
-    """A copy that IREE cannot remove. It fuses with the elementwise work that computes `value`."""
-    constants = (
-        build("stablehlo.constant", value.type, value=filled(value.type, b)) for b in (0, 1)
-    )
-    # Not one constant, which `value` might turn out to equal.
-    other = build("stablehlo.select", value.type, _opaque_true(), *constants)
-    return build("stablehlo.select", value.type, _opaque_true(), value, other)
-
-
-def _opaque_true() -> ir.Value:
-    bit = ir.IntegerType.get_signless(1)
-    true = build("arith.constant", bit, value=ir.IntegerAttr.get(bit, 1))
-    # Unlike StableHLO's barrier, IREE's is never merged with another, so neither are two copies.
-    hidden = build("util.optimization_barrier", bit, true)
-    return build("tensor.from_elements", ir.RankedTensorType.get((), bit), hidden)
 
 
 def replace(op: ir.Operation, *values: ir.Value) -> None:

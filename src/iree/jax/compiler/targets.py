@@ -1,10 +1,61 @@
-"""The machines that a module can be compiled for."""
+"""The machines that a module can be compiled for. This file needs no compiler."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from iree.jax.errors import OptionError
-from iree.jax.format.manifest import Platform
-from iree.jax.runtime import cpu
+
+
+@dataclass(frozen=True)
+class Target:
+    """A named target, with changes.
+
+    Args:
+        name: One of `targets()`.
+        cpu: LLVM's name for a processor, such as "x86-64-v3" or "cortex-a76".
+        features: Instruction sets to add or remove, such as `["+dotprod"]`.
+        architecture: A GPU's, such as "sm_90", "gfx1100" or "valhall4".
+        flags: More flags for iree-compile. They override ours of the same name.
+    """
+
+    name: str = "host"
+    cpu: str | None = field(default=None, kw_only=True)
+    features: Sequence[str] = field(default=(), kw_only=True)
+    architecture: str | None = field(default=None, kw_only=True)
+    flags: Sequence[str] = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or self.name not in KINDS:
+            raise OptionError(
+                f"There is no target {self.name!r}. The targets are: {', '.join(KINDS)}."
+            )
+        kind = KINDS[self.name]
+        features = self.features.split(",") if isinstance(self.features, str) else self.features
+        flags = (self.flags,) if isinstance(self.flags, str) else tuple(self.flags)
+        signed = (name if name[:1] in "+-" else f"+{name}" for name in features if name)
+        object.__setattr__(self, "features", tuple(signed))
+        object.__setattr__(self, "flags", flags)
+        if (self.cpu or self.features) and not kind.cpu:
+            raise OptionError(f"The target {self.name} has no CPU code, so no cpu or features.")
+        if self.architecture and not kind.architecture_flag:
+            hint = " Choose a processor with cpu." if kind.cpu else ""
+            raise OptionError(f"The target {self.name} has no GPU architecture to choose.{hint}")
+        for flag in flags:
+            if not (isinstance(flag, str) and flag.startswith("-")):
+                raise OptionError(f"The flag {flag!r} must be written as --name or --name=value.")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a target's name stands for. `cpu` is None where no code for a CPU is generated."""
+
+    summary: str
+    driver: str
+    flags: tuple[str, ...]
+    cpu: str | None = None
+    features: tuple[str, ...] = ()
+    architecture_flag: str | None = None
+
 
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM = (
@@ -13,56 +64,53 @@ _LLVM = (
     "--iree-llvmcpu-debug-symbols=false",
     "--iree-llvmcpu-matmul-tile-bytes=1048576",
 )
-_X86_64_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2")
 
 
-@dataclass(frozen=True)
-class Target:
-    """`weight_tile` is how many columns of a packed weight lie together, if weights are packed."""
-
-    platform: Platform
-    flags: tuple[str, ...]
-    weight_tile: int | None = None
-
-    @property
-    def has_vectors(self) -> bool:
-        return self.platform.architecture is not None
+def _cpu(summary: str, triple: str, cpu: str, *flags: str, features: Sequence[str] = ()) -> Kind:
+    all_flags = (*_LLVM, f"--iree-llvmcpu-target-triple={triple}", *flags)
+    return Kind(summary, "local-task", all_flags, cpu, tuple(features))
 
 
-def _cpu(name: str, triple: str, model: str, features: tuple[str, ...] = ()) -> Target:
-    flags = (f"--iree-llvmcpu-target-triple={triple}", f"--iree-llvmcpu-target-cpu={model}")
-    platform = Platform(name, "local-task", name.partition("-")[0], features)
-    return Target(platform, (*_LLVM, *flags), weight_tile=8)
+def _gpu(summary: str, driver: str, architecture_flag: str | None, *flags: str) -> Kind:
+    all_flags = (f"--iree-hal-target-device={driver}", *flags)
+    return Kind(summary, driver, all_flags, architecture_flag=architecture_flag)
 
 
-def _host() -> Target:
-    platform = Platform("host", "local-task", cpu.architecture(), cpu.features())
-    tile = 16 if "avx512f" in platform.cpu_features else 8
-    return Target(platform, (*_LLVM, "--iree-llvmcpu-target-cpu=host"), tile)
-
-
-_NAMED = {
-    target.platform.name: target
-    for target in (
-        _cpu("x86_64-linux", "x86_64-linux-gnu", "x86-64-v2", _X86_64_V2),
-        _cpu("aarch64-linux", "aarch64-linux-gnu", "generic"),
-        Target(
-            Platform("vmvx", "local-task", None, ()),
-            (_LOCAL, "--iree-hal-local-target-device-backends=vmvx"),
-        ),
-        Target(
-            Platform("vulkan", "vulkan", None, ()),
-            ("--iree-hal-target-device=vulkan",),
-        ),
-    )
+KINDS = {
+    "host": Kind("CPUs with all the features of this one", "local-task", _LLVM, "host"),
+    "x86_64-linux": _cpu("Linux on x86-64-v2 or later", "x86_64-linux-gnu", "x86-64-v2"),
+    "x86_64-windows": _cpu("Windows on x86-64-v2 or later", "x86_64-pc-windows-msvc", "x86-64-v2"),
+    "aarch64-linux": _cpu("Linux on any 64-bit Arm", "aarch64-linux-gnu", "generic"),
+    "aarch64-android": _cpu("Android on any 64-bit Arm", "aarch64-linux-android29", "generic"),
+    "aarch64-macos": _cpu("Macs with an M1 or later", "arm64-apple-macosx", "apple-m1"),
+    "aarch64-ios": _cpu("iPhones and iPads", "arm64-apple-ios", "generic"),
+    "riscv64-linux": _cpu(
+        "Linux on RV64GC",
+        "riscv64-linux-gnu",
+        "generic-rv64",
+        "--iree-llvmcpu-target-abi=lp64d",
+        features=("+m", "+a", "+f", "+d", "+c"),
+    ),
+    "wasm32": _cpu("IREE's runtime for WebAssembly", "wasm32-unknown-emscripten", "generic"),
+    "vulkan": _gpu("any Vulkan device", "vulkan", "--iree-vulkan-target"),
+    "cuda": _gpu(
+        "NVIDIA GPUs from sm_75 on", "cuda", "--iree-cuda-target", "--iree-cuda-target=sm_75"
+    ),
+    "hip": _gpu(
+        "AMD GPUs of one architecture, by default gfx942",
+        "hip",
+        "--iree-rocm-target",
+        "--iree-rocm-target=gfx942",
+    ),
+    "metal": _gpu("Apple GPUs", "metal", None, "--iree-metal-compile-to-metallib=false"),
+    "vmvx": Kind(
+        "any machine, in IREE's slow interpreter",
+        "local-task",
+        (_LOCAL, "--iree-hal-local-target-device-backends=vmvx"),
+    ),
 }
 
 
-def find(name: str) -> Target:
-    if name == "host":
-        return _host()
-    if name not in _NAMED:
-        raise OptionError(
-            f"There is no target {name!r}. The targets are: host, {', '.join(_NAMED)}."
-        )
-    return _NAMED[name]
+def targets() -> dict[str, str]:
+    """What each named target runs on."""
+    return {name: kind.summary for name, kind in KINDS.items()}

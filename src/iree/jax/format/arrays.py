@@ -7,14 +7,32 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from iree.jax.format import sizes
+from iree.jax.format.fields import field, items, optional
+
 Array = NDArray[Any]
+
+# What can enter, leave or be stored in a module, each with its name in MLIR.
+DTYPES = {
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "bf16",
+    "complex64": "complex<f32>",
+    "complex128": "complex<f64>",
+    "float8_e4m3fn": "f8E4M3FN",
+    "float8_e4m3fnuz": "f8E4M3FNUZ",
+    "float8_e5m2": "f8E5M2",
+    "float8_e5m2fnuz": "f8E5M2FNUZ",
+}
 
 
 @dataclass(frozen=True)
 class ArraySpec:
     """A shape and a dtype. A typed PRNG key is described by its key data and `key_impl`."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]  # Of `sizes.Size`. Only arguments and results have symbolic ones.
     dtype: np.dtype[Any]
     key_impl: str | None = None
 
@@ -23,8 +41,25 @@ class ArraySpec:
         return cls(array.shape, array.dtype)
 
     @property
+    def is_static(self) -> bool:
+        return not any(isinstance(size, str) for size in self.shape)
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return int(math.prod(self.shape) * self.dtype.itemsize)
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether a shape has this rank, and the sizes that are static."""
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(isinstance(a, str) or a == b for a, b in zip(self.shape, shape, strict=True))
+        )
+
+    def as_real(self) -> "ArraySpec":
+        """How the array is stored: a complex one as real pairs."""
+        if self.dtype.kind != "c":
+            return self
+        return ArraySpec((*self.shape, 2), np.finfo(self.dtype).dtype)
 
     def __str__(self) -> str:
         text = f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
@@ -35,10 +70,39 @@ class ArraySpec:
         return {"dtype": self.dtype.name, "shape": list(self.shape), **key}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(tuple(map(int, data["shape"])), np.dtype(data["dtype"]), data.get("key_impl"))
+    def from_json(cls, data: Any) -> Self:
+        shape = items(data, "shape", int, str)
+        for size in shape:
+            if isinstance(size, str):
+                sizes.parse(size)
+            elif size < 0:
+                raise ValueError(f"a size is {size}")
+        return cls(shape, dtype_named(field(data, "dtype", str)), optional(data, "key_impl", str))
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name not in DTYPES:
+        raise ValueError(f"there is no dtype {name[:40]!r}")
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
+    return np.dtype(name)
 
 
 def as_bytes(array: Array) -> NDArray[np.uint8]:
     """The array's row-major bytes. The buffer protocol refuses bfloat16 and its kin."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def viewed_as(array: Array, spec: ArraySpec) -> Array:
+    return as_bytes(array).view(spec.dtype).reshape(spec.shape)
+
+
+def frozen(array: Array) -> Array:
+    """An array that nobody else changes: this one if it is read-only to its root, or a copy."""
+    root = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if root.flags.writeable:
+        array = array.copy()
+        array.flags.writeable = False
+    return array

@@ -1,29 +1,55 @@
 """How the manifest sits in a .vmfb, with a checksum of the file and the identity of its weights.
 
 The manifest is found in the file's bytes, not through IREE, which loads a cut file without
-complaint and cannot open one from another release. Its head has a fixed width and is filled in
-after compiling, so one compile serves any values of the external weights.
+complaint and cannot open one from another release. It is filled in after compiling, so one compile
+serves any names of arguments and any values of the external weights.
 """
 
 import json
 import re
 import zlib
+from pathlib import Path
 
-from iree.jax.errors import ArtifactError
+from iree.jax.errors import ArtifactError, CompileError
+from iree.jax.format.fields import field, items
 from iree.jax.format.manifest import Manifest
 
 FORMAT_VERSION = 1
 NO_WEIGHTS = "0" * 32
+LARGEST_MANIFEST = 16 * 2**20
 _NO_CHECKSUM = "0" * 8
+_PLACEHOLDER = "iree_jax$placeholder"
+_KERNELS = "iree_jax_kernels"
+# After the flatbuffer's size and its root's offset.
+_MAGIC, _MAGIC_END = b"IREE", 12
 
 _VERSION = re.compile(rb'\{"iree_jax_format":(\d{1,9}),')
 _HEAD = re.compile(
-    _VERSION.pattern + rb'"checksum":"(?P<checksum>\w{8})","weights_id":"(?P<weights>\w{32})",'
+    _VERSION.pattern
+    + rb'"checksum":"(?P<checksum>\w{8})","weights_id":"(?P<weights>[0-9a-f]{32})",'
 )
 
 
-def blank_text(manifest: Manifest) -> str:
-    """The text to compile into a module, for `seal` to complete."""
+def placeholder(manifest: Manifest) -> str:
+    """The text to compile into a module, which keeps the place of the manifest."""
+    if (size := len(_text(manifest))) > LARGEST_MANIFEST:
+        raise CompileError(
+            f"The program has so many arrays that their description takes {size:,} bytes. "
+            f"The limit is {LARGEST_MANIFEST:,}."
+        )
+    return _PLACEHOLDER.ljust(size, "#")
+
+
+def fill(compiled: bytes, manifest: Manifest, kernel_lines: dict[str, list[str]]) -> bytes:
+    """A module with its manifest, for `seal` to complete."""
+    before, found, after = compiled.partition(placeholder(manifest).encode())
+    if not found:
+        raise CompileError("With these flags, iree-compile does not write an iree-jax module.")
+    trailer = json.dumps({_KERNELS: kernel_lines}, separators=(",", ":"))
+    return b"".join((before, _text(manifest).encode(), after, trailer.encode()))
+
+
+def _text(manifest: Manifest) -> str:
     head = {"iree_jax_format": FORMAT_VERSION, "checksum": _NO_CHECKSUM, "weights_id": NO_WEIGHTS}
     return json.dumps(head | manifest.to_json(), separators=(",", ":"))
 
@@ -35,6 +61,17 @@ def seal(compiled: bytes, weights_id: str) -> bytes:
     sealed[slice(*head.span("weights"))] = weights_id.encode()
     sealed[slice(*head.span("checksum"))] = _checksum(sealed, head)
     return bytes(sealed)
+
+
+def read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A foreign file may be huge.
+            if not (start := file.read(_MAGIC_END)).endswith(_MAGIC):
+                raise ArtifactError(f"{path} is not an iree-jax module: it is not one of IREE's.")
+            return start + file.read()
+    except OSError as error:
+        raise ArtifactError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def unseal(data: bytes, source: str) -> tuple[Manifest, str]:
@@ -50,11 +87,24 @@ def unseal(data: bytes, source: str) -> tuple[Manifest, str]:
     head = _HEAD.match(data, version.start())
     if not head or head["checksum"] != _checksum(data, head):
         raise ArtifactError(f"{source} is cut or damaged: its checksum does not match.")
+    end = data.find(b"\0", head.end(), head.start() + LARGEST_MANIFEST + 1)
     try:
-        text = data[head.start() : data.index(b"\0", head.end())]
-        return Manifest.from_json(json.loads(text)), head["weights"].decode()
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise ArtifactError(f"{source} has a manifest that cannot be read: {error!r}.") from None
+        if end < 0:
+            raise ValueError(f"it is longer than {LARGEST_MANIFEST:,} bytes")
+        return Manifest.from_json(json.loads(data[head.start() : end])), head["weights"].decode()
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else "it is nested too deeply"
+        raise ArtifactError(f"{source} has a manifest that cannot be read: {cause}.") from None
+
+
+def kernel_lines(data: bytes) -> dict[str, list[str]]:
+    """The lines of Python behind each kernel, if the module tells them."""
+    try:
+        trailer = json.loads(data[data.rindex(b'{"%s":' % _KERNELS.encode()) :])
+        kernels = field(trailer, _KERNELS, dict)
+        return {name: list(items(kernels, name, str)) for name in kernels}
+    except (ValueError, RecursionError):
+        return {}
 
 
 def _checksum(data: bytes | bytearray, head: re.Match[bytes]) -> bytes:

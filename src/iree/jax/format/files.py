@@ -3,8 +3,10 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+from iree.jax.errors import ArtifactError
 
 StrPath = str | os.PathLike[str]
 
@@ -28,6 +30,25 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+@contextlib.contextmanager
+def replacing_texts(folder: Path, texts: Mapping[str, str]) -> Iterator[None]:
+    """Writes small files, which take their places only if the block writes the large ones."""
+    with contextlib.ExitStack() as stack:
+        for name, text in texts.items():
+            stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
+        yield
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes the folder of `path`, and turns a failure of the system in the block into ours."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise ArtifactError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -1,10 +1,12 @@
 """What a module says about itself. docs/format.md describes the JSON."""
 
+import functools
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from iree.jax.format import trees
+from iree.jax.format import sizes, trees
 from iree.jax.format.arrays import ArraySpec
+from iree.jax.format.fields import checked, distinct, field, items, optional
 from iree.jax.format.trees import Tree
 
 WEIGHTS_SCOPE = "model"
@@ -28,35 +30,73 @@ class Parameter:
         return {"name": self.name, "keyword_only": self.keyword_only, **value}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        if "static" in data:
-            return cls(data["name"], None, data["static"], data["keyword_only"])
-        return cls(data["name"], trees.from_json(data["tree"]), None, data["keyword_only"])
+    def from_json(cls, data: Any) -> Self:
+        static = optional(data, "static", str)
+        tree = trees.from_json(field(data, "tree", dict)) if static is None else None
+        return cls(field(data, "name", str), tree, static, field(data, "keyword_only", bool))
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A procedure. Its function in the module takes and returns the trees' leaves, in order."""
+    """A procedure. Its function in the module takes and returns the trees' leaves, in order.
+
+    `constraints` relate its symbolic sizes, with `==` or `>=`.
+    """
 
     name: str
     parameters: tuple[Parameter, ...]
     result: Tree
+    constraints: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def named_inputs(self) -> list[tuple[str, ArraySpec]]:
+        return [leaf for p in self.parameters if p.tree for leaf in trees.paths(p.tree, p.name)]
 
     @property
     def inputs(self) -> list[ArraySpec]:
-        return [spec for p in self.parameters if p.tree for spec in trees.leaves(p.tree)]
+        return [spec for _, spec in self.named_inputs]
+
+    @functools.cached_property
+    def outputs(self) -> list[ArraySpec]:
+        return list(trees.leaves(self.result))
+
+    @functools.cached_property
+    def symbolic_sizes(self) -> list[tuple[int, int, str]]:
+        """Each one's input, axis and text."""
+        return [
+            (index, axis, size)
+            for index, spec in enumerate(self.inputs)
+            for axis, size in enumerate(spec.shape)
+            if isinstance(size, str)
+        ]
+
+    def check_sizes(self) -> None:
+        """Raises ValueError unless the arguments' shapes determine every symbolic size."""
+        known = sizes.solve([(text, 1) for _, _, text in self.symbolic_sizes])
+        used = [sizes.parse(s) for spec in self.outputs for s in spec.shape if isinstance(s, str)]
+        used += [side for text in self.constraints for side in sizes.parse_constraint(text)[::2]]
+        if unknown := sizes.variables(*used) - known.keys():
+            raise ValueError(f"no argument has the size {min(unknown)}")
 
     def to_json(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "parameters": [parameter.to_json() for parameter in self.parameters],
             "result": trees.to_json(self.result),
+            **({"constraints": list(self.constraints)} if self.constraints else {}),
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        parameters = tuple(map(Parameter.from_json, data["parameters"]))
-        return cls(data["name"], parameters, trees.from_json(data["result"]))
+    def from_json(cls, data: Any) -> Self:
+        signature = cls(
+            field(data, "name", str),
+            tuple(map(Parameter.from_json, items(data, "parameters", dict))),
+            trees.from_json(field(data, "result", dict)),
+            items(data, "constraints", str) if "constraints" in data else (),
+        )
+        distinct([parameter.name for parameter in signature.parameters], "parameters")
+        signature.check_sizes()
+        return signature
 
 
 @dataclass(frozen=True)
@@ -69,8 +109,13 @@ class Platform:
     cpu_features: tuple[str, ...]
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(data["name"], data["driver"], data["architecture"], tuple(data["cpu_features"]))
+    def from_json(cls, data: Any) -> Self:
+        return cls(
+            field(data, "name", str),
+            field(data, "driver", str),
+            optional(data, "architecture", str),
+            items(data, "cpu_features", str),
+        )
 
 
 @dataclass(frozen=True)
@@ -99,16 +144,21 @@ class Manifest:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
+    def from_json(cls, data: Any) -> Self:
+        procedures = tuple(map(Signature.from_json, items(data, "procedures", dict)))
+        distinct([procedure.name for procedure in procedures], "procedures")
+        if data.get("is_function") and [procedure.name for procedure in procedures] != ["main"]:
+            raise ValueError("a function has one procedure, main")
+        producer = field(data, "producer", dict)
         return cls(
-            name=data["name"],
-            is_function=data["is_function"],
-            procedures=tuple(map(Signature.from_json, data["procedures"])),
-            state=_named_from_json(data["state"]),
-            weights=_named_from_json(data["weights"]),
-            external_weights=data["external_weights"],
-            target=Platform.from_json(data["target"]),
-            producer=dict(data["producer"]),
+            name=field(data, "name", str),
+            is_function=field(data, "is_function", bool),
+            procedures=procedures,
+            state=_named_from_json(items(data, "state", dict)),
+            weights=_named_from_json(items(data, "weights", dict)),
+            external_weights=field(data, "external_weights", bool),
+            target=Platform.from_json(field(data, "target", dict)),
+            producer={name: checked(text, name, str) for name, text in producer.items()},
         )
 
 
@@ -116,5 +166,8 @@ def _named_to_json(specs: dict[str, ArraySpec]) -> list[dict[str, Any]]:
     return [{"name": name, **spec.to_json()} for name, spec in specs.items()]
 
 
-def _named_from_json(entries: list[dict[str, Any]]) -> dict[str, ArraySpec]:
-    return {entry["name"]: ArraySpec.from_json(entry) for entry in entries}
+def _named_from_json(entries: tuple[Any, ...]) -> dict[str, ArraySpec]:
+    specs = {field(entry, "name", str): ArraySpec.from_json(entry) for entry in entries}
+    if len(specs) < len(entries) or not all(spec.is_static for spec in specs.values()):
+        raise ValueError("a global is listed twice, or has a symbolic size")
+    return specs

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from iree.jax.format.arrays import ArraySpec
+from iree.jax.format.fields import distinct, field, items
 
 Key = str | int | float | bool | None
 Kind = Literal["none", "tuple", "list", "dict", "namedtuple", "record"]
+
+DEEPEST = 64
+_KEYED = ("dict", "namedtuple", "record")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,15 @@ def leaves(tree: Tree) -> Iterator[ArraySpec]:
             yield from leaves(child)
 
 
+def paths(tree: Tree, path: str) -> Iterator[tuple[str, ArraySpec]]:
+    """Each leaf, after the way to it from a tree that is called `path`."""
+    if isinstance(tree, ArraySpec):
+        yield path, tree
+    else:
+        for key, child in zip(tree.keys, tree.children, strict=True):
+            yield from paths(child, path + tree.step(key))
+
+
 def unflatten(tree: Tree, values: Iterator[Any]) -> Any:
     """Builds `tree` from plain containers, with the next of `values` at each leaf."""
     if isinstance(tree, ArraySpec):
@@ -63,7 +76,8 @@ def unflatten(tree: Tree, values: Iterator[Any]) -> Any:
 @functools.cache
 def _namedtuple(name: str, fields: tuple[str, ...]) -> Any:
     make: Any = collections.namedtuple
-    made = make(name, fields, rename=True)
+    made = make("made", fields, rename=True)
+    made.__name__ = made.__qualname__ = name
     # pickle could not find this class by its name.
     made.__reduce__ = lambda self: (_rebuild_namedtuple, (name, fields, tuple(self)))
     return made
@@ -77,18 +91,23 @@ def to_json(tree: Tree) -> dict[str, Any]:
     if isinstance(tree, ArraySpec):
         return tree.to_json()
     data: dict[str, Any] = {"kind": tree.kind, "children": [to_json(c) for c in tree.children]}
-    if tree.kind in ("dict", "namedtuple", "record"):
+    if tree.kind in _KEYED:
         data["keys"] = list(tree.keys)
     if tree.name:
         data["name"] = tree.name
     return data
 
 
-def from_json(data: dict[str, Any]) -> Tree:
+def from_json(data: Any, depth: int = 0) -> Tree:
     if "kind" not in data:
         return ArraySpec.from_json(data)
-    children = tuple(from_json(child) for child in data["children"])
-    keys = tuple(data.get("keys", range(len(children))))
-    if data["kind"] not in get_args(Kind) or len(keys) != len(children):
-        raise ValueError(f"bad container of kind {data['kind']!r}")
-    return Node(data["kind"], keys, children, data.get("name"))
+    if depth == DEEPEST:
+        raise ValueError(f"containers are nested more than {DEEPEST} deep")
+    children = tuple(from_json(child, depth + 1) for child in items(data, "children", dict))
+    kind, keys = data["kind"], tuple(range(len(children)))
+    if kind in _KEYED:
+        keys = items(data, "keys", *([str] if kind == "namedtuple" else get_args(Key)))
+    if kind not in get_args(Kind) or len(keys) != len(children) or (kind == "none" and children):
+        raise ValueError(f"bad container of kind {kind!r:.40}")
+    distinct(keys, "keys")
+    return Node(kind, keys, children, field(data, "name", str) if kind == "namedtuple" else None)

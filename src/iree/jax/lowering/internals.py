@@ -1,17 +1,19 @@
 """Every use of JAX's private parts. Each has a test in tests/lowering/test_internals.py."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax._src import source_info_util
+from jax._src import core, source_info_util
 from jax._src.interpreters import mlir
 from jax.extend.core import Primitive
 
 PLATFORM = "iree"
 
 Rule = Callable[..., Any]
+# What comparing two symbolic sizes raises, if the answer depends on their values.
+Inconclusive = core.InconclusiveDimensionOperation
 
 
 def lower_with_rules(traced: jax.stages.Traced, rules: Mapping[Primitive, Rule]) -> Any:
@@ -57,3 +59,14 @@ def static_arguments(function: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """The `static_argnums` and `static_argnames` of a function, if `jax.jit` made it."""
     info = getattr(function, "_jit_info", None)
     return (tuple(info.static_argnums), tuple(info.static_argnames)) if info else ((), ())
+
+
+def sizes_as_array(ctx: Any, sizes: Sequence[Any]) -> Any:
+    """Inside a rule, the IR that computes sizes, which may be symbolic."""
+    return mlir.eval_dynamic_shape_as_tensor(ctx, sizes)
+
+
+def constraints(scope: jax.export.SymbolicScope) -> list[str]:
+    """What a scope assumes of its sizes, each as `a == b` or `a >= b`."""
+    found = scope._explicit_constraints
+    return [f"{c.e1} {'==' if c.cmp.name == 'EQ' else '>='} {c.e2}" for c in found]

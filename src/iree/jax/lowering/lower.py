@@ -8,15 +8,15 @@ import jax
 import numpy as np
 from jax.extend import core
 from jax.interpreters import mlir
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
 
 from iree.jax.compiler import diagnostics
 from iree.jax.compiler.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
 from iree.jax.lowering import internals, shardings
 from iree.jax.lowering.elementwise.expand import expand
+from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.rules import RULES
+from iree.jax.lowering.rules.registry import Unsupported
 
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
 
@@ -34,10 +34,7 @@ _weight_p.def_abstract_eval(lambda *, index, aval: aval)
 
 
 def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
-    result = ir.RankedTensorType.get(aval.shape, mlir.dtype_to_ir_type(aval.dtype))
-    call = stablehlo.CustomCallOp([result], [], WEIGHT_CALL)
-    call.attributes["index"] = mlir.i64_attr(index)
-    return call.results
+    return custom_call(ctx, WEIGHT_CALL, [], {"index": mlir.i64_attr(index)})
 
 
 def lower(closed: Any) -> Lowered:
@@ -70,7 +67,7 @@ def lower(closed: Any) -> Lowered:
     main = jax.jit(lambda *args: evaluate(closed, *args), keep_unused=True)
     try:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
-    except (NotImplementedError, ValueError) as error:
+    except (NotImplementedError, ValueError, internals.Inconclusive) as error:
         raise _refusal([jaxpr for jaxpr, _ in jaxprs], error) from error
     with module.context:
         shardings.strip(module)
@@ -113,12 +110,20 @@ def _jaxprs_among(params: Mapping[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
 def _refusal(jaxprs: Sequence[Any], error: Exception) -> CompileError:
     """JAX's error names the primitive that it has no rule for, but not who called it."""
     equations = [equation for jaxpr in jaxprs for equation in jaxpr.eqns]
-    named = [e for e in equations if f"'{e.primitive.name}'" in str(error)]
-    calls_back = [e for e in equations if e.primitive.name in _CALLBACKS]
-    if not (named or calls_back):
+    if isinstance(error, Unsupported):
+        named = [e for e in equations if e.primitive.name == error.primitive]
+        # If only some have symbolic sizes, the fault is with one of them.
+        named.sort(key=lambda e: all(isinstance(n, int) for v in e.invars for n in v.aval.shape))
+        reason = str(error)
+    else:
+        named = [e for e in equations if f"'{e.primitive.name}'" in str(error)]
+        reason = "it has no lowering rule"
+        if not named:
+            named = [e for e in equations if e.primitive.name in _CALLBACKS]
+            reason = "a module cannot call back into Python"
+    if not named:
         return CompileError(f"JAX cannot lower the program for IREE: {error}")
-    culprit = (named or calls_back)[0]
-    reason = "it has no lowering rule" if named else "a module cannot call back into Python"
+    culprit = named[0]
     lines = [f"IREE cannot compile `{culprit.primitive.name}`: {reason}."]
     return CompileError(
         "\n  ".join(lines + diagnostics.describe_user_frame(internals.user_frames(culprit)))

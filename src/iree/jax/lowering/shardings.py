@@ -1,22 +1,11 @@
 """Removes sharding annotations, which IREE cannot parse. JAX emits them even for one device."""
 
-from typing import Any
-
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from iree.jax.lowering.jax_ir import all_operations
+
 _IDENTITIES = ("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
-
-
-def all_operations(module: ir.Module) -> list[Any]:
-    found: list[Any] = []
-
-    def collect(op: Any) -> ir.WalkResult:
-        found.append(op.operation)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(collect)
-    return found
 
 
 def strip(module: ir.Module) -> None:

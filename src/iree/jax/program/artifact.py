@@ -13,7 +13,7 @@ from iree.jax.runtime.module import Module
 
 
 class Artifact:
-    """What `export` returns."""
+    """What `export` returns. It can be pickled."""
 
     def __init__(self, compiled: bytes, manifest: Manifest, weights: Mapping[str, Array]) -> None:
         """`weights` are the external ones."""
@@ -29,16 +29,13 @@ class Artifact:
         path = Path(path)
         if path.suffix == ".irpa" or path.is_dir():
             raise ArtifactError(f"{path} cannot be a module. Give a name such as model.vmfb.")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        with files.writing(path):
             if self._weights:
                 identity = weight_files.identity(self._weights)
                 module = envelope.seal(self._compiled, identity)
                 weight_files.save_with_module(path, module, self._weights, identity)
             else:
                 files.write_atomically(path, module_bytes(self))
-        except OSError as error:
-            raise ArtifactError(f"{path} cannot be written: {error.strerror or error}.") from None
 
     def load(self, device: str | None = None) -> Module:
         """A Module with a fresh state. `device` is as for `iree.jax.load`."""

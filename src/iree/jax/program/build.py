@@ -1,7 +1,6 @@
 """From a traced program to MLIR, and to an Artifact. Every front end comes through here."""
 
 import importlib.metadata
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -9,12 +8,13 @@ import jax
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import driver, targets
+from iree.jax.compiler import driver, machines
 from iree.jax.compiler.linker import Linker
 from iree.jax.compiler.rewrites import packing
+from iree.jax.compiler.targets import Target
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope
-from iree.jax.format.arrays import ArraySpec
+from iree.jax.format.arrays import ArraySpec, frozen
 from iree.jax.format.manifest import Manifest
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.tracing import Traced
@@ -29,20 +29,18 @@ _TAKEN_NAMES = ("hal", "io_parameters", "vmvx")
 
 @dataclass(frozen=True)
 class Options:
-    target: targets.Target
+    machine: machines.Machine
     weights: WeightStorage
     weight_dtype: np.dtype[Any]
-    flags: Sequence[str]
 
 
 def options(
-    target: str = "host",
+    target: str | Target = "host",
     weights: WeightStorage = "auto",
     weight_dtype: Any = None,
-    flags: Sequence[str] = (),
 ) -> Options:
     """Checks the options of a build, before any work is done."""
-    found = targets.find(target)
+    found = machines.resolve(target if isinstance(target, Target) else Target(target))
     if weights not in get_args(WeightStorage):
         raise OptionError(f"weights is {weights!r}, expected one of {get_args(WeightStorage)}.")
     try:
@@ -52,8 +50,10 @@ def options(
     if dtype is None or dtype.name not in _WEIGHT_DTYPES:
         raise OptionError(f"weight_dtype is {weight_dtype!r}, expected one of {_WEIGHT_DTYPES}.")
     if dtype != np.float32 and found.weight_tile is None:
-        raise OptionError(f"weight_dtype={dtype.name!r} needs a CPU target, not {target}.")
-    return Options(found, weights, dtype, flags)
+        raise OptionError(
+            f"weight_dtype={dtype.name!r} needs a CPU target, not {found.platform.name}."
+        )
+    return Options(found, weights, dtype)
 
 
 def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Module:
@@ -69,7 +69,7 @@ def build(traced: Traced, chosen: Options) -> Artifact:
         # IREE reads a dot as the end of a module's name.
         name = traced.name.replace(".", "_")
         linker = _link(traced, f"{name}_" if name in _TAKEN_NAMES else name)
-        if tile := chosen.target.weight_tile:
+        if tile := chosen.machine.weight_tile:
             packing.pack_weights(linker.module, linker.globals, tile, chosen.weight_dtype)
         linker.drop_unused_globals()
         linker.add_state_accessors()
@@ -77,25 +77,26 @@ def build(traced: Traced, chosen: Options) -> Artifact:
         external = size > {"external": 0, "auto": _EMBEDDING_LIMIT}.get(chosen.weights, size)
         stored = {
             key: g.stored_value
-            for key, g in linker.finish(external, chosen.target.has_vectors).items()
+            for key, g in linker.finish(external, chosen.machine.has_vectors).items()
         }
         manifest = Manifest(
             name=traced.name,
             is_function=traced.is_function,
             procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
-            state={global_.path: global_.spec for global_ in traced.globals if global_.mutable},
+            state=traced.state_specs,
             weights={key: ArraySpec.of(array) for key, array in stored.items()},
             external_weights=external,
-            target=chosen.target.platform,
+            target=chosen.machine.platform,
             producer={
                 "iree-jax": importlib.metadata.version("iree-jax"),
                 "iree": driver.IREE_VERSION,
                 "jax": jax.__version__,
             },
         )
-        linker.add_manifest(envelope.blank_text(manifest))
-        compiled = driver.compile_module(linker.module, chosen.target, chosen.flags)
-    return Artifact(compiled, manifest, stored if external else {})
+        linker.add_manifest(envelope.placeholder(manifest))
+        compiled = driver.compile_module(linker.module, chosen.machine)
+    data = envelope.fill(compiled.data, manifest, compiled.kernel_lines)
+    return Artifact(data, manifest, {key: frozen(x) for key, x in stored.items() if external})
 
 
 def _link(traced: Traced, name: str) -> Linker:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from iree.jax.compiler.targets import Target
 from iree.jax.errors import SignatureError
 from iree.jax.program import build, program, tracing
 from iree.jax.program.artifact import Artifact
@@ -13,7 +14,7 @@ def export(
     what: Callable[..., Any] | Program | type[Program],
     /,
     *example_args: Any,
-    target: str = "host",
+    target: str | Target = "host",
     weights: build.WeightStorage = "auto",
     weight_dtype: Any = None,
     static_argnums: int | Iterable[int] = (),
@@ -26,7 +27,7 @@ def export(
         what: A function becomes a module with one procedure, `main`. The arrays that it closes
             over are its weights.
         *example_args: For a function, pytrees of arrays, numbers or `jax.ShapeDtypeStruct`.
-        target: The machine to compile for.
+        target: The machine to compile for: one of `targets()`, or a `Target`.
         weights: "embedded" in the module, "external" in a file beside it, or "auto": external
             above 16 MiB.
         weight_dtype: "float32" or "float16", for the immutable weights of matrix products.

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 
 from iree.jax.errors import SignatureError
-from iree.jax.format import trees
-from iree.jax.format.arrays import Array
+from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.program import artifact, build, values
 from iree.jax.program.layout import Leaf, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
@@ -22,7 +21,7 @@ class Instance:
     def __init__(self, class_info: ClassInfo, context: Any) -> None:
         self.class_info = class_info
         self.context = context
-        self._traced = trace_program(class_info)
+        self._traced = trace_program(class_info).frozen()
         self._executable: Executable | None = None
         self._turn = threading.RLock()
         # The trees that were read since the last call, with the leaves that they had.
@@ -35,6 +34,18 @@ class Instance:
             if self._executable is None:
                 return self._traced
             return self._traced.with_state(self._executable.get_state())
+
+    @property
+    def state_specs(self) -> dict[str, ArraySpec]:
+        return self._traced.state_specs
+
+    def get_state(self) -> dict[str, Array]:
+        return {g.path: g.data for g in self.current().globals if g.mutable}
+
+    def set_state(self, state: dict[str, Array]) -> None:
+        with self._turn:
+            self._collect_changes()
+            self._change(state)
 
     def read(self, name: str) -> Any:
         with self._turn:
@@ -97,6 +108,9 @@ class Instance:
                     f"{leaf.slot.path} and {leaf.path} are one global, "
                     "but are given different values."
                 )
+        self._change(changes)
+
+    def _change(self, changes: dict[str, Array]) -> None:
         if self._executable is None:
             self._traced = self._traced.with_state(changes)
         else:
@@ -123,6 +137,6 @@ def call(
     """Runs a procedure, and returns its result in the containers that it was traced with."""
     signature = procedure.signature
     arrays = arguments.flatten_call(signature, args, kwargs)
-    specs = list(trees.leaves(signature.result))
+    specs = signature.outputs
     results = executable().call(signature.name, arrays, specs)
     return jax.tree.unflatten(procedure.result_structure, map(values.wrap_key, results, specs))

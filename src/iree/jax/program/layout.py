@@ -94,9 +94,11 @@ class Layout:
         if id(value) in self._by_identity:
             return self._by_identity[id(value)][1]
         spec = values.spec_of(value, path)
+        if not spec.is_static:
+            raise SignatureError(f"{path} is {spec}, and a global's shape must be static.")
         initial = None
         if definition.initialize and not isinstance(value, values.ABSTRACT):
-            initial = values.snapshot(value, spec)
+            initial = values.data_of(value, spec)
         slot = Slot(symbol, path, values.aval_of(value, path), spec, initial, definition.mutable)
         self.slots.append(slot)
         # Types and scalars are shared by accident, arrays on purpose.

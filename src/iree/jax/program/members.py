@@ -3,17 +3,15 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
 
 from iree.jax.errors import SignatureError
-from iree.jax.program import values
-
-# Where an instance keeps its Backing. No member can have this name.
-BACKING = "$backing"
+from iree.jax.program import symbols, values
+from iree.jax.runtime.module import BACKING
 
 
 class Backing(Protocol):
@@ -157,9 +155,14 @@ def _declare_function(name: str, function: Callable[..., Any]) -> Any:
     return ProcedureDef(name, function, parameters)
 
 
-def like(example: Any) -> Any:
-    """The shapes and dtypes of a pytree, to declare a procedure's parameter with."""
-    return jax.tree.map_with_path(
+def like(example: Any, shape: Any = None, *, constraints: Sequence[str] = ()) -> Any:
+    """The shapes and dtypes of a pytree, to declare a procedure's parameter with.
+
+    `shape` makes sizes symbolic, as in `"b, _"`, where `_` keeps the example's size. For a pytree
+    it is one text for all leaves, or a tree of texts. `constraints` are such as `"b <= 64"`.
+    """
+    avals = jax.tree.map_with_path(
         lambda path, leaf: values.aval_of(leaf, f"like(): example{jax.tree_util.keystr(path)}"),
         example,
     )
+    return avals if shape is None else symbols.with_shapes(avals, shape, constraints)

@@ -11,7 +11,8 @@ from iree.jax.program import build, layout, members, state
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.instance import Instance
 from iree.jax.program.members import ClassInfo, GlobalDef, Kernel, like
-from iree.jax.program.tracing import Traced
+from iree.jax.program.tracing import Traced, trace_program
+from iree.jax.runtime.module import BACKING
 
 __all__ = ["STATIC_ATTRIBUTES", "Program", "is_program", "kernel", "like", "store_global", "trace"]
 
@@ -72,7 +73,7 @@ class Program:
             raise SignatureError("Program has no procedures. Define a subclass of it.")
         self = super().__new__(cls)
         context = context if isinstance(context, ir.Context) else None
-        vars(self)[members.BACKING] = Instance(Program.get_class_info(cls), context)
+        vars(self)[BACKING] = Instance(Program.get_class_info(cls), context)
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -110,7 +111,7 @@ class Program:
     @classonly
     def get_info(instance: "Program") -> Instance:
         """An object of the instance's own, whose `class_info` is that of its class."""
-        info: Instance = vars(instance)[members.BACKING]
+        info: Instance = vars(instance)[BACKING]
         return info
 
     @classonly
@@ -143,4 +144,7 @@ def is_program(what: object) -> bool:
 
 def trace(program: Program | type[Program]) -> Traced:
     """A class from its first state, or an instance from its present one."""
+    if isinstance(program, type) and program is not Program and program.__init__ is object.__init__:
+        # An instance would copy the weights.
+        return trace_program(Program.get_class_info(program))
     return Program.get_info(Program._get_instance(program)).current()

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from iree.jax.errors import SignatureError
+from iree.jax.lowering.rules.registry import is_key
 from iree.jax.program import values
 from iree.jax.program.layout import Attribute, Layout, Leaf, Slot
 from iree.jax.program.members import ProcedureDef
@@ -147,7 +148,7 @@ class TracedState:
             raise self._error(f"cannot store {path}: it was declared with mutable=False.")
         aval, expected = values.aval_of(value, f"{self._procedure}(): the new {path}"), slot.aval
         dtype = aval.dtype
-        if aval.weak_type and not values.is_key(expected):
+        if aval.weak_type and not is_key(expected):
             dtype = jnp.result_type(aval, expected.dtype)
         if (aval.shape, dtype) != (expected.shape, expected.dtype):
             new = values.spec_of(aval, path)

@@ -13,23 +13,30 @@ from iree.jax.compiler.globals import Global
 from iree.jax.compiler.linker import Procedure
 from iree.jax.errors import SignatureError
 from iree.jax.format import trees
-from iree.jax.format.arrays import Array
+from iree.jax.format.arrays import Array, ArraySpec, frozen
 from iree.jax.format.manifest import Parameter, Signature
 from iree.jax.lowering import internals, refs
 from iree.jax.lowering.lower import lower
-from iree.jax.program import members, state, values
+from iree.jax.program import members, state, symbols, values
 from iree.jax.program.layout import Layout, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
+from iree.jax.runtime.module import BACKING
 
 
 @dataclass(frozen=True)
 class TracedProcedure:
-    """`result_structure` is JAX's own, which knows the containers that the signature cannot."""
+    """`result_structure` is JAX's own, which knows the containers that the signature cannot.
 
-    signature: Signature
+    `jaxpr_for` gives what `code` was lowered from, for arguments of the shapes of some arrays.
+    """
+
     code: Procedure
     result_structure: Any
-    jaxpr: Any
+    jaxpr_for: Callable[[Sequence[Array]], Any]
+
+    @property
+    def signature(self) -> Signature:
+        return self.code.signature
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,10 @@ class Traced:
     globals: tuple[Global, ...]
     procedures: dict[str, TracedProcedure]
 
+    @property
+    def state_specs(self) -> dict[str, ArraySpec]:
+        return {global_.path: global_.spec for global_ in self.globals if global_.mutable}
+
     def with_state(self, current: Mapping[str, Array]) -> "Traced":
         """The same program, with its mutable globals starting from `current`, by path."""
         started = (
@@ -47,6 +58,14 @@ class Traced:
             for g in self.globals
         )
         return dataclasses.replace(self, globals=tuple(started))
+
+    def frozen(self) -> "Traced":
+        """The same program, safe from later changes to the arrays that it was traced with."""
+        copied = (
+            g if g.value is None else dataclasses.replace(g, value=frozen(g.value))
+            for g in self.globals
+        )
+        return dataclasses.replace(self, globals=tuple(copied))
 
 
 def trace_program(info: ClassInfo) -> Traced:
@@ -64,7 +83,7 @@ def trace_program(info: ClassInfo) -> Traced:
 def _as_body(cls: type, procedure: ProcedureDef) -> Callable[..., Any]:
     def body(traced_state: state.TracedState, arguments: dict[str, Any]) -> Any:
         receiver: Any = object.__new__(cls)
-        vars(receiver)[members.BACKING] = traced_state
+        vars(receiver)[BACKING] = traced_state
         return procedure.callable(receiver, *arguments.values())
 
     return body
@@ -132,19 +151,18 @@ class _Tracer:
         static: Collection[str] = (),
         keyword_only: Collection[str] = (),
     ) -> None:
+        dynamic = [key for key in examples if key not in static]
+        for key in dynamic:
+            values.describe(examples[key], f"{name}(): argument {key}")
+        avals, constraints = symbols.in_one_scope([members.like(examples[key]) for key in dynamic])
         parameters = tuple(
             Parameter(key, None, repr(example), key in keyword_only)
             if key in static
             else Parameter(
-                key,
-                values.describe(example, f"{name}(): argument {key}"),
-                None,
-                key in keyword_only,
+                key, values.describe(avals[dynamic.index(key)], key), None, key in keyword_only
             )
             for key, example in examples.items()
         )
-        dynamic = [key for key in examples if key not in static]
-        avals = [members.like(examples[key]) for key in dynamic]
         outcomes: list[tuple[trees.Tree, Any, list[Slot]]] = []
 
         def pure(current: list[jax.Array], arguments: list[Any]) -> list[jax.Array]:
@@ -162,26 +180,39 @@ class _Tracer:
             return [jnp.asarray(leaf) for leaf in leaves] + list(stored.values())
 
         slots = self._layout.slots
-        jaxpr = jax.jit(pure).trace([slot.aval for slot in slots], avals).jaxpr
-        jaxpr = refs.refresh_loop_conditions(jaxpr)
-        lowered = lower(jaxpr)
+
+        def trace(avals: list[Any]) -> Any:
+            traced = jax.jit(pure).trace([slot.aval for slot in slots], avals)
+            return refs.refresh_loop_conditions(traced.jaxpr)
+
+        def jaxpr_for(arrays: Sequence[Array]) -> Any:
+            if not signature.symbolic_sizes:
+                return jaxpr
+            shapes = (array.shape for array in arrays)
+            return trace(jax.tree.map(lambda a: a.update(shape=next(shapes)[: a.ndim]), avals))
+
+        jaxpr = trace(avals)
         result, structure, writes = outcomes[0]
+        signature = Signature(name, parameters, result, constraints)
+        try:
+            signature.check_sizes()
+        except ValueError as error:
+            raise SignatureError(f"{name}(): {error}.") from None
+        lowered = lower(jaxpr)
         code = Procedure(
-            name,
+            signature,
             lowered.stablehlo,
             reads=[slot.symbol for slot in slots],
             writes=[slot.symbol for slot in writes],
             weights=[self._weight(array).symbol for array in lowered.weights],
         )
-        self._procedures[name] = TracedProcedure(
-            Signature(name, parameters, result), code, structure, jaxpr
-        )
+        self._procedures[name] = TracedProcedure(code, structure, jaxpr_for)
 
     def _weight(self, array: Any) -> Global:
         if id(array) not in self._weights:
             symbol = f"$constant{len(self._weights)}"
             spec = values.spec_of(array, "a constant")
-            data = values.snapshot(array, spec)
+            data = values.data_of(array, spec)
             self._weights[id(array)] = array, Global(symbol, f"constant {spec}", spec, data)
         return self._weights[id(array)][1]
 

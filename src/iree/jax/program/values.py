@@ -3,14 +3,15 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
+from jax.export import is_symbolic_dim
 
-from iree.jax.compiler import ops
 from iree.jax.errors import SignatureError
-from iree.jax.format.arrays import Array, ArraySpec
-from iree.jax.format.trees import Kind, Node, Tree
+from iree.jax.format.arrays import DTYPES, Array, ArraySpec
+from iree.jax.format.sizes import Size
+from iree.jax.format.trees import DEEPEST, Kind, Node, Tree
+from iree.jax.lowering.rules.registry import is_key
 from iree.jax.runtime.arguments import key_of, open_container
 
 ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
@@ -24,13 +25,10 @@ def is_array(value: Any) -> bool:
     return isinstance(value, (jax.Array, *ABSTRACT))
 
 
-def is_key(value: Any) -> bool:
-    dtype = getattr(value, "dtype", None)
-    return dtype is not None and bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
-
-
 def aval_of(value: Any, path: str) -> ShapedArray:
     """The type that JAX gives a leaf, less its placement on devices."""
+    if is_symbolic_dim(value):
+        value = 0
     if isinstance(value, NUMBERS) and not is_array(value):
         value = jax.typeof(value)
     if not is_array(value):
@@ -44,8 +42,6 @@ def aval_of(value: Any, path: str) -> ShapedArray:
 def spec_of(value: Any, path: str) -> ArraySpec:
     """How a leaf is held in a module."""
     aval = aval_of(value, path)
-    if not all(isinstance(size, int) for size in aval.shape):
-        raise SignatureError(f"{path} has the symbolic shape {aval.shape}; shapes must be static.")
     if is_key(aval):
         impls = []
 
@@ -54,14 +50,20 @@ def spec_of(value: Any, path: str) -> ArraySpec:
             return jax.random.key_data(key)
 
         data = jax.eval_shape(unwrap, aval)
-        return ArraySpec(data.shape, data.dtype, impls[0])
-    if not ops.is_supported(aval.dtype):
+        return ArraySpec(_sizes(data.shape), data.dtype, impls[0])
+    if aval.dtype.name not in DTYPES:
         raise SignatureError(f"{path} is {aval.dtype.name}, which a module cannot hold.")
-    return ArraySpec(tuple(aval.shape), aval.dtype)
+    return ArraySpec(_sizes(aval.shape), aval.dtype)
 
 
-def describe(tree: Any, path: str) -> Tree:
+def _sizes(shape: Any) -> tuple[Size, ...]:
+    return tuple(str(size) if is_symbolic_dim(size) else int(size) for size in shape)
+
+
+def describe(tree: Any, path: str, depth: int = 0) -> Tree:
     """The form of a pytree, for the manifest."""
+    if depth == DEEPEST and (tree is None or not jax.tree_util.all_leaves([tree])):
+        raise SignatureError(f"{path[:80]}... is nested more than {DEEPEST} containers deep.")
     if tree is None:
         return Node("none", (), ())
     if jax.tree_util.all_leaves([tree]):
@@ -80,7 +82,7 @@ def describe(tree: Any, path: str) -> Tree:
         kind = "record"
     if len(set(keys)) < len(keys):
         raise SignatureError(f"{path} has keys that read alike as text: {keys}.")
-    children = tuple(describe(child, f"{path}{entry}") for entry, child in keyed)
+    children = tuple(describe(child, f"{path}{entry}", depth + 1) for entry, child in keyed)
     return Node(kind, keys, children, type(tree).__name__ if kind == "namedtuple" else None)
 
 
@@ -92,8 +94,6 @@ def wrap_key(value: Any, spec: ArraySpec) -> Any:
     return jax.random.wrap_key_data(value, impl=spec.key_impl) if spec.key_impl else value
 
 
-def snapshot(value: Any, spec: ArraySpec) -> Array:
-    """The data of a concrete leaf, safe from later changes to it."""
-    if isinstance(value, jax.Array):
-        return np.asarray(unwrap_key(value), spec.dtype, order="C")
-    return np.array(value, spec.dtype, order="C")
+def data_of(value: Any, spec: ArraySpec) -> Array:
+    """The data of a concrete leaf, which may share its memory."""
+    return np.asarray(unwrap_key(value), spec.dtype, order="C")

@@ -1,6 +1,6 @@
 """Runs a program in JAX and on IREE, side by side."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from iree.jax.compiler.targets import Target
 from iree.jax.errors import SignatureError
-from iree.jax.format import trees
+from iree.jax.format import samples, trees
 from iree.jax.format.arrays import Array
 from iree.jax.program import artifact, build, export, program, values
 from iree.jax.program.tracing import Traced
 from iree.jax.runtime import arguments
 
-Call = tuple[str, Sequence[Any], dict[str, Any]]
+Call = tuple[str, list[Array]]
 
 # By the bytes of a real number.
 _TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
@@ -48,7 +49,7 @@ def verify(
     *args: Any,
     rtol: float | None = None,
     atol: float | None = None,
-    target: str = "host",
+    target: str | Target = "host",
     weights: build.WeightStorage = "auto",
     weight_dtype: Any = None,
     static_argnums: int | Iterable[int] = (),
@@ -59,6 +60,7 @@ def verify(
 
     For a function, `args` and `kwargs` are its arguments. For a Program, each of `args` is a call,
     `("procedure", *arguments)`, and the state is compared after each. An instance is not changed.
+    Without calls, or for abstract arguments, it draws random ones, at three sizes if symbolic.
 
     Integers must be equal, and NaNs in the same places. Floats must be within
     `atol + rtol * abs(JAX's)`. By default `rtol` is 1e-9, 1e-4 or 2e-2 for floats of 64, 32 or 16
@@ -67,24 +69,28 @@ def verify(
     options = build.options(target, weights, weight_dtype)
     if program.is_program(what):
         traced = export.trace(what, (), kwargs, static_argnums, static_argnames)
-        calls = _calls(traced, args)
+        calls = _calls(traced, args) if args else _drawn_calls(traced)
     else:
         traced = export.trace(what, args, kwargs, static_argnums, static_argnames)
-        calls = [("main", args, kwargs)]
-    flat = [arguments.flatten_call(traced.procedures[name].signature, a, k) for name, a, k in calls]
+        if any(isinstance(leaf, values.ABSTRACT) for leaf in jax.tree.leaves((args, kwargs))):
+            calls = _drawn_calls(traced)
+        else:
+            signature = traced.procedures["main"].signature
+            calls = [("main", arguments.flatten_call(signature, args, kwargs))]
     executable, oracle = artifact.start(build.build(traced, options)), _Oracle(traced)
     # Weights of half the size make every result that coarse.
     widest = 2 if options.weight_dtype.itemsize < 4 else 8
 
     compared, differences = 0, []
-    for number, ((name, _, _), arrays) in enumerate(zip(calls, flat, strict=True), 1):
+    for number, (name, arrays) in enumerate(calls, 1):
         result = traced.procedures[name].signature.result
         ours = executable.call(name, arrays, list(trees.leaves(result)))
-        pairs = list(zip(_paths(result, "result"), ours, oracle.call(name, arrays), strict=True))
+        paths = (path for path, _ in trees.paths(result, "result"))
+        pairs = list(zip(paths, ours, oracle.call(name, arrays), strict=True))
         pairs += [
             (path, value, oracle.state[path]) for path, value in executable.get_state().items()
         ]
-        prefix = "" if traced.is_function else f"call {number}, {name}(): "
+        prefix = "" if traced.is_function and len(calls) == 1 else f"call {number}, {name}(): "
         compared += len(pairs)
         for path, actual, expected in pairs:
             if found := describe_difference(actual, np.asarray(expected), rtol, atol, widest):
@@ -107,15 +113,18 @@ def _calls(traced: Traced, given: Sequence[Any]) -> list[Call]:
                 "verify(): a Program takes calls, each as ('procedure', *arguments). "
                 f"Its procedures are: {', '.join(traced.procedures)}."
             )
-    return [(name, args, {}) for name, *args in calls]
+    return [
+        (name, arguments.flatten_call(traced.procedures[name].signature, args, {}))
+        for name, *args in calls
+    ]
 
 
-def _paths(tree: trees.Tree, path: str) -> Iterator[str]:
-    if isinstance(tree, trees.Node):
-        for key, child in zip(tree.keys, tree.children, strict=True):
-            yield from _paths(child, path + tree.step(key))
-    else:
-        yield path
+def _drawn_calls(traced: Traced) -> list[Call]:
+    return [
+        (name, samples.sample(procedure.signature, seed=seed))
+        for name, procedure in traced.procedures.items()
+        for seed in range(3 if procedure.signature.symbolic_sizes else 1)
+    ]
 
 
 class _Oracle:
@@ -123,25 +132,22 @@ class _Oracle:
 
     def __init__(self, traced: Traced) -> None:
         self._traced = traced
-        self._jitted: dict[str, Callable[..., Any]] = {}
-        self.state = {
-            g.path: np.zeros(g.spec.shape, g.spec.dtype) if g.value is None else g.value
-            for g in traced.globals
-        }
+        self._jitted: dict[tuple[object, ...], Callable[..., Any]] = {}
+        self.state = {global_.path: global_.data for global_ in traced.globals}
 
     def call(self, name: str, arrays: Sequence[Array]) -> list[Any]:
         procedure, slots = self._traced.procedures[name], self._traced.layout.slots
         specs = [slot.spec for slot in slots] + procedure.signature.inputs
 
         def run(*inputs: Any) -> list[Any]:
-            closed = procedure.jaxpr
+            closed = procedure.jaxpr_for(arrays)
             outputs = jax.core.eval_jaxpr(
                 closed.jaxpr, closed.consts, *map(values.wrap_key, inputs, specs)
             )
             return [values.unwrap_key(output) for output in outputs]
 
         with jax.default_device(jax.devices("cpu")[0]):
-            jitted = self._jitted.setdefault(name, jax.jit(run))
+            jitted = self._jitted.setdefault((name, *(x.shape for x in arrays)), jax.jit(run))
             outputs: list[Any] = jitted(*(self.state[slot.path] for slot in slots), *arrays)
         paths = {slot.symbol: slot.path for slot in slots}
         count = len(outputs) - len(procedure.code.writes)

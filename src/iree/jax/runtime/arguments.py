@@ -1,12 +1,14 @@
 """Fits a call's arguments to a signature, or says where they differ."""
 
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from iree.jax.errors import SignatureError
+from iree.jax.errors import SignatureError, first_line
+from iree.jax.format import sizes
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.manifest import Parameter, Signature
 from iree.jax.format.trees import Key, Node, Tree, portable_key
@@ -34,9 +36,31 @@ def flatten_call(
                     f"static argument {name} is {given[name]!r}, "
                     f"but was exported as {parameter.static}."
                 )
+        if signature.symbolic_sizes:
+            _check_sizes(signature, arrays)
     except SignatureError as error:
         raise SignatureError(f"{signature.name}(): {error}") from None
     return arrays
+
+
+def _check_sizes(signature: Signature, arrays: Sequence[Array]) -> None:
+    found = tuple((text, arrays[i].shape[axis]) for i, axis, text in signature.symbolic_sizes)
+    if misfit := _misfit(found, signature.constraints):
+        index = signature.symbolic_sizes[misfit[0]][0]
+        path, spec = signature.named_inputs[index]
+        actual = ArraySpec.of(arrays[index])
+        raise SignatureError(f"argument {path} is {actual}, expected {spec}, where {misfit[1]}.")
+
+
+@functools.lru_cache(maxsize=256)
+def _misfit(
+    found: tuple[tuple[str, int], ...], constraints: tuple[str, ...]
+) -> tuple[int, str] | None:
+    values = sizes.solve(found)
+    for holds, position, text in sizes.conditions(found, constraints, values):
+        if not holds:
+            return position, text or ", ".join(f"{name} = {n}" for name, n in values.items())
+    return None
 
 
 def _bind(
@@ -61,6 +85,12 @@ def _bind(
         if parameter.tree is not None and parameter.name not in given:
             raise SignatureError(f"argument {parameter.name} is missing.")
     return given
+
+
+def flatten(tree: Tree, value: Any, path: str) -> list[Array]:
+    arrays: list[Array] = []
+    _flatten(tree, value, path, arrays)
+    return arrays
 
 
 def _flatten(tree: Tree, value: Any, path: str, arrays: list[Array]) -> None:
@@ -114,29 +144,37 @@ def key_of(entry: Any) -> Key:
 
 def to_array(spec: ArraySpec, value: Any, path: str) -> Array:
     """`value` as an array of type `spec`, converted only as JAX would convert it."""
-    if type(value) is np.ndarray and value.dtype == spec.dtype and value.shape == spec.shape:
+    if type(value) is np.ndarray and value.dtype == spec.dtype and spec.admits(value.shape):
         return value
     try:
-        array = np.asarray(_key_data(spec, value, path))
+        array = _as_numpy(_key_data(spec, value, path))
     except SignatureError:
         raise
-    except (TypeError, ValueError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        cause = first_line(error)
         raise SignatureError(f"{path} cannot be read as an array: {cause}") from None
     if array.dtype.kind in "OSU":
         raise SignatureError(f"{path} is a {type(value).__name__}, expected {spec}.")
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    if hasattr(value, "dtype") and not getattr(value, "weak_type", False):
+    is_typed = hasattr(value, "dtype") or hasattr(value, "__dlpack__")
+    if is_typed and not getattr(value, "weak_type", False):
         fits = spec.dtype in (dtype, _NARROWED.get(dtype, dtype))
     else:
         fits = _rank(dtype) <= _rank(spec.dtype) or not array.size
-    if not fits or array.shape != spec.shape:
+    if not fits or not spec.admits(array.shape):
         raise SignatureError(f"{path} is {ArraySpec.of(array)}, expected {spec}.")
     with np.errstate(over="ignore"):
         converted = array.astype(spec.dtype, copy=False)
     if spec.dtype.kind in "iu" and dtype != spec.dtype and np.any(converted != array):
         raise SignatureError(f"{path} holds a value that does not fit in {spec.dtype.name}.")
     return converted
+
+
+def _as_numpy(value: Any) -> Array:
+    # DLPack comes last, since NumPy knows no bfloat16 in it.
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
 
 
 def _key_data(spec: ArraySpec, value: Any, path: str) -> Any:

@@ -2,27 +2,37 @@
 
 import functools
 import platform
-import subprocess
-from pathlib import Path
-
-import iree._runtime_libs as runtime_libraries
 
 from iree.jax.errors import ArtifactError
 from iree.jax.format.manifest import Platform
+from iree.jax.runtime import tools
 
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
-def architecture() -> str:
-    machine = platform.machine().lower()
+# The optional instruction sets that IREE detects on every system, under LLVM's names.
+DETECTABLE = {
+    "x86_64": (
+        *("sse3", "ssse3", "sse4.1", "sse4.2", "sse4a", "avx", "fma", "fma4", "xop", "f16c"),
+        *("avx2", "avx512f", "avx512cd", "avx512vl", "avx512dq", "avx512bw", "avx512ifma"),
+        *("avx512vbmi", "avx512vpopcntdq", "avx512vnni", "avx512vbmi2", "avx512bitalg"),
+        *("avx512bf16", "avx512fp16", "amx-tile", "amx-int8", "amx-bf16"),
+    ),
+    "aarch64": ("lse", "fullfp16", "fp16fml", "dotprod", "i8mm", "bf16", "sve", "sve2"),
+    "riscv64": ("v", "zvfhmin", "zvfh"),
+}
+
+
+def architecture(name: str | None = None) -> str:
+    """The usual name of an architecture, by default this machine's."""
+    machine = (name or platform.machine()).lower()
     return _ARCHITECTURE_ALIASES.get(machine, machine)
 
 
 @functools.cache
 def features() -> tuple[str, ...]:
-    """The optional instruction sets that IREE detects here, under LLVM's names."""
-    tool = Path(runtime_libraries.__file__).with_name("iree-cpuinfo")
-    table = subprocess.run([tool], capture_output=True, text=True, check=True).stdout
+    """The optional instruction sets that IREE detects here."""
+    table = tools.run("iree-cpuinfo")
     return tuple(row.split()[0] for row in table.splitlines() if row.endswith(" 1"))
 
 

@@ -1,13 +1,15 @@
 """An IREE device, and arrays on their way to and from it."""
 
+import contextlib
 import functools
+import math
 import os
 
 import numpy as np
 from iree import runtime as rt
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
-from iree.jax.errors import ArtifactError
+from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
 
 # What IREE's bindings raise, depending on the status code.
@@ -16,6 +18,7 @@ IREE_ERRORS = (RuntimeError, ValueError, IndexError)
 # Its report at exit would list the devices that stay open on purpose.
 rt._binding.disable_leak_checker()
 
+_CPU_DEVICES = {"local-sync": "the calling thread", "local-task": "all cores"}
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 
 
@@ -35,13 +38,17 @@ class Device:
 
     def get(self, view: rt.HalBufferView, spec: ArraySpec) -> Array:
         """Copies an array from the device, so that it outlives the module and later calls."""
-        if not spec.nbytes:
-            return np.empty(spec.shape, spec.dtype)
+        shape = tuple(view.shape)
+        size = math.prod(shape) * spec.dtype.itemsize
+        if size != view.byte_length or not spec.admits(shape):
+            raise ArtifactError(f"The module gave {view!r}, where its manifest promises {spec}.")
+        if not size:
+            return np.empty(shape, spec.dtype)
         buffer = view.get_buffer()
         if not self._shares_host_memory:
             buffer = self._copy_to_host(buffer)
-        raw: Array = buffer.map().asarray([spec.nbytes], np.dtype(np.uint8))
-        return raw.view(spec.dtype).reshape(spec.shape).copy()
+        raw: Array = buffer.map().asarray([size], np.dtype(np.uint8))
+        return raw.view(spec.dtype).reshape(shape).copy()
 
     def _copy_to_host(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
         memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
@@ -57,8 +64,7 @@ def open_device(uri: str) -> Device:
     try:
         return _open_once(uri, os.getpid())
     except IREE_ERRORS as error:
-        cause = str(error).splitlines()[0]
-        raise ArtifactError(f"The device {uri!r} cannot be opened: {cause}") from None
+        raise ArtifactError(f"The device {uri!r} cannot be opened: {first_line(error)}") from None
 
 
 # Never closed, since IREE crashes when a buffer outlives its device. A forked child has lost the
@@ -66,3 +72,14 @@ def open_device(uri: str) -> Device:
 @functools.cache
 def _open_once(uri: str, process: int) -> Device:
     return Device(uri)
+
+
+def devices() -> dict[str, str]:
+    """The devices of this machine that `load` can use, each with a description."""
+    found = {}
+    for name in rt.query_available_drivers():
+        # A driver whose library is not installed.
+        with contextlib.suppress(*IREE_ERRORS):
+            for index, info in enumerate(rt.get_driver(name).query_available_devices()):
+                found[f"{name}://{index}" if index else name] = _CPU_DEVICES.get(name, info["name"])
+    return found

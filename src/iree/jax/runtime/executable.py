@@ -1,13 +1,13 @@
 """One loaded copy of a module, with its own state, called with flat lists of arrays."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from types import SimpleNamespace
 
 from iree import runtime as rt
 from iree.runtime import version
 
-from iree.jax.errors import ArtifactError, Error, OptionError
+from iree.jax.errors import ArtifactError, Error, OptionError, first_line
 from iree.jax.format import manifest as manifests
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.manifest import Manifest
@@ -34,7 +34,11 @@ class Executable:
                 f"run. Its default device is {target.driver!r}."
             )
         self.manifest = manifest
-        self._device = open_device(device or target.driver)
+        self.state_specs = manifest.state
+        try:
+            self._device = open_device(device or target.driver)
+        except ArtifactError as error:
+            raise ArtifactError(f"{source} was compiled for {target.name}. {error}") from None
         # Two threads in one context lose updates or corrupt the heap.
         self._turn = threading.Lock()
         instance = self._device.instance
@@ -48,10 +52,21 @@ class Executable:
         except IREE_ERRORS as error:
             raise ArtifactError(
                 f"{source} cannot be loaded by IREE {version.VERSION}. It was compiled with, and "
-                f"needs, IREE {manifest.producer.get('iree')}. {str(error).splitlines()[0]}"
+                f"needs, IREE {manifest.producer.get('iree')}. {first_line(error)}"
             ) from None
         self._module = module
         self._functions = {name: module.lookup_function(name) for name in module.function_names}
+        for signature in manifest.procedures:
+            self._check_function(signature.name, signature.inputs, signature.outputs, source)
+        self._check_function(manifests.GET_STATE_FUNCTION, [], manifest.state, source)
+
+    def _check_function(self, name: str, inputs: Sized, outputs: Sized, source: str) -> None:
+        # IREE prints a function with its calling convention, which has an "r" for each array.
+        convention = f"(0{'r' * len(inputs) or 'v'}_{'r' * len(outputs) or 'v'})"
+        if convention not in repr(self._functions.get(name)):
+            raise ArtifactError(
+                f"{source} is damaged: its code for {name} does not fit its manifest."
+            )
 
     def call(self, name: str, args: Sequence[Array], results: Sequence[ArraySpec]) -> list[Array]:
         device = self._device

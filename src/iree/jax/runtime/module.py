@@ -4,13 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from iree.jax.errors import ArtifactError, SignatureError
+from iree.jax.errors import SignatureError
 from iree.jax.format import envelope, trees
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
 from iree.jax.runtime import weights
 from iree.jax.runtime.arguments import flatten_call
 from iree.jax.runtime.executable import Executable
+
+# Where a Module or a Program's instance keeps what stands behind it. No procedure has this name.
+BACKING = "$backing"
 
 
 class Module:
@@ -21,19 +24,17 @@ class Module:
     """
 
     def __init__(self, executable: Executable) -> None:
-        # No attribute of ours may take a name that a procedure could have.
-        self.__manifest = executable.manifest
-        for signature in executable.manifest.procedures:
-            setattr(self, signature.name, _method(executable, signature))
+        vars(self).update({s.name: _method(executable, s) for s in executable.manifest.procedures})
+        vars(self)[BACKING] = executable
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not self.__manifest.is_function:
+        if not vars(self)[BACKING].manifest.is_function:
             raise SignatureError(f"{self!r} is not a function. Call one of its procedures.")
         return self.main(*args, **kwargs)
 
     def __repr__(self) -> str:
-        names = ", ".join(procedure.name for procedure in self.__manifest.procedures)
-        return f"<Module {self.__manifest.name}: {names}>"
+        manifest = vars(self)[BACKING].manifest
+        return f"<Module {manifest.name}: {', '.join(p.name for p in manifest.procedures)}>"
 
     if TYPE_CHECKING:
 
@@ -41,7 +42,7 @@ class Module:
 
 
 def _method(executable: Executable, signature: Signature) -> Callable[..., Any]:
-    results = list(trees.leaves(signature.result))
+    results = signature.outputs
 
     def method(*args: Any, **kwargs: Any) -> Any:
         arrays = executable.call(signature.name, flatten_call(signature, args, kwargs), results)
@@ -57,10 +58,7 @@ def load(path: StrPath, device: str | None = None) -> Module:
     `device` is an IREE device such as "local-sync". By default it suits the module's target.
     """
     path = Path(path)
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ArtifactError(f"{path} cannot be read: {error.strerror}.") from None
+    data = envelope.read(path)
     manifest, weights_id = envelope.unseal(data, str(path))
     index = None
     if manifest.external_weights:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from iree import runtime as rt
 
-from iree.jax.errors import ArtifactError
+from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format import files
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
 from iree.jax.runtime.device import IREE_ERRORS
@@ -46,7 +46,7 @@ def save_with_module(path: Path, module: bytes, weights: Mapping[str, Array], id
             try:
                 index.create_archive_file(str(draft))
             except IREE_ERRORS as error:
-                raise OSError(str(error).splitlines()[0]) from None
+                raise OSError(first_line(error)) from None
             # IREE would hide the file from other users.
             shutil.copymode(module_draft, draft)
     waiting.replace(path.with_suffix(".irpa"))
@@ -56,16 +56,14 @@ def save_with_module(path: Path, module: bytes, weights: Mapping[str, Array], id
 
 def open_beside(module_path: Path, specs: Mapping[str, ArraySpec], id_: str) -> rt.ParameterIndex:
     """Maps a module's weights. IREE itself would take any bytes that are long enough."""
-    path = _waiting_path(module_path, id_)
-    if not path.exists():
-        path = module_path.with_suffix(".irpa")
+    path = path_beside(module_path, id_)
     if not path.exists():
         raise ArtifactError(f"{module_path} needs its weights file {path}, which is missing.")
     index = rt.ParameterIndex()
     try:
         index.load(str(path), format="irpa")
     except IREE_ERRORS as error:
-        cause = str(error).splitlines()[0].rpartition(";")[2].strip()
+        cause = first_line(error).rpartition(";")[2].strip()
         raise ArtifactError(f"{path} is cut, or is not a weights file: {cause}") from None
     entries = dict(index.items())
     stored = entries.get(_IDENTITY_KEY)
@@ -75,6 +73,11 @@ def open_beside(module_path: Path, specs: Mapping[str, ArraySpec], id_: str) -> 
         if key not in entries or entries[key].length != spec.nbytes:
             raise ArtifactError(f"{path} is damaged: it lacks the weight {key}, a {spec}.")
     return index
+
+
+def path_beside(module_path: Path, id_: str) -> Path:
+    waiting = _waiting_path(module_path, id_)
+    return waiting if waiting.exists() else module_path.with_suffix(".irpa")
 
 
 def _waiting_path(module_path: Path, id_: str) -> Path:

@@ -7,6 +7,7 @@ only at a function's boundary and around operations that do arithmetic on them.
 from iree.compiler import ir
 
 from iree.jax.compiler import ops
+from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
 Parts = tuple[ir.Value, ir.Value]
@@ -18,6 +19,8 @@ _LINEAR = frozenset(
         *("add", "convert", "negate", "select", "subtract"),
         *("broadcast_in_dim", "concatenate", "pad", "reshape", "reverse", "transpose"),
         *("dynamic_slice", "dynamic_update_slice", "gather", "slice"),
+        *("dynamic_broadcast_in_dim", "dynamic_gather", "dynamic_pad", "dynamic_reshape"),
+        "real_dynamic_slice",
     )
 )
 # These take and give any number of values.
@@ -138,7 +141,7 @@ def _keep_from_folding(end: ir.Operation) -> None:
     for index, value in enumerate(end.operands):
         if is_complex(value) and value.type.element_type.element_type.width == 64:
             real, imag = parts_of(value)
-            end.operands[index] = join(ops.opaque_copy(real), imag)
+            end.operands[index] = join(opaque_copy(real), imag)
 
 
 def _spread(values: list[ir.Value]) -> list[ir.Value]:

@@ -8,11 +8,11 @@ from iree.compiler import ir
 
 from iree.jax.compiler import ops
 
-_SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice")
+_SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.real_dynamic_slice")
 
 
 def materialize_tables(module: ir.Module) -> None:
-    for gather in ops.find(module.operation, "stablehlo.gather"):
+    for gather in ops.find(module.operation, "stablehlo.gather", "stablehlo.dynamic_gather"):
         table = gather.operands[0]
         fused = map(ops.producer, ops.fused_inputs(table))
         if any(op and op.name in _SLICES for op in fused):

@@ -13,11 +13,12 @@ from iree.compiler import ir
 
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import ops
+from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.rewrites import kernels
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
-_UPDATES = ("stablehlo.dynamic_update_slice", "stablehlo.scatter", "stablehlo.sort")
+_UPDATE = "stablehlo.dynamic_update_slice"
 # These keep their operands' buffers under another name.
 _HOLDERS = (
     WHILE,
@@ -38,7 +39,7 @@ _ALWAYS_COMPUTED = (
 def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]:
     """Inserts the copies that are needed, and returns the globals that are updated in place."""
     owner = _Owner(declared)
-    updates = ops.find(module.operation, *_UPDATES, "stablehlo.custom_call")
+    updates = ops.find(module.operation, _UPDATE, "stablehlo.custom_call")
     destinations = [(update, i) for update in updates for i in range(_updated_operands(update))]
     for destination in destinations:
         owner.claim(*destination)
@@ -75,8 +76,9 @@ class _Owner:
     def __init__(self, declared: Mapping[str, Global]) -> None:
         self.in_place: set[str] = set()
         self._declared = declared
-        self._claimed: set[tuple[ir.Operation, int]] = set()
-        self._copies: set[ir.Operation] = set()
+        # No sets: an operation's hash changes with its operands.
+        self._claimed: list[tuple[ir.Operation, int]] = []
+        self._copies: list[ir.Operation] = []
 
     def claim(self, user: ir.Operation, index: int) -> None:
         """Makes `user` the only holder of the buffer behind one of its operands."""
@@ -85,7 +87,7 @@ class _Owner:
             use = pending.pop()
             if use in self._claimed:
                 continue
-            self._claimed.add(use)
+            self._claimed.append(use)
             sources = self._sources(*use)
             if sources is None:
                 self._copy_operand(*use)
@@ -100,8 +102,8 @@ class _Owner:
 
     def _copy_operand(self, user: ir.Operation, index: int) -> None:
         with ir.InsertionPoint(user), user.location:
-            user.operands[index] = ops.opaque_copy(user.operands[index])
-        self._copies.add(user.operands[index].owner.operation)
+            user.operands[index] = opaque_copy(user.operands[index])
+        self._copies.append(user.operands[index].owner.operation)
 
     def _sources(self, user: ir.Operation, index: int) -> list[tuple[ir.Operation, int]] | None:
         """The uses that this use can inherit ownership from, or None if it needs a copy."""
@@ -122,7 +124,7 @@ class _Owner:
             in_body = loop.name == WHILE and value.owner == loop.regions[1].blocks[0]
             return _loop_sources(loop, ir.BlockArgument(value).arg_number) if in_body else None
         position = ir.OpResult(value).result_number
-        if op.name in _UPDATES or ops.is_call_to(op, kernels.KERNEL_CALL):
+        if op.name == _UPDATE or ops.is_call_to(op, kernels.KERNEL_CALL):
             return []
         if op.name == WHILE:
             return _loop_sources(op, position)
@@ -146,7 +148,6 @@ class _Owner:
         self, value: ir.Value, *claimants: ir.Operation
     ) -> Iterator[tuple[ir.Operation, int]]:
         """The uses that may keep or overwrite the buffer, once IREE has folded `x * 1` and such."""
-        size = math.prod(value.type.shape)
         pending, seen = [value], {value}
         while pending:
             for use in pending.pop().uses:
@@ -154,14 +155,22 @@ class _Owner:
                 if user.name in _HOLDERS or user in claimants or index < _updated_operands(user):
                     yield user, index
                 elif user.name not in _ALWAYS_COMPUTED and user not in self._copies:
-                    same_size = {r for r in user.results if math.prod(r.type.shape) == size} - seen
+                    same_size = {r for r in user.results if _may_be_as_large(r, value)} - seen
                     seen |= same_size
                     pending += same_size
 
 
+def _may_be_as_large(result: ir.Value, array: ir.Value) -> bool:
+    if not isinstance(result.type, ir.RankedTensorType):
+        return False
+    if ops.is_dynamic(result, array):
+        return True
+    return bool(math.prod(result.type.shape) == math.prod(array.type.shape))
+
+
 def _updated_operands(op: ir.Operation) -> int:
     """How many of its first operands an operation overwrites."""
-    return len(op.results) if op.name in _UPDATES else kernels.updated_operands(op)
+    return 1 if op.name == _UPDATE else kernels.updated_operands(op)
 
 
 def _loop_sources(loop: ir.Operation, position: int) -> list[tuple[ir.Operation, int]]:

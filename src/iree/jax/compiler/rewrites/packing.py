@@ -5,7 +5,6 @@ through it once, straight from the mapped file. Row lookups, as in a tied embedd
 copy. Any other use keeps the weight's plain form.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +13,10 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import globals as globals_
-from iree.jax.compiler import ops
+from iree.jax.compiler import host, ops
 from iree.jax.compiler.globals import Global
+from iree.jax.compiler.ops import Size
+from iree.jax.compiler.snippets import Snippet
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array, ArraySpec
 
@@ -79,12 +80,15 @@ class _Packer:
                 self._packed[view.layout] = self._pack(view, n, k)
             with ir.InsertionPoint(dot), dot.location:
                 other = dot.operands[1 - side]
-                order, matrix = _as_matrix(other.type.shape, summed[1 - side])
+                sizes = ops.shape_of(other)
+                order, matrix = _as_matrix(sizes, summed[1 - side])
                 rows = ops.reshape(ops.transpose(other, order), matrix)
-                product = _multiply(rows, self._load(view), n)
+                product = _multiply(rows, matrix[0], self._load(view), n)
+                count = len(summed[side])
+                shapes = [[sizes[axis] for axis in order[:-count]], list(view.array.shape[:-count])]
                 if side == 0:
                     product = ops.transpose(product, (1, 0))
-                ops.replace(dot, ops.reshape(product, dot.result.type.shape))
+                ops.replace(dot, ops.reshape(product, shapes[1 - side] + shapes[side]))
             return
 
     def rewrite_lookup(self, gather: ir.Operation) -> None:
@@ -94,7 +98,6 @@ class _Packer:
             return
         with ir.InsertionPoint(gather), gather.location:
             rows = _look_up(self._load(view), indices, len(view.array))
-            rows = ops.reshape(rows, gather.result.type.shape)
             ops.replace(gather, ops.build("stablehlo.convert", gather.result.type, rows))
 
     def _view(self, value: ir.Value) -> _View | None:
@@ -134,6 +137,7 @@ class _Packer:
                 f"The weight {view.weight.path} reaches {np.abs(matrix).max():g}, which "
                 f"{self._dtype.name} cannot hold. Export it with weight_dtype='float32'."
             ) from None
+        packed.flags.writeable = False
         symbol = f"{view.weight.symbol}$packed{len(self._packed)}"
         self._declared[symbol] = Global(symbol, view.weight.path, ArraySpec.of(packed), packed)
         return self._declared[symbol]
@@ -144,40 +148,41 @@ class _Packer:
 
 
 def _is_filled_float32(type_: ir.Type) -> bool:
-    return isinstance(type_.element_type, ir.F32Type) and all(size > 0 for size in type_.shape)
+    return isinstance(type_.element_type, ir.F32Type) and 0 not in type_.shape
 
 
-def _as_matrix(shape: Sequence[int], summed: list[int]) -> tuple[list[int], tuple[int, int]]:
+def _as_matrix(shape: Sequence[Size], summed: list[int]) -> tuple[list[int], tuple[Size, Size]]:
     """The order of axes that puts the summed ones last, and the shape of the matrix they make."""
     kept = [axis for axis in range(len(shape)) if axis not in summed]
-    return kept + summed, (math.prod(shape[a] for a in kept), math.prod(shape[a] for a in summed))
+    return kept + summed, (
+        host.product(shape[a] for a in kept),
+        host.product(shape[a] for a in summed),
+    )
 
 
-def _multiply(rows: ir.Value, packed: ir.Value, n: int) -> ir.Value:
+def _multiply(rows: ir.Value, m: Size, packed: ir.Value, n: int) -> ir.Value:
     """`rows @ weight.T`, for rows `[M, K]` and the packed form of a weight `[N, K]`."""
-    (m, k), (columns, _, tile, _) = rows.type.shape, packed.type.shape
-    blocks = math.ceil(m / _ROW_TILE)
-    block = math.ceil(m / blocks)
-    left = ops.reshaped_type(rows, (blocks, k, block, 1))
-    tiles = ops.reshaped_type(rows, (blocks, columns, block, tile))
-    result = ops.reshaped_type(rows, (m, n))
-    return ops.expand(
+    columns, k, tile, _ = packed.type.shape
+    blocks = host.ceil_divide(m, _ROW_TILE)
+    block = host.ceil_divide(m, blocks) if isinstance(m, int) else _ROW_TILE
+    shapes = (blocks, k, block, 1), (blocks, columns, block, tile), (m, n)
+    left, tiles, result = (ops.reshaped_type(rows, shape) for shape in shapes)
+    text = Snippet()
+    return text.insert(
         f"""
         %zero = arith.constant 0.0 : f32
-        %no_left = tensor.empty() : {left}
-        %left = linalg.pack %arg0 padding_value(%zero : f32) outer_dims_perm = [0, 1]
+        %no_left = {text.empty(left, shapes[0])}
+        %left = linalg.pack {text(rows)} padding_value(%zero : f32) outer_dims_perm = [0, 1]
             inner_dims_pos = [0, 1] inner_tiles = [{block}, 1] into %no_left : {rows.type} -> {left}
-        %no_tiles = tensor.empty() : {tiles}
+        %no_tiles = {text.empty(tiles, shapes[1])}
         %zeros = linalg.fill ins(%zero : f32) outs(%no_tiles : {tiles}) -> {tiles}
-        %tiles = linalg.mmt4d ins(%left, %arg1 : {left}, {packed.type})
+        %tiles = linalg.mmt4d ins(%left, {text(packed)} : {left}, {packed.type})
             outs(%zeros : {tiles}) -> {tiles}
-        %no_result = tensor.empty() : {result}
+        %no_result = {text.empty(result, shapes[2])}
         %result = linalg.unpack %tiles outer_dims_perm = [0, 1] inner_dims_pos = [0, 1]
             inner_tiles = [{block}, {tile}] into %no_result : {tiles} -> {result}
         """,
         result,
-        rows,
-        packed,
     )
 
 
@@ -198,31 +203,19 @@ def _looks_up_rows(gather: ir.Operation) -> bool:
 def _look_up(packed: ir.Value, indices: ir.Value, n: int) -> ir.Value:
     """Rows of the weight `[N, K]`, from its packed form. Indices are clamped, as in a gather."""
     _, k, tile, _ = packed.type.shape
-    flat = ops.reshape(indices, [math.prod(indices.type.shape)])
-    result = ops.reshaped_type(packed, (*flat.type.shape, k))
-    index, element = flat.type.element_type, result.element_type
-    return ops.expand(
-        f"""
+    batch = ops.shape_of(indices)[:-1]
+    flat = ops.reshape(indices, [count := host.product(batch)])
+    text = Snippet()
+    body = f"""
         %zero = arith.constant 0 : index
         %last = arith.constant {n - 1} : index
         %tile = arith.constant {tile} : index
-        %empty = tensor.empty() : {result}
-        %result = linalg.generic {{
-            indexing_maps = [affine_map<(i, k) -> (i)>, affine_map<(i, k) -> (i, k)>],
-            iterator_types = ["parallel", "parallel"]
-        }} ins(%arg1 : {flat.type}) outs(%empty : {result}) {{
-        ^bb0(%given: {index}, %unused: {element}):
-            %any = arith.index_cast %given : {index} to index
-            %low = arith.maxsi %any, %zero : index
-            %row = arith.minsi %low, %last : index
-            %outer = arith.divui %row, %tile : index
-            %inner = arith.remui %row, %tile : index
-            %k = linalg.index 1 : index
-            %value = tensor.extract %arg0[%outer, %k, %inner, %zero] : {packed.type}
-            linalg.yield %value : {element}
-        }} -> {result}
-        """,
-        result,
-        packed,
-        flat,
-    )
+        %any = arith.index_cast %in0 : {flat.type.element_type} to index
+        %low = arith.maxsi %any, %zero : index
+        %row = arith.minsi %low, %last : index
+        %outer = arith.divui %row, %tile : index
+        %inner = arith.remui %row, %tile : index
+        %element = tensor.extract {text(packed)}[%outer, %d1, %inner, %zero] : {packed.type}
+    """
+    rows = text.generate(ops.reshaped_type(packed, (count, k)), (count, k), body, [(flat, ["d0"])])
+    return ops.reshape(rows, (*batch, k))

@@ -3,6 +3,7 @@
 from iree.compiler import ir
 
 from iree.jax.compiler import diagnostics, ops
+from iree.jax.compiler.rewrites.dynamic.movement import WINDOWS_CALL
 from iree.jax.compiler.rewrites.kernels import KERNEL_CALL
 
 _COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "collective_permute", "reduce_scatter")
@@ -19,7 +20,8 @@ def refuse(function: ir.Operation) -> None:
 
 
 def _reason(op: ir.Operation) -> str | None:
-    if op.name == "stablehlo.custom_call" and not ops.is_call_to(op, KERNEL_CALL):
+    is_ours = ops.is_call_to(op, KERNEL_CALL) or ops.is_call_to(op, WINDOWS_CALL)
+    if op.name == "stablehlo.custom_call" and not is_ours:
         return f"it calls {op.attributes['call_target_name']}, which a module does not hold"
     for result in op.results:
         element = getattr(result.type, "element_type", None)

@@ -9,8 +9,9 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
 from iree.jax.compiler import ops
-from iree.jax.lowering import internals, shardings
+from iree.jax.lowering import internals
 from iree.jax.lowering.elementwise import table
+from iree.jax.lowering.jax_ir import all_operations
 from iree.jax.lowering.rules.registry import standard_config
 
 Type = tuple[tuple[int, ...], np.dtype[Any]]
@@ -33,7 +34,7 @@ def expand(module: ir.Module) -> None:
 
 
 def _call_replacements(module: ir.Module, dialect: str, used: dict[str, tuple[str, Any]]) -> None:
-    for op in shardings.all_operations(module):
+    for op in all_operations(module):
         name = op.name.removeprefix(dialect)
         if name not in table.NAMES:
             continue
@@ -44,7 +45,15 @@ def _call_replacements(module: ir.Module, dialect: str, used: dict[str, tuple[st
         if text := _lowered(name, tuple(operands), result):
             prefix, _ = used.setdefault(text, (f"expanded{len(used)}", op.location))
             with ir.InsertionPoint(op), op.location:
-                call = func.call([op.result.type], f"{prefix}.main", op.operands)
+                sizes = [
+                    stablehlo.get_dimension_size(op.operands[0], axis)
+                    for axis, size in enumerate(result[0])
+                    if size < 0
+                ]
+                if sizes and "@main(%arg0: tensor<i64>" in text:
+                    wide = ir.RankedTensorType.get([], ir.IntegerType.get_signless(64))
+                    sizes = [stablehlo.convert(wide, size) for size in sizes]
+                call = func.call([op.result.type], f"{prefix}.main", [*sizes, *op.operands])
             op.result.replace_all_uses_with(call)
             op.erase()
 
@@ -58,7 +67,11 @@ def _lowered(name: str, operands: tuple[Type, ...], result: Type) -> str | None:
     function = table.replacement(name, operands[0][1], result[1])
     if function is None:
         return None
-    *avals, last = (jax.core.ShapedArray(*type_) for type_ in (*operands, result))
+    # All have one shape. JAX passes its dynamic sizes first, in the order of their names.
+    shape = jax.export.symbolic_shape(
+        ", ".join(f"n{axis:02}" if size < 0 else str(size) for axis, size in enumerate(result[0]))
+    )
+    *avals, last = (jax.core.ShapedArray(shape, dtype) for _, dtype in (*operands, result))
     with standard_config(*avals, last):
         traced = jax.jit(function, keep_unused=True).trace(*avals)
         return str(internals.lower_with_rules(traced, {}))
@@ -73,7 +86,7 @@ def _add_functions(module: Any, text: str, prefix: str, location: Any) -> None:
         ir.SymbolTable.replace_all_symbol_uses(old, f"{prefix}.{old}", source.operation)
         ir.SymbolTable.set_symbol_name(function, f"{prefix}.{old}")
         ir.SymbolTable.set_visibility(function, "private")
-    for op in shardings.all_operations(source):
+    for op in all_operations(source):
         op.location = location
     for function in functions:
         module.body.append(function)

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.export import is_symbolic_dim
 from jax.extend import core
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
 
 from iree.jax.compiler.rewrites import kernels
+from iree.jax.lowering import internals
+from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.kernels import values, writer
 from iree.jax.lowering.kernels.statements import Array
 
@@ -68,6 +70,7 @@ def call(
         for shape, dtype in returned
         for plane in _plane_dtypes(dtype)
     ]
+    open_sizes = [size for result in results for size in result.shape if is_symbolic_dim(size)]
     planes = iter(
         kernel_p.bind(
             *operands,
@@ -75,7 +78,7 @@ def call(
             body="\n".join(text.lines),
             results=tuple(results),
             updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
-            workgroups=count,
+            sizes=(count, *open_sizes, *text.sizes),
         )
     )
     joined = [
@@ -87,36 +90,32 @@ def call(
     ]
 
 
-def lower(
-    ctx: Any, *operands: Any, label: str, body: str, updates: int, workgroups: int, **_: Any
-) -> Any:
-    types = [
-        ir.RankedTensorType.get(a.shape, mlir.dtype_to_ir_type(a.dtype)) for a in ctx.avals_out
-    ]
-    op = stablehlo.CustomCallOp(types, list(operands), kernels.KERNEL_CALL)
-    op.attributes["label"], op.attributes["body"] = (
-        ir.StringAttr.get(label),
-        ir.StringAttr.get(body),
-    )
-    op.attributes["updates"], op.attributes["workgroups"] = map(
-        mlir.i64_attr, (updates, workgroups)
-    )
-    return op.results
+def lower(ctx: Any, *operands: Any, label: str, body: str, updates: int, **params: Any) -> Any:
+    attributes = {
+        "label": ir.StringAttr.get(label),
+        "body": ir.StringAttr.get(body),
+        "updates": mlir.i64_attr(updates),
+    }
+    sizes = internals.sizes_as_array(ctx, params["sizes"])
+    return custom_call(ctx, kernels.KERNEL_CALL, [*operands, sizes], attributes)
 
 
 def _bind(bindings: list[str], type_: Type, count: int, item: values.Number) -> Array:
-    shape, dtypes = tuple(type_[0]), _plane_dtypes(np.dtype(type_[1]))
+    shape, dtypes = tuple(map(values.extent, type_[0])), _plane_dtypes(np.dtype(type_[1]))
     dtype = np.dtype(np.uint8) if dtypes[0].kind == "b" else dtypes[0]
-    size, element = max(count * math.prod(shape), 1), values.Value("", dtype).type
+    size, element = count * math.prod(type_[0]) or 1, values.Value("", dtype).type
+    length, given = (
+        ("?", f"{{{values.constant(size).name}}}") if is_symbolic_dim(size) else (size, "")
+    )
     # IREE may place an array at an offset in the buffer it binds. Outside LLVM it resolves that
     # only while it flattens the array, and only if the offset is not a constant: hence a first
     # axis of one, and a zero that it cannot see.
-    memref = f"memref<1x{size}x{element}, strided<[{size}, 1], offset: ?>>"
+    memref = f"memref<1x{length}x{element}, strided<[{length}, 1], offset: ?>>"
     zero = values.define("stream.dispatch.workgroup.id[1] : index", values.INDEX) * 64
     planes = []
     for _ in dtypes:
         bindings.append(kernels.binding_name(len(bindings)))
-        view = f"{bindings[-1]}[{zero.name}] : !stream.binding -> {memref}"
+        view = f"{bindings[-1]}[{zero.name}] : !stream.binding -> {memref}{given}"
         planes.append((writer.current().define(f"stream.binding.subspan {view}"), memref))
     return Array(tuple(planes), dtype, shape, item * math.prod(shape))
 

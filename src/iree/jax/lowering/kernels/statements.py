@@ -51,7 +51,7 @@ class Array:
 
     planes: tuple[tuple[str, str], ...]  # The name and type of each memref.
     dtype: np.dtype[Any]  # That of a plane.
-    shape: tuple[int, ...]
+    shape: tuple[Number, ...]
     offset: Number = 0
 
     @property
@@ -82,14 +82,14 @@ class Array:
                 self._access(f"store {part.name},", plane, position, lanes)
             )
 
-    def reshape(self, *shape: int) -> "Array":
+    def reshape(self, *shape: Number) -> "Array":
         return dataclasses.replace(self, shape=shape)
 
     def zero(self, lanes: int = 1) -> Number:
         zero = like(Value("", self.dtype, lanes), 0)
         return Complex(zero, zero) if self.is_complex else zero
 
-    def _locate(self, index: Any) -> tuple[Value, int, tuple[int, ...]]:
+    def _locate(self, index: Any) -> tuple[Value, int, tuple[Number, ...]]:
         indices = index if isinstance(index, tuple) else (index,)
         position, lanes = constant(self.offset), 1
         for axis, step in enumerate(indices):
@@ -118,7 +118,7 @@ def loop(start: Number, stop: Number, step: int = 1, *, reverse: bool = False) -
 
 
 @contextlib.contextmanager
-def loops(shape: Sequence[int]) -> Iterator[list[Number]]:
+def loops(shape: Sequence[Number]) -> Iterator[list[Number]]:
     """Nested loops over every index of a shape."""
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(loop(0, size)) for size in shape]

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jax.export import is_symbolic_dim
 
 from iree.jax.compiler import ops
+from iree.jax.compiler.rewrites import kernels
 from iree.jax.lowering.kernels import writer
 
 # A Value, a Complex or a Python number.
@@ -160,15 +162,24 @@ def define(operation: str, dtype: np.dtype[Any] | None, lanes: int = 1) -> Value
 
 
 def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
-    """A Python number as a value. A value stays as it is."""
+    """A Python number or a symbolic size as a value. A value stays as it is."""
     if isinstance(number, Value):
         return number
+    if is_symbolic_dim(number):
+        sizes = writer.current().sizes
+        sizes += [number] * (number not in sizes)
+        return Value(kernels.size_name(sizes.index(number)), INDEX)
     model = Value("", dtype)
     if model.is_float:
         text = hex(int(np.array(number, dtype).view(f"u{np.dtype(dtype).itemsize}")))
     else:
         text = str(int(number))
     return define(f"arith.constant {text} : {model.type}", dtype)
+
+
+def extent(size: Number) -> Number:
+    """An array's size, for a kernel's arithmetic."""
+    return constant(size) if is_symbolic_dim(size) else size
 
 
 def like(model: Number, number: Number) -> Number:

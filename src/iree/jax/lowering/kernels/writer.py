@@ -12,6 +12,8 @@ class Writer:
         self.lines: list[str] = []
         # The variables in scope. Loops and branches thread all of them; MLIR drops the unchanged.
         self.variables: list[Any] = []
+        # The symbolic sizes that the kernel is given.
+        self.sizes: list[Any] = []
         self._numbers = itertools.count()
 
     def new_name(self) -> str:

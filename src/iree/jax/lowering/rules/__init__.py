@@ -1,5 +1,7 @@
 """How primitives are lowered for IREE, where JAX's own way fails there, is wrong or is slow."""
 
+from jax.extend.core import Primitive
+
 from iree.jax.lowering import internals
 from iree.jax.lowering.kernels import call
 from iree.jax.lowering.rules import (
@@ -9,6 +11,7 @@ from iree.jax.lowering.rules import (
     powers,
     products,
     reductions,
+    sliding,
     sorting,
     windows,
 )
@@ -25,10 +28,10 @@ _FAMILIES = (
     *(hermitian, householder, nonsymmetric, singular, triangular),
 )
 
-RULES = {
+RULES: dict[Primitive, internals.Rule] = {
     primitive: rule
     for family in _FAMILIES
     for name, rule in family.rule.by_name.items()
     # Some exist in only some releases of JAX.
     if (primitive := internals.primitives().get(name))
-} | {call.kernel_p: call.lower}
+} | {call.kernel_p: call.lower, sliding.windows_p: sliding.lower}

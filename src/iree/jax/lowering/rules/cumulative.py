@@ -5,30 +5,31 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, core, lax
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop
-from iree.jax.lowering.kernels.values import like, where
+from iree.jax.lowering.kernels.values import constant, like, where
 from iree.jax.lowering.rules.indexing import COMBINERS
-from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, widened
+from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 
 rule = Rules()
 
 
 def _accumulate(name: str, x: Array, *, axis: int, reverse: bool) -> Array:
     size = x.shape[axis]
-    if size < 2 or not x.size:
+    if at_most(size, 1) or not x.size:
         return x
     if name == "add" and is_complex(x):
         return lax.complex(*(lax.cumsum(part, axis, reverse) for part in (x.real, x.imag)))
     combine = COMBINERS[name][x.dtype == bool]
     is_compensated = name == "add" and is_float(x)
-    first, rest = (size - 1, (0, size - 1)) if reverse else (0, (1, size))
 
     def accumulate(given: statements.Array, result: statements.Array) -> None:
-        for j in each(0, given.shape[1], (16,)):
+        size, width = given.shape
+        first, rest = (size - 1, (0, size - 1)) if reverse else (0, (1, size))
+        for j in each(0, where(constant(size) > 0, width, 0), (16,)):
             result[first, j] = given[first, j]
             running, lost = Variable(given[first, j]), Variable(like(given[first, j], 0))
             with loop(*rest, reverse=reverse) as i:
@@ -58,7 +59,7 @@ for _primitive, _name in {
 def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
     """Doubles the span that each element covers, in a logarithmic number of turns."""
     size = x.shape[axis]
-    if size < 2 or not x.size:
+    if at_most(size, 1) or not x.size:
         return x
 
     def double(turn: Array, y: Array) -> Array:
@@ -70,6 +71,6 @@ def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
             ),
         )
 
-    turns = np.int32((size - 1).bit_length())
+    turns = 32 - lax.clz(jnp.int32(core.max_dim(size - 1, 0)))
     result: Array = lax.fori_loop(np.int32(0), turns, double, widened(x))
     return result.astype(x.dtype)

@@ -8,13 +8,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 from iree.jax.lowering.elementwise import trigonometric
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop
 from iree.jax.lowering.kernels.values import Complex, Number
-from iree.jax.lowering.rules.registry import Rules, is_complex
+from iree.jax.lowering.rules.registry import Rules, Unsupported, is_complex
 
 rule = Rules()
 
@@ -24,6 +25,8 @@ _WIDTHS = (16, 4)
 
 @rule("fft")
 def _fft(x: Array, *, fft_type: lax.FftType, fft_lengths: Sequence[int]) -> Array:
+    if any(map(is_symbolic_dim, fft_lengths)):
+        raise Unsupported("the length of a transform must be static")
     kinds, size = lax.FftType, fft_lengths[-1]
     is_inverse = fft_type in (kinds.IFFT, kinds.IRFFT)
     if not x.size or not size:

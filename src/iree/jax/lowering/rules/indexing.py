@@ -13,7 +13,7 @@ from jax import Array, lax
 from iree.jax.lowering.kernels import statements, values
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import each, loops, when
-from iree.jax.lowering.rules.registry import Rules, is_key, stock
+from iree.jax.lowering.rules.registry import Rules, at_most, is_key, stock
 
 rule = Rules()
 
@@ -23,16 +23,15 @@ _Mode = lax.GatherScatterMode
 def _clamp(indices: Array, low: int, highs: Sequence[int] | int) -> Array:
     """Indices of any integer type as int32, within bounds."""
     if indices.dtype.itemsize >= 4:
-        top = np.minimum(np.max(highs, initial=0), np.iinfo(np.int32).max)
-        bottom = 0 if indices.dtype.kind == "u" else low
+        top, bottom = np.iinfo(np.int32).max, 0 if indices.dtype.kind == "u" else low
         indices = jnp.clip(indices, indices.dtype.type(bottom), indices.dtype.type(top))
-    return jnp.clip(indices.astype(np.int32), low, np.asarray(highs, np.int32))
+    return jnp.clip(indices.astype(np.int32), low, jnp.array(highs, np.int32))
 
 
 @rule("gather")
 def _gather(x: Array, indices: Array, **params: Any) -> Any:
     shape = jax.eval_shape(functools.partial(lax.gather_p.bind, **params), x, indices).shape
-    if not is_key(x) and not np.prod(shape):
+    if not is_key(x) and 0 in shape:
         return jnp.zeros(shape, x.dtype)
     # For this mode JAX masks the result of another gather, which comes back here.
     if params["mode"] != _Mode.FILL_OR_DROP:
@@ -42,7 +41,10 @@ def _gather(x: Array, indices: Array, **params: Any) -> Any:
 
 
 def _starts(starts: Sequence[Array], whole: Sequence[int], part: Sequence[int]) -> list[Array]:
-    return [_clamp(i, 0, n - size) for i, n, size in zip(starts, whole, part, strict=True)]
+    return [
+        jnp.int32(0) if n == size else _clamp(i, 0, n - size)
+        for i, n, size in zip(starts, whole, part, strict=True)
+    ]
 
 
 @rule("dynamic_slice")
@@ -68,7 +70,7 @@ def _dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Any:
 def _reverse(x: Array, *, dimensions: Sequence[int]) -> Array:
     """As a lookup: IREE's own fails on unsigned types, and after a strided slice."""
     for axis in dimensions:
-        if (size := x.shape[axis]) > 1:
+        if not at_most(size := x.shape[axis], 1):
             x = jnp.take(x, size - 1 - lax.iota(np.int32, size), axis, mode="clip")
     return x
 
@@ -175,7 +177,7 @@ def _scatter_with(
             for k, axis in enumerate(numbers.scatter_dims_to_operand_dims):
                 corner[axis] = values.as_index(indices[*item, k])
                 inside &= (corner[axis] >= 0) & (corner[axis] <= highs[k])
-            sizes = list(window.values())
+            sizes = list(map(values.extent, window.values()))
             with when(inside), loops(sizes[: len(sizes) - has_rows]) as outer:
                 for inner in ([j] for j in each(0, sizes[-1], (8,))) if has_rows else [[]]:
                     steps = dict(zip(window, (*outer, *inner), strict=True))

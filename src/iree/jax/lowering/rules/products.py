@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock
+from iree.jax.lowering.rules.reductions import split_into_blocks
+from iree.jax.lowering.rules.registry import Rules, by_size, is_complex, is_float, stock
+from iree.jax.lowering.rules.sliding import is_dynamic, sliding_windows
 
 rule = Rules()
 
@@ -54,21 +56,23 @@ def _real_dot(a: Array, b: Array, **params: Any) -> Any:
     """Sums a very long contraction in blocks, since IREE adds one term after another."""
     summed, batch = params["dimension_numbers"]
     length = math.prod(a.shape[axis] for axis in summed[0])
-    if length <= _LONGEST_CONTRACTION or not is_float(a):
-        return stock("dot_general", a, b, **params)
+    rank = len(batch[0])
 
-    def in_blocks(x: Array, side: int) -> Array:
+    def split(x: Array, side: int) -> Array:
         x = jnp.moveaxis(
             x, (*batch[side], *summed[side]), (*range(rank), *range(-len(summed[side]), 0))
         )
         x = lax.collapse(x, x.ndim - len(summed[side]))
-        x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -length % _BLOCK)])
-        return jnp.moveaxis(x.reshape(*x.shape[:-1], -1, _BLOCK), -2, 0)
+        return jnp.moveaxis(split_into_blocks(x, x.ndim - 1, _BLOCK), -2, 0)
 
-    rank = len(batch[0])
-    a, b = in_blocks(a, 0), in_blocks(b, 1)
-    numbers = ((a.ndim - 1,), (b.ndim - 1,)), (tuple(range(rank + 1)),) * 2
-    return lax.optimization_barrier(lax.dot_general(a, b, numbers)).sum(0)
+    def in_blocks() -> Any:
+        x, y = split(a, 0), split(b, 1)
+        numbers = ((x.ndim - 1,), (y.ndim - 1,)), (tuple(range(rank + 1)),) * 2
+        partial = lax.optimization_barrier(lax.dot_general(x, y, numbers))
+        return stock("reduce_sum", partial, axes=(0,), out_sharding=None)
+
+    at_once = functools.partial(stock, "dot_general", a, b, **params)
+    return by_size(length if is_float(a) else 0, _LONGEST_CONTRACTION, at_once, in_blocks)
 
 
 @rule("conv_general_dilated")
@@ -87,25 +91,56 @@ def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
         for (low, high), d in zip(params["padding"], params["lhs_dilation"], strict=True)
     ]
     x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *pads, (0, 0, 0)])
-    # IREE can reject an input that reaches past the last window.
-    sizes = zip(
-        x.shape[1:-1], kernel.shape, params["rhs_dilation"], params["window_strides"], strict=False
-    )
-    x = x[:, *(slice(n - (n - (k - 1) * d - 1) % stride) for n, k, d, stride in sizes)]
     groups = params["feature_group_count"]
     if (batch_groups := params["batch_group_count"]) > 1:
         # Groups of the batch become groups of features.
-        x = jnp.moveaxis(x.reshape(batch_groups, -1, *x.shape[1:]), 0, -2)
-        x, groups = x.reshape(*x.shape[:-2], -1), batch_groups
-    last = (0, spatial + 1, *range(1, spatial + 1))
-    params |= {
-        "dimension_numbers": lax.ConvDimensionNumbers(
+        x = jnp.moveaxis(x.reshape(batch_groups, x.shape[0] // batch_groups, *x.shape[1:]), 0, -2)
+        x, groups = lax.collapse(x, x.ndim - 2), batch_groups
+    convolve = _convolve_as_product if is_dynamic(x, kernel) else _convolve_directly
+    y = convolve(x, kernel, params["window_strides"], params["rhs_dilation"], groups)
+    return jnp.transpose(y, [_channels_last(spatial)[i] for i in np.argsort(numbers.out_spec)])
+
+
+def _channels_last(spatial: int) -> tuple[int, ...]:
+    return 0, spatial + 1, *range(1, spatial + 1)
+
+
+def _convolve_directly(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+    spatial = x.ndim - 2
+    # IREE can reject an input that reaches past the last window.
+    sizes = zip(x.shape[1:-1], kernel.shape, dilations, strides, strict=False)
+    x = x[:, *(slice(n - (n - (k - 1) * d - 1) % stride) for n, k, d, stride in sizes)]
+    last = _channels_last(spatial)
+    return stock(
+        "conv_general_dilated",
+        x,
+        kernel,
+        window_strides=strides,
+        padding=((0, 0),) * spatial,
+        lhs_dilation=(1,) * spatial,
+        rhs_dilation=dilations,
+        dimension_numbers=lax.ConvDimensionNumbers(
             last, (spatial + 1, spatial, *range(spatial)), last
         ),
-        "padding": ((0, 0),) * spatial,
-        "lhs_dilation": (1,) * spatial,
-        "feature_group_count": groups,
-        "batch_group_count": 1,
-    }
-    y = stock("conv_general_dilated", x, kernel, **params)
-    return jnp.transpose(y, [last[i] for i in np.argsort(numbers.out_spec)])
+        feature_group_count=groups,
+        batch_group_count=1,
+        precision=None,
+        preferred_element_type=x.dtype,
+        out_sharding=None,
+    )
+
+
+def _convolve_as_product(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+    *window, inputs, outputs = kernel.shape
+    spatial = len(window)
+    patches = sliding_windows(x, range(1, spatial + 1), window, strides, dilations)
+    patches = jnp.moveaxis(patches, spatial + 1, -1)
+    summed = tuple(range(spatial + 1))
+    if groups == 1:
+        return jnp.tensordot(patches, kernel, len(summed))
+    patches = patches.reshape(*patches.shape[:-1], groups, inputs)
+    kernel = kernel.reshape(*window, inputs, groups, outputs // groups)
+    of_patches = (*range(spatial + 1, 2 * spatial + 1), patches.ndim - 1)
+    numbers = (of_patches, summed), ((patches.ndim - 2,), (spatial + 1,))
+    y = jnp.moveaxis(lax.dot_general(patches, kernel, numbers), 0, -2)
+    return lax.collapse(y, spatial + 1)

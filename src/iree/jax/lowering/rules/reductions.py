@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
+from iree.jax.lowering.rules.registry import Rules, by_size, is_complex, is_float, stock, widened
 
 rule = Rules()
 
@@ -21,18 +21,30 @@ def _sum(x: Array, *, axes: tuple[int, ...], **params: Any) -> Any:
         return lax.complex(x.real.sum(axes), x.imag.sum(axes))
     if not is_float(x):
         return stock("reduce_sum", x, axes=axes, **params)
-    length = math.prod(x.shape[axis] for axis in axes)
-    if length <= _LONGEST_SUM or not x.size:
-        return stock("reduce_sum", widened(x), axes=axes, **params).astype(x.dtype)
-    first = min(axes)
-    terms = jnp.moveaxis(widened(x), axes, range(first, first + len(axes)))
-    terms = lax.collapse(terms, first, first + len(axes))
-    whole = length // _BLOCK * _BLOCK
-    blocks, rest = lax.split(terms, (whole, length - whole), first)
-    blocks = blocks.reshape(*terms.shape[:first], -1, _BLOCK, *terms.shape[first + 1 :])
-    # The barrier keeps IREE from merging the two sums again.
-    partial = lax.optimization_barrier(blocks.sum(first + 1))
-    return (partial.sum(first) + rest.sum(first)).astype(x.dtype)
+    wide, length = widened(x), math.prod(x.shape[axis] for axis in axes)
+
+    def at_once() -> Any:
+        return stock("reduce_sum", wide, axes=axes, **params)
+
+    def in_blocks() -> Any:
+        first = min(axes)
+        terms = jnp.moveaxis(wide, axes, range(first, first + len(axes)))
+        blocks = split_into_blocks(lax.collapse(terms, first, first + len(axes)), first, _BLOCK)
+        # The barrier keeps IREE from merging the two sums again.
+        partial = lax.optimization_barrier(blocks.sum(first + 1))
+        if isinstance(length, int):
+            return partial.sum(first)
+        return stock("reduce_sum", partial, axes=(first,), **params)
+
+    return by_size(length if x.size else 0, _LONGEST_SUM, at_once, in_blocks).astype(x.dtype)
+
+
+def split_into_blocks(x: Array, axis: int, block: int) -> Array:
+    """Makes two axes of one, the second of size `block`, after padding it with zeros."""
+    count = (x.shape[axis] + block - 1) // block
+    pads = [(0, count * block - size if a == axis else 0, 0) for a, size in enumerate(x.shape)]
+    padded = lax.pad(x, x.dtype.type(0), pads)
+    return padded.reshape(*x.shape[:axis], count, block, *x.shape[axis + 1 :])
 
 
 @rule("reduce_prod")

@@ -1,6 +1,7 @@
 """Rules that are written in JAX, and take the place of JAX's own."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,9 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 
+from iree.jax.errors import first_line
 from iree.jax.lowering import internals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Unsupported(NotImplementedError):
+    """A rule cannot serve these operands, for the reason in the message."""
+
+    primitive = ""
 
 
 class Rules:
@@ -27,10 +35,41 @@ class Rules:
                 with standard_config(*operands):
                     return jax.tree.leaves(rule(*operands, **params))
 
-            self.by_name |= dict.fromkeys(names, mlir.lower_fun(traced))
+            for name in names:
+                self.by_name[name] = functools.partial(_blaming, name, mlir.lower_fun(traced))
             return rule
 
         return register
+
+
+def _blaming(name: str, rule: internals.Rule, /, *args: Any, **params: Any) -> Any:
+    """Rules use other primitives. The outermost one is the user's."""
+    try:
+        try:
+            return rule(*args, **params)
+        except internals.Inconclusive as error:
+            cause = first_line(error).rstrip(".")
+            raise Unsupported(f"{cause}. Add a constraint on these sizes") from None
+    except Unsupported as error:
+        error.primitive = name
+        raise
+
+
+def at_most(size: Any, limit: Any) -> bool:
+    """Whether a size, which may be symbolic, never exceeds the limit."""
+    try:
+        return bool(size <= limit)
+    except internals.Inconclusive:
+        return False
+
+
+def by_size(size: Any, limit: int, small: Callable[[], Any], large: Callable[[], Any]) -> Any:
+    """Calls `small` if the size is within the limit. For a symbolic one, the module chooses."""
+    if at_most(size, limit):
+        return small()
+    if at_most(limit + 1, size):
+        return large()
+    return jax.lax.cond(jnp.int32(size) <= limit, small, large)
 
 
 def standard_config(*operands: Any) -> contextlib.ExitStack:
@@ -57,7 +96,7 @@ def is_float(x: Any) -> bool:
 
 
 def is_key(x: Any) -> bool:
-    return bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
+    return hasattr(x, "dtype") and bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
 
 
 def widened(x: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loop, while_
 from iree.jax.lowering.kernels.values import Number, as_index, minimum, where
-from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, widened
+from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 
 rule = Rules()
 
@@ -60,7 +60,7 @@ def _rank(x: Array) -> Array:
 def _stable_order(keys: Sequence[Array], axis: int) -> Array:
     keys = [jnp.moveaxis(key, axis, -1) for key in keys]
     *batch, size = keys[0].shape
-    if size < 2:
+    if at_most(size, 1):
         return jnp.moveaxis(jnp.zeros(keys[0].shape, np.int32), -1, axis)
     (orders,) = call(_merge_sort, keys, [((2, size), np.int32)], batch=batch)
     return jnp.moveaxis(orders[..., 0, :], -1, axis)
@@ -70,11 +70,14 @@ def _merge_sort(*arrays: statements.Array) -> None:
     """Merges runs of indices back and forth between two rows, and ends in the first."""
     *keys, orders = arrays
     size = orders.shape[1]
-    passes = (size - 1).bit_length()
+    passes, run = Variable(0), Variable(1)
+    with while_(lambda: run.value < size):
+        passes.value += 1
+        run.value *= 2
     with loop(0, size) as i:
-        orders[passes % 2, i] = i
-    run = Variable(1)
-    with loop(0, passes, reverse=True) as remaining:
+        orders[passes.value % 2, i] = i
+    run.value = 1
+    with loop(0, passes.value, reverse=True) as remaining:
         source, target, start = orders[(remaining + 1) % 2], orders[remaining % 2], Variable(0)
         with while_(lambda: start.value < size):
             middle = minimum(start.value + run.value, size)

@@ -1,8 +1,10 @@
 """Pooling and its gradient."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,8 +14,11 @@ from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, loops
 from iree.jax.lowering.kernels.values import where
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
+from iree.jax.lowering.rules.sliding import is_dynamic, sliding_windows
 
 rule = Rules()
+
+_POOLS = {"reduce_window_max": lax.max, "reduce_window_min": lax.min, "reduce_window_sum": lax.add}
 
 
 def _extreme(dtype: Any, lowest: bool) -> Any:
@@ -30,8 +35,29 @@ def _pool(name: str, operands: Sequence[Array], starts: Sequence[Any], **params:
         (*pad, d - 1) for pad, d in zip(params["padding"], params["base_dilation"], strict=True)
     ]
     padded = [lax.pad(x, start, pads) for x, start in zip(operands, starts, strict=True)]
+    if is_dynamic(*padded):
+        return _reduce_each_window(name, padded, starts, **params)
     params |= {"padding": ((0, 0),) * len(pads), "base_dilation": (1,) * len(pads)}
     return stock(name, *padded, *(starts if name == "reduce_window" else ()), **params)
+
+
+def _reduce_each_window(
+    name: str, operands: Sequence[Array], starts: Sequence[Any], **params: Any
+) -> Any:
+    steps = zip(
+        *(params[f"window_{p}"] for p in ("dimensions", "strides", "dilation")), strict=True
+    )
+    moving = [(axis, *step) for axis, step in enumerate(steps) if step[:2] != (1, 1)]
+    if moving:
+        operands = [sliding_windows(x, *zip(*moving, strict=True)) for x in operands]
+    within = range(operands[0].ndim - len(moving), operands[0].ndim)
+
+    def combine(old: Sequence[Array], new: Sequence[Array]) -> Any:
+        return jax.core.eval_jaxpr(params["jaxpr"], params["consts"], *old, *new)
+
+    if name in _POOLS:
+        return lax.reduce(operands[0], starts[0], _POOLS[name], within)
+    return lax.reduce(list(operands), list(starts), combine, within)
 
 
 @rule("reduce_window")
@@ -99,7 +125,7 @@ def _scatter_to_selected(
     padded = lax.pad(x, _extreme(x.dtype, is_max), [(low, high, 0) for low, high in padding])
     skipped = int(x.ndim > 1 and window_dimensions[0] == window_strides[0] == 1)
     window, strides = window_dimensions[skipped:], window_strides[skipped:]
-    places = np.cumprod([1, *padded.shape[:skipped:-1]])[::-1].tolist()
+    places = [math.prod(padded.shape[axis + 1 :]) for axis in range(skipped, x.ndim)]
 
     def scatter_to_selected(*arrays: statements.Array) -> None:
         result, source, x = arrays[0].reshape(-1), arrays[1], arrays[2].reshape(-1)

@@ -1,4 +1,4 @@
-"""Reads a GPT-2 checkpoint in Hugging Face's layout."""
+"""Reads and writes a GPT-2 checkpoint in Hugging Face's layout."""
 
 import contextlib
 import dataclasses
@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
+import safetensors.numpy
 import tokenizers
 from numpy.typing import NDArray
 
 import iree.jax as ij
+from iree.jax.errors import OptionError
+from iree.jax.format import files
 from iree.jax.models.gpt2 import model as gpt2
 from iree.jax.models.gpt2 import source
 from iree.jax.models.gpt2.config import Config
@@ -79,6 +81,25 @@ def read_tokenizer(model: str) -> str:
             text = _describe_tokenizer(json.loads(text), merges.read_text(encoding="utf-8"))
         tokenizers.Tokenizer.from_str(text).compile()
     return text
+
+
+def tokenize(tokenizer: str, text: str, config: Config) -> list[int]:
+    compiled = tokenizers.Tokenizer.from_str(tokenizer).compile()
+    tokens = list(map(int, compiled.encode(text, padding=None, truncation=None).ids))
+    if max(tokens, default=0) >= config.vocab_size:
+        raise OptionError(f"The text holds token {max(tokens)}, which the model lacks.")
+    return tokens
+
+
+def write(folder: Path, config: Config, tokenizer: str, weights: dict[str, Any]) -> None:
+    described = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
+    texts = {
+        "config.json": json.dumps(described | dataclasses.asdict(config), indent=2),
+        "tokenizer.json": tokenizer,
+    }
+    path = folder / "model.safetensors"
+    with files.writing(path), files.replacing_texts(folder, texts), files.replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(weights, {"format": "pt"}))
 
 
 def _describe_tokenizer(vocabulary: dict[str, int], merges: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import iree.jax as ij
 from iree.jax.errors import needs_extra
+from iree.jax.format import files
 
 MODULE = "gpt2.vmfb"
 SETTINGS = "gpt2.json"
@@ -27,18 +28,10 @@ class Settings:
 
 
 def write(folder: Path, artifact: "ij.Artifact", tokenizer: str, settings: Settings) -> None:
-    artifact.save(folder / MODULE)
     described = json.dumps({"format": _FORMAT_VERSION, **asdict(settings)}, indent=2)
-    for name, text in ((TOKENIZER, tokenizer), (SETTINGS, described)):
-        draft = folder / f".{name}.tmp"
-        try:
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(folder / name)
-        except OSError as error:
-            draft.unlink(missing_ok=True)
-            raise ij.ArtifactError(
-                f"{folder / name} cannot be written: {error.strerror}."
-            ) from None
+    texts = {TOKENIZER: tokenizer, SETTINGS: described}
+    with files.writing(folder / MODULE), files.replacing_texts(folder, texts):
+        artifact.save(folder / MODULE)
 
 
 def read_settings(folder: Path) -> Settings:

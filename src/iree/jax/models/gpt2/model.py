@@ -62,24 +62,53 @@ def forward(
 ) -> tuple[Array, Cache]:
     """The hidden states of `tokens` [batch, length], whose rows begin at the positions `starts`."""
     positions = starts[:, None] + jnp.arange(tokens.shape[1])
+    updated = []
+
+    def attend(layer: int, queries: Array, new_keys: Array, new_values: Array) -> Array:
+        keys, values = cache[layer]
+        keys, values = _write(keys, new_keys, starts), _write(values, new_values, starts)
+        updated.append((keys, values))
+        return _attend(config, queries, keys, values, positions)
+
+    return _layers(config, params, tokens, positions, attend), updated
+
+
+def loss(config: Config, params: Params, tokens: Array, lengths: Array) -> Array:
+    """The mean cross-entropy of each token after the first, in rows that have `lengths` tokens."""
+    inputs, wanted = tokens[:, :-1], tokens[:, 1:]
+    positions = jnp.arange(inputs.shape[1])
+
+    def attend(_: int, queries: Array, keys: Array, values: Array) -> Array:
+        scores = jnp.einsum("bhdq,bhdk->bhqk", queries, keys)
+        weights = jax.nn.softmax(jnp.where(positions <= positions[:, None], scores, -jnp.inf))
+        return jnp.einsum("bhqk,bhdk->bqhd", weights, values)
+
+    hidden = _layers(config, params, inputs, positions[None], attend)
+    scores = jax.nn.log_softmax(logits(config, params, hidden.reshape(-1, config.n_embd)))
+    found = jnp.take_along_axis(scores, wanted.reshape(-1, 1), 1, mode="clip").reshape(wanted.shape)
+    counts = positions < lengths[:, None] - 1
+    return -jnp.where(counts, found, 0).sum() / jnp.maximum(counts.sum(), 1)
+
+
+def _layers(
+    config: Config, params: Params, tokens: Array, positions: Array, attend: Callable[..., Array]
+) -> Array:
+    """`attend(layer, queries, keys, values)` takes [batch, heads, head size, length] each."""
     x = jnp.take(params["wte.weight"], tokens, axis=0, mode="clip")
     x += jnp.take(params["wpe.weight"], positions, axis=0, mode="clip")
     activation = ACTIVATIONS[config.activation_function]
-    updated = []
-    for index, (keys, values) in enumerate(cache):
+    for index in range(config.n_layer):
         block = f"h.{index}"
         projected = _dense(
             params, f"{block}.attn.c_attn", _norm(config, params, f"{block}.ln_1", x)
         )
         heads = projected.reshape(*tokens.shape, 3, config.n_head, -1)
-        queries, new_keys, new_values = heads.transpose(2, 0, 3, 4, 1)
-        keys, values = _write(keys, new_keys, starts), _write(values, new_values, starts)
-        updated.append((keys, values))
-        mixed = _attend(config, queries * _attention_scale(config, index), keys, values, positions)
+        queries, keys, values = heads.transpose(2, 0, 3, 4, 1)
+        mixed = attend(index, queries * _attention_scale(config, index), keys, values)
         x += _dense(params, f"{block}.attn.c_proj", mixed.reshape(x.shape))
         hidden = _dense(params, f"{block}.mlp.c_fc", _norm(config, params, f"{block}.ln_2", x))
         x += _dense(params, f"{block}.mlp.c_proj", activation(hidden))
-    return x, updated
+    return x
 
 
 def logits(config: Config, params: Params, hidden: Array) -> Array:

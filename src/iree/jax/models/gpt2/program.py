@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 import iree.jax as ij
@@ -48,3 +49,33 @@ def gpt2_program(
             return model.logits(config, self.params, hidden[:, 0])
 
     return Gpt2
+
+
+def optimizer(learning_rate: float | Array) -> optax.GradientTransformation:
+    """Adafactor keeps a row and a column for each matrix, where Adam would keep two copies."""
+    return optax.adafactor(learning_rate, multiply_by_parameter_scale=False)
+
+
+def training_program(
+    config: Config, weights: model.Params, batch_size: int, length: int
+) -> type[ij.Program]:
+    """A Program that trains on `batch_size` rows, and predicts `length` tokens in each."""
+
+    class Gpt2Trainer(ij.Program):
+        params = weights
+        opt_state = ij.Program.export_global(jax.eval_shape(optimizer(0.0).init, weights))
+
+        def finetune(
+            self,
+            tokens: Array = ij.like(np.zeros((batch_size, length + 1), np.int32)),
+            lengths: Array = ij.like(np.zeros(batch_size, np.int32)),
+            learning_rate: Array = ij.like(np.float32(0)),
+        ) -> Array:
+            """Takes one step, and returns the loss before it. Rows are padded after `lengths`."""
+            params = self.params
+            loss, grads = jax.value_and_grad(model.loss, 1)(config, params, tokens, lengths)
+            updates, self.opt_state = optimizer(learning_rate).update(grads, self.opt_state, params)
+            self.params = optax.apply_updates(params, updates)
+            return jnp.asarray(loss)
+
+    return Gpt2Trainer

@@ -5,6 +5,7 @@ from pathlib import Path
 import huggingface_hub as hub
 
 import iree.jax as ij
+from iree.jax.errors import first_line
 
 _NOT_FOUND = (401, 403, 404)  # The hub does not tell a missing model from a private one.
 
@@ -25,7 +26,6 @@ def find(model: str, name: str) -> Path | None:
     except Exception as error:  # Its HTTP client's errors come through unwrapped.
         if getattr(getattr(error, "response", None), "status_code", None) in _NOT_FOUND:
             return None
-        cause = next(iter(str(error).splitlines()), type(error).__name__)
         raise ij.ArtifactError(
-            f"Cannot download {name} of {model} from the Hugging Face hub: {cause}"
+            f"Cannot download {name} of {model} from the Hugging Face hub: {first_line(error)}"
         ) from None

@@ -4,11 +4,14 @@ import contextlib
 import hashlib
 import importlib.metadata
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import iree.jax as ij
 from iree.jax.errors import OptionError, needs_extra
 from iree.jax.models.gpt2 import folder as folders
+from iree.jax.models.gpt2.config import Config
 from iree.jax.models.gpt2.generator import Generator
 
 DEFAULT_MODEL = "openai-community/gpt2"
@@ -23,24 +26,39 @@ def export(
     *,
     batch_size: int = 1,
     weight_dtype: str = "float32",
-    target: str = "host",
+    target: "str | ij.Target" = "host",
 ) -> None:
     """Compiles a checkpoint, by hub name or folder, into a folder that `load` runs without JAX."""
     if batch_size < 1:
         raise OptionError(f"batch_size is {batch_size}, expected 1 or more.")
     with needs_extra("gpt2", "Compiling GPT-2"):
         from iree.jax.models.gpt2 import checkpoint
-        from iree.jax.models.gpt2.program import gpt2_program
 
     model = os.fspath(model)
     config = checkpoint.read_config(model)
     tokenizer = checkpoint.read_tokenizer(model)
-    program = gpt2_program(config, checkpoint.read_weights(model, config), batch_size, _CHUNK)
+    weights = checkpoint.read_weights(model, config)
+    compile_into(Path(folder), config, tokenizer, weights, batch_size, weight_dtype, target)
+
+
+def compile_into(
+    folder: Path,
+    config: Config,
+    tokenizer: str,
+    weights: Mapping[str, Any],
+    batch_size: int = 1,
+    weight_dtype: str = "float32",
+    target: "str | ij.Target" = "host",
+) -> None:
+    with needs_extra("gpt2", "Compiling GPT-2"):
+        from iree.jax.models.gpt2.program import gpt2_program
+
+    program = gpt2_program(config, weights, batch_size, _CHUNK)
     artifact = ij.export(program, target=target, weights="external", weight_dtype=weight_dtype)
     settings = folders.Settings(
         batch_size, _CHUNK, config.n_positions, config.vocab_size, config.end_tokens, weight_dtype
     )
-    folders.write(Path(folder), artifact, tokenizer, settings)
+    folders.write(folder, artifact, tokenizer, settings)
 
 
 def load(

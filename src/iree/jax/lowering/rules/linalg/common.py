@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import max_dim, min_dim
 
 from iree.jax.lowering.kernels import statements
 from iree.jax.lowering.kernels.statements import each, total
@@ -47,6 +48,14 @@ def or_nan(succeeded: Array, *results: Array) -> list[Array]:
     ]
 
 
+def diagonal(a: Array, offset: int = 0) -> Array:
+    """As `jnp.diagonal` of each matrix, which cannot take symbolic sizes."""
+    down, right = max(-offset, 0), max(offset, 0)
+    count = max_dim(min_dim(a.shape[-2] - down, a.shape[-1] - right), 0)
+    steps = lax.iota(np.int32, count)
+    return a.at[..., steps + down, steps + right].get(mode="clip")
+
+
 def identity_like(a: Array, rows: int, columns: int) -> Array:
     return jnp.broadcast_to(jnp.eye(rows, columns, dtype=a.dtype), (*a.shape[:-2], rows, columns))
 
@@ -59,6 +68,11 @@ def dot(left: Row, right: Row, start: Number, stop: Number) -> Number:
 def subtract_multiple(target: Row, factor: Number, row: Row, start: Number, stop: Number) -> None:
     for j in each(start, stop):
         target[j] -= factor * row[j]
+
+
+def swap_rows(first: Row, second: Row) -> None:
+    for j in each(0, first.shape[0]):
+        first[j], second[j] = second[j], first[j]
 
 
 def givens(x: Number, y: Number) -> tuple[Number, Number, Number]:

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import max_dim, min_dim
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when
@@ -21,7 +22,15 @@ from iree.jax.lowering.kernels.values import (
     where,
     with_sign,
 )
-from iree.jax.lowering.rules.linalg.common import Matrix, Row, dot, identity_like, subtract_multiple
+from iree.jax.lowering.rules.linalg import common
+from iree.jax.lowering.rules.linalg.common import (
+    Matrix,
+    Row,
+    dot,
+    identity_like,
+    subtract_multiple,
+    swap_rows,
+)
 from iree.jax.lowering.rules.registry import Rules
 
 rule = Rules()
@@ -83,7 +92,7 @@ def _qr(a: Array) -> tuple[Array, Array]:
         with loop(0, taus.shape[0]) as k:
             taus[k] = eliminate_column(columns, k, k)
 
-    outputs = [((min(a.shape[-2:]),), a.dtype)]
+    outputs = [((min_dim(*a.shape[-2:]),), a.dtype)]
     columns, taus = call(factor_qr, [a.mT], outputs, batch=a.shape[:-2], updates=1)
     return columns.mT, taus
 
@@ -96,18 +105,17 @@ def _pivoted_qr(a: Array, _fixed: Array, **_: Any) -> tuple[Array, Array, Array]
     def factor_pivoted_qr(columns: Matrix, order: Row, taus: Row) -> None:
         with loop(0, n) as j:
             order[j] = j + 1
-        with loop(0, min(m, n)) as k:
+        with loop(0, taus.shape[0]) as k:
             best, largest = Variable(k), Variable(columns.zero().real)
             with loop(k, n) as i:
                 norm = _norm(columns[i], k)
                 with when(norm > largest.value):
                     best.value, largest.value = i, norm
             order[k], order[best.value] = order[best.value], order[k]
-            for j in each(0, m):
-                columns[k, j], columns[best.value, j] = columns[best.value, j], columns[k, j]
+            swap_rows(columns[k], columns[best.value])
             taus[k] = eliminate_column(columns, k, k)
 
-    outputs = [((n,), np.int32), ((min(m, n),), a.dtype)]
+    outputs = [((n,), np.int32), ((min_dim(m, n),), a.dtype)]
     columns, order, taus = call(factor_pivoted_qr, [a.mT], outputs, batch=batch, updates=1)
     return columns.mT, order, taus
 
@@ -145,7 +153,7 @@ def to_hessenberg(a: Array, is_hermitian: bool = False) -> tuple[Array, Array]:
             reflect_across(columns, k + 1, columns[k], tau, k + 1 if is_hermitian else 0, work)
             columns[k, k + 1] = beta
 
-    outputs = [((max(n - 1, 0),), a.dtype), ((n,), a.dtype)]
+    outputs = [((max_dim(n - 1, 0),), a.dtype), ((n,), a.dtype)]
     columns, taus, _ = call(reduce_to_hessenberg, [a.mT], outputs, batch=batch, updates=1)
     return columns, taus
 
@@ -163,7 +171,7 @@ def hermitian_from_lower(a: Array) -> Array:
 
 def diagonals(columns: Array) -> tuple[Array, Array]:
     """The real diagonal of a matrix that is held as columns, and the one below it."""
-    return jnp.diagonal(columns, 0, -2, -1).real, jnp.diagonal(columns, 1, -2, -1).real
+    return common.diagonal(columns).real, common.diagonal(columns, 1).real
 
 
 @rule("tridiagonal")

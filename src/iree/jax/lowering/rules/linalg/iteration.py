@@ -25,7 +25,7 @@ class Block:
 
 @contextlib.contextmanager
 def until_converged(
-    size: int, splits_after: Callable[[Number], Number], budget_left: Row
+    size: Number, splits_after: Callable[[Number], Number], budget_left: Row
 ) -> Iterator[Block]:
     """Repeats the body, a sweep, on the last block of two or more rows, until there is none.
 
@@ -33,7 +33,7 @@ def until_converged(
     """
     end, budget, stalled = (
         Variable(size - 1),
-        Variable(_SWEEPS_PER_ROW * max(size, 10)),
+        Variable(_SWEEPS_PER_ROW * maximum(size, 10)),
         Variable(0),
     )
     with while_(lambda: (end.value > 0) & (budget.value > 0)):

@@ -44,7 +44,7 @@ def _eig(
     a, scale, is_finite = common.normalized(a)
     t, z, converged = schur.decompose(a)
     if is_complex(a):
-        values = jnp.diagonal(t, 0, -2, -1)
+        values = common.diagonal(t)
     else:
         values, unitary = _split_pairs(t)
         t, z = unitary.mT.conj() @ t @ unitary, z @ unitary
@@ -102,7 +102,7 @@ def _split_pairs(t: Array) -> tuple[Array, Array]:
     def at_rows(x: Array, offset: int) -> Array:
         return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(offset, 1 - offset)])
 
-    above, below = (jnp.diagonal(t, offset, -2, -1) for offset in (1, -1))
+    above, below = (common.diagonal(t, offset) for offset in (1, -1))
     imag = jnp.sqrt(abs(above)) * jnp.sqrt(abs(below))
     # The eigenvector of a block, for its first eigenvalue, is (above, i imag).
     length = jnp.where(imag == 0, 1, jnp.hypot(above, imag))
@@ -111,7 +111,7 @@ def _split_pairs(t: Array) -> tuple[Array, Array]:
         n, dtype=t.dtype
     )
     beside = at_rows(sin, 0)[..., None] * jnp.eye(n, k=1, dtype=t.dtype)
-    values = lax.complex(jnp.diagonal(t, 0, -2, -1), at_rows(imag, 0) - at_rows(imag, 1))
+    values = lax.complex(common.diagonal(t), at_rows(imag, 0) - at_rows(imag, 1))
     return values, lax.complex(diagonal, beside + beside.mT)
 
 

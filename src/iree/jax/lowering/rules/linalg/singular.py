@@ -25,7 +25,7 @@ def _svd(a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: An
         values, left, right = _decompose_tall(a, m if full_matrices else n, compute_uv)
     else:
         values, right, left = _decompose_tall(a.mT.conj(), n if full_matrices else m, compute_uv)
-    if subset_by_index not in (None, (0, min(m, n))):
+    if subset_by_index not in (None, (0, n if m >= n else m)):
         kept = slice(*subset_by_index)
         values, left, right = values[..., kept], left[..., kept, :], right[..., kept, :]
     return (values, left.mT, right.conj()) if compute_uv else values

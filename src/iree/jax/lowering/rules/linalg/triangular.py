@@ -5,11 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import min_dim
 
 from iree.jax.lowering.kernels.call import call
 from iree.jax.lowering.kernels.statements import Variable, each, loop, when
 from iree.jax.lowering.kernels.values import Number, size, sqrt, where, with_sign
-from iree.jax.lowering.rules.linalg.common import Matrix, Row, or_nan, subtract_multiple
+from iree.jax.lowering.rules.linalg import common
+from iree.jax.lowering.rules.linalg.common import Matrix, Row, or_nan, subtract_multiple, swap_rows
 from iree.jax.lowering.rules.registry import Rules, widened
 
 rule = Rules()
@@ -18,7 +20,7 @@ rule = Rules()
 @rule("cholesky")
 def _cholesky(a: Array) -> Any:
     (columns,) = call(_factor_cholesky, [widened(a).mT], batch=a.shape[:-2], updates=1)
-    is_definite = (jnp.diagonal(columns, 0, -2, -1).real > 0).all(-1)
+    is_definite = (common.diagonal(columns).real > 0).all(-1)
     return or_nan(is_definite, columns.mT.astype(a.dtype))
 
 
@@ -39,7 +41,7 @@ def _factor_cholesky(a: Matrix) -> None:
 @rule("lu")
 def _lu(a: Array) -> list[Array]:
     *batch, m, n = a.shape
-    indices = [((min(m, n),), np.int32), ((m,), np.int32)]
+    indices = [((min_dim(m, n),), np.int32), ((m,), np.int32)]
     lu, *permutation = call(_factor_lu, [widened(a)], indices, batch=batch, updates=1)
     return [lu.astype(a.dtype), *permutation]
 
@@ -48,21 +50,16 @@ def _factor_lu(a: Matrix, pivots: Row, order: Row) -> None:
     m, n = a.shape
     with loop(0, m) as i:
         order[i] = i
-    with loop(0, min(m, n)) as k:
+    with loop(0, pivots.shape[0]) as k:
         best, largest = Variable(k), Variable(size(a[k, k]))
         with loop(k + 1, m) as i, when(size(a[i, k]) > largest.value):
             best.value, largest.value = i, size(a[i, k])
         pivots[k] = best.value
         order[k], order[best.value] = order[best.value], order[k]
-        _swap(a[k], a[best.value])
+        swap_rows(a[k], a[best.value])
         with when(a[k, k] != 0), loop(k + 1, m) as i:
             a[i, k] = factor = a[i, k] / a[k, k]
             subtract_multiple(a[i], factor, a[k], k + 1, n)
-
-
-def _swap(first: Row, second: Row) -> None:
-    for j in each(0, first.shape[0]):
-        first[j], second[j] = second[j], first[j]
 
 
 @rule("triangular_solve")
@@ -124,7 +121,7 @@ def _eliminate(x: Matrix, diagonal: Row, above: Row, below: Row, floor: Row) -> 
         )
         swaps = size(lower[0]) > size(upper[0])
         with when(swaps):
-            _swap(x[i], x[i + 1])
+            swap_rows(x[i], x[i + 1])
         pivot = [where(swaps, b, a) for a, b in zip(upper, lower, strict=True)]
         other = [where(swaps, a, b) for a, b in zip(upper, lower, strict=True)]
         diagonal[i], above[i], below[i] = lifted(pivot[0]), pivot[1], pivot[2]

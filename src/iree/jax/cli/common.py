@@ -1,0 +1,54 @@
+"""Options and output that several commands share."""
+
+import argparse
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import iree.jax as ij
+
+
+def add_command(commands: Any, name: str, summary: str, run: Any, examples: str = "") -> Any:
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=examples and "examples:\n" + "".join(f"  {x}\n" for x in examples.splitlines()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_json_option(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def add_target_options(parser: Any) -> None:
+    group = parser.add_argument_group("target")
+    group.add_argument("--target", default="host", help="one of `iree-jax targets` (default: host)")
+    group.add_argument("--cpu", help="LLVM's name for the processor, such as x86-64-v3")
+    group.add_argument("--features", default="", help="instruction sets, such as +dotprod,+i8mm")
+    group.add_argument("--architecture", help="the GPU's, such as sm_90 or gfx1100")
+    group.add_argument(
+        "--flag", action="append", default=[], help="for iree-compile: --flag=--name=value"
+    )
+
+
+def target_of(arguments: argparse.Namespace) -> "ij.Target":
+    return ij.Target(
+        arguments.target,
+        cpu=arguments.cpu,
+        features=arguments.features,
+        architecture=arguments.architecture,
+        flags=arguments.flag,
+    )
+
+
+def report(arguments: argparse.Namespace, data: Any, lines: Iterable[str]) -> None:
+    print(json.dumps(data, indent=2) if arguments.json else "\n".join(lines))
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

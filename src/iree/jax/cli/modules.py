@@ -1,0 +1,181 @@
+"""`iree-jax inspect`, `run` and `bench`, which need neither JAX nor the compiler."""
+
+import argparse
+import dataclasses
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import iree.jax as ij
+from iree.jax.cli import arrays, common
+from iree.jax.errors import OptionError
+
+_LISTED_ARRAYS = 12
+_FEWEST_CALLS = 3
+
+
+def add_commands(commands: Any) -> None:
+    inspect = common.add_command(
+        commands, "inspect", "show a module's signatures, state, weights and target", _inspect
+    )
+    run = common.add_command(
+        commands,
+        "run",
+        "call a procedure of a module",
+        _run,
+        "iree-jax run predict.vmfb images.npy -o scores.npy\n"
+        "iree-jax run trainer.vmfb -p step batch.npz rate=0.1 --save-state state.safetensors",
+    )
+    bench = common.add_command(
+        commands,
+        "bench",
+        "time a procedure, and show its slowest kernels with their lines of Python",
+        _bench,
+        "iree-jax bench predict.vmfb images.npy\niree-jax bench predict.vmfb --size b=64",
+    )
+    for parser in (inspect, run, bench):
+        parser.add_argument("module", type=Path, metavar="FILE.vmfb")
+    for parser in (run, bench):
+        parser.add_argument(
+            "values",
+            nargs="*",
+            metavar="INPUT",
+            help="a .npy, a number or a list, in order or as NAME=INPUT; or a .npz of them by name"
+            + " (default: random)" * (parser is bench),
+        )
+        parser.add_argument("-p", "--procedure", help="needed if the module has several")
+        parser.add_argument("--device", help="one that `iree-jax doctor` lists")
+    run.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="a .npy or .npz (default: print)"
+    )
+    run.add_argument("--load-state", metavar="FILE", help="start from this state")
+    run.add_argument("--save-state", metavar="FILE", help="write the state after the call")
+    bench.add_argument(
+        "--size", action="append", default=[], metavar="NAME=N", help="of the random inputs"
+    )
+    bench.add_argument("--seconds", type=float, default=1, help="how long to call it (default: 1)")
+    bench.add_argument("--top", type=int, default=10, metavar="N", help="kernels (default: 10)")
+    for parser in (inspect, run, bench):
+        common.add_json_option(parser)
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    info = ij.inspect(arguments.module)
+    common.report(arguments, dataclasses.asdict(info), _describe(info))
+
+
+def _describe(info: "ij.ModuleInfo") -> Iterator[str]:
+    yield f"{info.name}, for {info.target} on the device {info.device}"
+    if info.architecture:
+        yield f"needs {' '.join((info.architecture, *info.cpu_features))}"
+    yield f"made by {', '.join(f'{name} {version}' for name, version in info.producer.items())}"
+    for procedure in info.procedures.values():
+        yield f"\n{procedure.name}"
+        yield from (f"  in   {array}" for array in procedure.inputs)
+        yield from (f"  in   {name} = {value} (static)" for name, value in procedure.static.items())
+        yield from (f"  with {constraint}" for constraint in procedure.constraints)
+        yield from (f"  out  {array}" for array in procedure.outputs)
+    where = f"{info.weight_bytes:,} bytes in {info.weights_file or 'the module'}"
+    for title, listed in (("state", info.state), (f"weights, {where}", info.weights)):
+        yield f"\n{title}" if listed else f"\nno {title.partition(',')[0]}"
+        yield from (f"  {array}" for array in listed[:_LISTED_ARRAYS])
+        if len(listed) > _LISTED_ARRAYS:
+            yield f"  and {len(listed) - _LISTED_ARRAYS} more, which --json lists"
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    procedure, output = _procedure(arguments), arguments.output
+    if output and output.suffix.lower() not in (".npy", ".npz"):
+        raise OptionError(f"The output {output} must end in .npy or .npz.")
+    if output and output.suffix.lower() == ".npy" and len(procedure.outputs) != 1:
+        raise OptionError(
+            f"{procedure.name}() returns {len(procedure.outputs)} arrays. Write them to a .npz."
+        )
+    inputs = procedure.arguments(arrays.read_inputs(procedure, arguments.values))
+    module = ij.load(arguments.module, arguments.device)
+    if arguments.load_state:
+        ij.load_state(module, arguments.load_state)
+    results = procedure.leaves(getattr(module, procedure.name)(**inputs))
+    names = [arrays.dotted(info.path).removeprefix("result.") for info in procedure.outputs]
+    if len(set(names)) < len(names):
+        names = [info.path for info in procedure.outputs]
+    outputs = dict(zip(names, results, strict=True))
+    if output:
+        arrays.write_outputs(output, outputs)
+    if arguments.save_state:
+        ij.save_state(module, arguments.save_state)
+    if arguments.json:
+        common.report(arguments, {name: _as_json(x) for name, x in outputs.items()}, ())
+    elif not output:
+        for name, array in outputs.items():
+            print(f"{name}:", array, sep="\n" if array.ndim > 1 else " ")
+
+
+def _as_json(array: Any) -> Any:
+    if array.dtype.kind == "c":
+        return {"real": array.real.tolist(), "imag": array.imag.tolist()}
+    return array.tolist()
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    procedure = _procedure(arguments)
+    if arguments.values:
+        leaves = arrays.read_inputs(procedure, arguments.values)
+    else:
+        leaves = procedure.sample(dict(map(_size, arguments.size)))
+    inputs = procedure.arguments(leaves)
+    call = getattr(ij.load(arguments.module, arguments.device), procedure.name)
+    call(**inputs)
+    times: list[float] = []
+    end = time.perf_counter() + arguments.seconds
+    while (start := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:
+        call(**inputs)
+        times.append(time.perf_counter() - start)
+    kernels = ij.profile(arguments.module, procedure.name, inputs, arguments.device)
+
+    median, total = statistics.median(times), sum(kernel.seconds for kernel in kernels)
+    kernels = kernels[: max(arguments.top, 0)]
+    shapes = [list(getattr(leaf, "shape", ())) for leaf in leaves]
+    data = {
+        "procedure": procedure.name,
+        "input_shapes": shapes,
+        "calls": len(times),
+        "median_seconds": median,
+        "fastest_seconds": min(times),
+        "kernels": list(map(dataclasses.asdict, kernels)),
+    }
+    headline = (
+        f"{procedure.name}({', '.join(map(str, shapes))}): median {median * 1e3:.3f} ms, "
+        f"fastest {min(times) * 1e3:.3f} ms, in {len(times)} calls"
+    )
+    rows = [
+        (
+            f"{k.seconds / total:.0%}",
+            f"{k.seconds * 1e3:.3f}",
+            f"{k.launches:g}",
+            k.name,
+            "; ".join(k.lines),
+        )
+        for k in kernels
+    ]
+    header = ("share", "ms", "launches", "kernel", "from")
+    common.report(arguments, data, [headline, "", *common.table([header, *rows])])
+
+
+def _size(word: str) -> tuple[str, int]:
+    name, _, number = word.partition("=")
+    if not number.isdecimal():
+        raise OptionError(f"--size is {word!r}, expected a name and a number, as in b=8.")
+    return name, int(number)
+
+
+def _procedure(arguments: argparse.Namespace) -> "ij.ProcedureInfo":
+    procedures = ij.inspect(arguments.module).procedures
+    name = arguments.procedure or (next(iter(procedures)) if len(procedures) == 1 else None)
+    if name not in procedures:
+        raise OptionError(
+            f"Choose a procedure of {arguments.module} with --procedure: {', '.join(procedures)}."
+        )
+    return procedures[name]

@@ -1,0 +1,82 @@
+"""Turns a target into flags, and asks the compiler what a machine then needs."""
+
+import functools
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from iree.compiler.tools.binaries import find_tool
+
+from iree.jax.compiler.targets import KINDS, Target
+from iree.jax.errors import OptionError
+from iree.jax.format.manifest import Platform
+from iree.jax.runtime import cpu
+
+_CPU, _FEATURES = "--iree-llvmcpu-target-cpu", "--iree-llvmcpu-target-cpu-features"
+# LLVM would use these of its own accord, and a loader could not tell that a machine lacks them.
+_UNDETECTABLE = (
+    *("avxifma", "avxneconvert", "avxvnni", "avxvnniint16", "avxvnniint8", "gfni", "tbm"),
+    *("ccmp", "cf", "egpr", "ndd", "nf", "ppx", "push2pop2", "zu"),
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`weight_tile` is how many columns of a packed weight lie together, if weights are packed."""
+
+    platform: Platform
+    flags: tuple[str, ...]
+    weight_tile: int | None = None
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.platform.architecture is not None
+
+
+@functools.cache
+def resolve(target: Target) -> Machine:
+    kind = KINDS[target.name]
+    flags = list(kind.flags)
+    if target.architecture:
+        flags = merge_flags(flags, [f"{kind.architecture_flag}={target.architecture}"])
+    if not kind.cpu:
+        flags = merge_flags(flags, target.flags)
+        if target != Target(target.name):
+            _probe(target, flags)
+        return Machine(Platform(target.name, kind.driver, None, ()), tuple(flags))
+
+    flags = merge_flags(flags, [f"{_CPU}={target.cpu or kind.cpu}"], target.flags)
+    found = _probe(target, flags)
+    features = [*found["cpu_features"].split(","), *kind.features]
+    features += [f"-{name}" for name in _UNDETECTABLE if f"+{name}" in features]
+    enabled = {name[1:]: name[0] == "+" for name in (*features, *target.features) if name}
+    # Spelled out, so that the flags say all about "host" that a shared cache needs to know.
+    listing = ",".join("-+"[is_on] + name for name, is_on in enabled.items())
+    flags = merge_flags(flags, [f"{_CPU}={found['cpu']}", f"{_FEATURES}={listing}"])
+    if target.features:
+        _probe(target, flags)
+    architecture = cpu.architecture(found["target_triple"].partition("-")[0])
+    needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
+    platform = Platform(target.name, kind.driver, architecture, needed)
+    return Machine(platform, tuple(flags), 16 if "avx512f" in needed else 8)
+
+
+def merge_flags(*groups: Sequence[str]) -> list[str]:
+    """The flags of all groups. A later group overrides an earlier one's flag of the same name."""
+    merged: list[str] = []
+    for group in groups:
+        names = {flag.partition("=")[0] for flag in group}
+        merged = [flag for flag in merged if flag.partition("=")[0] not in names] + list(group)
+    return merged
+
+
+def _probe(target: Target, flags: Sequence[str]) -> dict[str, str]:
+    """The text fields of IREE's description of the machine."""
+    command = [find_tool("iree-compile"), *merge_flags(flags, ["--compile-to=preprocessing"]), "-"]
+    run = subprocess.run(command, input="module {}", capture_output=True, text=True, check=False)
+    # For a name that it does not know, LLVM only warns.
+    if run.returncode or "not a recognized" in run.stderr or "Unknown CPU" in run.stderr:
+        cause = next(iter(run.stderr.splitlines()), f"exit status {run.returncode}")
+        raise OptionError(f"IREE refuses {target}: {cause[:300]}")
+    return {"cpu_features": ""} | dict(re.findall(r'(\w+) = "([^"]*)"', run.stdout))

@@ -1,0 +1,71 @@
+"""Rewrites operations on arrays of dynamic size into linalg, tensor and flow.
+
+IREE converts StableHLO's elementwise operations, reductions and transposes at any size, and most
+of the others only at static ones.
+"""
+
+from iree.compiler import ir
+
+from iree.jax.compiler import host, ops
+from iree.jax.compiler.rewrites.control_flow import BRANCHES
+from iree.jax.compiler.rewrites.dynamic import contractions, movement
+from iree.jax.compiler.snippets import Snippet
+
+_REWRITES = movement.REWRITES | contractions.REWRITES
+
+
+def lower(module: ir.Module) -> None:
+    operations = ops.find(module.operation)
+    has_sizes = any(op.name == "cf.assert" for op in operations)
+    for op in operations:
+        if _needs_rewrite(op):
+            with ir.InsertionPoint(op), op.location:
+                value = _REWRITES[_kind(op)](op, ops.signless_type(op.result.type))
+                ops.replace(op, ops.cast(value, op.result.type))
+        elif op.name in BRANCHES and has_sizes:
+            with ir.InsertionPoint(op), op.location:
+                if (choice := host.known(op.operands[0])) is not None:
+                    op.operands[0] = host.as_array(choice, op.operands[0].type)
+
+
+def hide_sizes_from_folding(module: ir.Module) -> None:
+    """IREE turns StableHLO on `from_elements` into scalar code, and fails on unsigned types."""
+    for op in ops.find(module.operation, "tensor.from_elements"):
+        source = ops.producer(op.operands[0]) if op.operands else None
+        uses = [(use.owner, use.operand_number) for use in op.result.uses]
+        uses = [use for use in uses if use[0].operation.name.startswith("stablehlo.")]
+        if uses and source and source.name == "arith.index_cast":
+            with ir.InsertionPoint(op), op.location:
+                text, element = Snippet(), op.result.type.element_type
+                body = (
+                    f"%element = arith.index_cast {text(source.operands[0])} : index to {element}"
+                )
+                array = text.generate(op.result.type, [], body)
+            for user, index in uses:
+                user.operands[index] = array
+
+
+def keep_sizes_across_barriers(module: ir.Module) -> None:
+    """IREE cannot tell the sizes of what comes out of a barrier, and fails."""
+    for barrier in ops.find(module.operation, "stablehlo.optimization_barrier"):
+        for before, after in zip(barrier.operands, barrier.results, strict=True):
+            if ops.is_dynamic(after):
+                users = [(use.owner, use.operand_number) for use in after.uses]
+                with ir.InsertionPoint.after(barrier), barrier.location:
+                    sizes = [n for n in ops.shape_of(before) if not isinstance(n, int)]
+                    plain = ops.signless(after)
+                    tied = ops.build("flow.tensor.tie_shape", plain.type, plain, *sizes)
+                    tied = ops.cast(tied, after.type)
+                for user, index in users:
+                    user.operands[index] = tied
+
+
+def _kind(op: ir.Operation) -> str:
+    is_call = op.name == "stablehlo.custom_call"
+    return str(op.attributes["call_target_name"].value if is_call else op.name)
+
+
+def _needs_rewrite(op: ir.Operation) -> bool:
+    if (kind := _kind(op)) not in _REWRITES:
+        return False
+    return kind in movement.TAKE_SIZES or ops.is_dynamic(*op.operands, *op.results)

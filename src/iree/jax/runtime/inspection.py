@@ -1,0 +1,114 @@
+"""`inspect`, and the records that it returns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from iree.jax.errors import SignatureError
+from iree.jax.format import envelope, samples, trees
+from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.files import StrPath
+from iree.jax.format.manifest import Signature
+from iree.jax.runtime import arguments
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    """An array, by its path in a pytree. A symbolic size is a text."""
+
+    path: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class ProcedureInfo:
+    """`inputs` and `outputs` are in the order of the module's function. `static` holds reprs."""
+
+    name: str
+    inputs: tuple[ArrayInfo, ...]
+    outputs: tuple[ArrayInfo, ...]
+    constraints: tuple[str, ...]
+    static: dict[str, str]
+
+    def arguments(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        """The keyword arguments of a call, from a value for each of `inputs`."""
+        if len(leaves) != len(self.inputs):
+            raise SignatureError(
+                f"{self.name}(): got {len(leaves)} arrays, expected {len(self.inputs)}."
+            )
+        remaining, parameters = iter(leaves), self._signature.parameters
+        return {p.name: trees.unflatten(p.tree, remaining) for p in parameters if p.tree}
+
+    def leaves(self, result: Any) -> list[Array]:
+        """An array for each of `outputs`, from the result of a call."""
+        return arguments.flatten(self._signature.result, result, "the result")
+
+    def sample(self, sizes: Mapping[str, int] = {}, seed: int = 0) -> list[Array]:
+        """A random array for each of `inputs`. `sizes` fixes symbolic ones."""
+        return samples.sample(self._signature, sizes, seed)
+
+    @property
+    def _signature(self) -> Signature:
+        signature: Signature = vars(self)[_SIGNATURE]
+        return signature
+
+
+# Beside the fields, so that `dataclasses.asdict` leaves it out.
+_SIGNATURE = "$signature"
+
+
+@dataclass(frozen=True)
+class ModuleInfo:
+    """What a saved module says about itself. `weights_file` is None if it needs none."""
+
+    name: str
+    procedures: dict[str, ProcedureInfo]
+    state: tuple[ArrayInfo, ...]
+    weights: tuple[ArrayInfo, ...]
+    weight_bytes: int
+    weights_file: str | None
+    target: str
+    device: str
+    architecture: str | None
+    cpu_features: tuple[str, ...]
+    producer: dict[str, str]
+
+
+def inspect(path: StrPath) -> ModuleInfo:
+    """Describes a saved module, for any target, without running any of it."""
+    path = Path(path)
+    manifest, _ = envelope.unseal(envelope.read(path), str(path))
+    return ModuleInfo(
+        name=manifest.name,
+        procedures={signature.name: _procedure(signature) for signature in manifest.procedures},
+        state=_arrays(manifest.state.items()),
+        weights=_arrays(manifest.weights.items()),
+        weight_bytes=sum(spec.nbytes for spec in manifest.weights.values()),
+        weights_file=str(path.with_suffix(".irpa")) if manifest.external_weights else None,
+        target=manifest.target.name,
+        device=manifest.target.driver,
+        architecture=manifest.target.architecture,
+        cpu_features=manifest.target.cpu_features,
+        producer=manifest.producer,
+    )
+
+
+def _procedure(signature: Signature) -> ProcedureInfo:
+    info = ProcedureInfo(
+        signature.name,
+        _arrays(signature.named_inputs),
+        _arrays(trees.paths(signature.result, "result")),
+        signature.constraints,
+        {p.name: p.static for p in signature.parameters if p.static is not None},
+    )
+    vars(info)[_SIGNATURE] = signature
+    return info
+
+
+def _arrays(named: Iterable[tuple[str, ArraySpec]]) -> tuple[ArrayInfo, ...]:
+    return tuple(ArrayInfo(path, spec.dtype.name, spec.shape) for path, spec in named)
