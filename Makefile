@@ -3,10 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 # Further requirements for the tests' environment, such as 'jax==0.10.*'.
 PINS ?=
+PART ?= 1/1
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test conformance harnesses lint bench
+.PHONY: demo test conformance harnesses lint bench aarch64-runtime
 
 demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
@@ -15,7 +16,7 @@ test: $(VENV)/installed
 	$(PYTEST) -m 'not conformance'
 
 conformance: $(VENV)/installed
-	$(PYTEST) -m conformance
+	$(PYTEST) -m conformance --part $(PART)
 
 harnesses: $(VENV)/installed
 	$(VENV)/bin/python tests/conformance/harnesses.py --write-docs $(if $(SAMPLE),--sample $(SAMPLE))
@@ -29,6 +30,11 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/gpt2_decode.py
 	$(VENV)/bin/python benchmarks/linear_algebra.py
+
+# IREE's tools for Arm, in the version of the tests' environment.
+aarch64-runtime: $(VENV)/installed
+	$(VENV)/bin/pip install -q --upgrade --no-deps --only-binary :all: --target build/aarch64 \
+		--platform manylinux_2_28_aarch64 $$($(VENV)/bin/pip freeze | grep '^iree.base.runtime==')
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

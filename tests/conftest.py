@@ -3,6 +3,16 @@ import os
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", default="1/1", help="run only part K of N of the tests, as K/N")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    part, parts = map(int, config.getoption("--part").split("/"))
+    items[:] = items[part - 1 :: parts]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory, worker_id):
     """No test reads or fills the user's cache. Workers share one, and runs may be given one."""

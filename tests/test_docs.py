@@ -1,8 +1,13 @@
 """The examples, and the Python in the README and the manual, run as written."""
 
 import re
+import runpy
+import shlex
+import sys
 
 import pytest
+
+from iree.jax.cli import main
 
 from helpers import ROOT, run_python
 
@@ -19,6 +24,24 @@ def test_a_pages_python(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert any("assert" in block for block in blocks)
     exec("\n".join(blocks), {"__name__": page.stem})
+
+
+@pytest.mark.parametrize("name", ["digits", "dynamic_batch", "int8_matmul", "kalman"])
+def test_an_example(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_the_commands_of_the_manual(tmp_path, monkeypatch):
+    page = (ROOT / "docs/command.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "model.py").write_text(re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0])
+    commands = re.findall(r"^iree-jax (.*)", page, re.MULTILINE)
+    assert (
+        [main(shlex.split(line, comments=True)) for line in commands] == [0] * len(commands) != []
+    )
 
 
 def test_a_flax_model_trains_with_adam_where_there_is_no_jax(tmp_path):

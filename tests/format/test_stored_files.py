@@ -23,3 +23,21 @@ def test_format_1():
     # The code in it is IREE's, and runs on the release that it was compiled with.
     if manifest.producer["iree"] == version.VERSION:
         assert ij.load(COUNTER).add({"times": [2], "unused": None}).total.tolist() == [12, 24, 36]
+
+
+def test_a_state_of_format_1():
+    class Counter(ij.Program):
+        total = np.zeros(3, np.float32)
+
+        def clear(self):
+            self.total *= 0
+
+    counter = Counter()
+    ij.load_state(counter, COUNTER.with_suffix(".safetensors"))
+    assert counter.total.tolist() == [12, 24, 36]
+
+
+def test_a_manifest_of_format_1_with_symbolic_sizes():
+    (main,) = ij.inspect(COUNTER.with_name("pairs.vmfb")).procedures.values()
+    assert list(map(str, main.inputs + main.outputs)) == ["x: float32[2*n]", "result: float32[n,2]"]
+    assert main.constraints == ("8 >= n",)

@@ -7,10 +7,12 @@ import shutil
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+import pytest
 from tokenizers import Tokenizer
 
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint, model, source
+from iree.jax.models.gpt2 import checkpoint, model, program, source, training
 
 from helpers import run_command
 
@@ -85,3 +87,32 @@ def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
         *arguments, without=("jax", "iree.compiler", "huggingface_hub", "safetensors")
     )
     assert run.stdout == prompt + generator.generate([prompt], 8)[0] + "\n"
+
+
+@pytest.mark.conformance
+def test_distilgpt2_learns_a_sentence_with_jaxs_losses(tmp_path):
+    sentence = "The quick brown robot carried seven purple umbrellas across the frozen harbour."
+    (tmp_path / "text").write_bytes(f"{sentence}\r\n\r\n".encode("utf-16"))
+    options = ("-o", tmp_path / "new", "--model", DISTILLED, "--steps=10")
+    run = run_command("gpt2", "finetune", tmp_path / "text", *options)
+    assert run.returncode == 0, run.stderr
+    generator = gpt2.load(tmp_path / "new")
+    assert generator.generate(["The quick"]) == [sentence.removeprefix("The quick")]
+
+    config = checkpoint.read_config(DISTILLED)
+    tokens = np.int32([generator.tokenize(sentence) + config.end_tokens])
+    optimizer = program.optimizer(training.DEFAULT_LEARNING_RATE)
+
+    @jax.jit
+    def step(params, state):
+        loss, grads = jax.value_and_grad(model.loss, 1)(
+            config, params, tokens, np.int32([tokens.size])
+        )
+        updates, state = optimizer.update(grads, state, params)
+        return optax.apply_updates(params, updates), state, loss
+
+    params = checkpoint.read_weights(DISTILLED, config)
+    state = optimizer.init(params)
+    for shown in re.findall(r"loss ([\d.]+)", run.stderr)[:3]:
+        params, state, loss = step(params, state)
+        assert float(shown) == pytest.approx(float(loss), abs=1e-3)

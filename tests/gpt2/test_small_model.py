@@ -175,3 +175,15 @@ def test_no_network_gives_one_line(tmp_path):
         run = run_command("gpt2", "generate", "a", "--model=some/model", env=os.environ | hub)
     assert (run.returncode, run.stderr.count("\n")) == (1, 1)
     assert "Cannot download config.json of some/model" in run.stderr
+
+
+def test_finetuning_starts_from_the_models_loss_and_gives_a_checkpoint(folder, tmp_path):
+    losses = gpt2.finetune("abc def", tmp_path / "new", folder, steps=20, learning_rate=0.02)
+    tokens = np.int32(gpt2.load(tmp_path / "new").tokenize("abc def"))
+    scores = jax.nn.log_softmax(reference_logits(tokens[:-1]))
+    assert losses[0] == pytest.approx(-scores[np.arange(6), tokens[1:]].mean(), rel=1e-4)
+    assert gpt2.load(tmp_path / "new").generate(["a"], 6) == ["bc def"]
+    (again,) = gpt2.finetune("abc def", tmp_path / "newer", tmp_path / "new", steps=1)
+    assert again < losses[-1]
+    with pytest.raises(ij.Error, match="training starts from"):
+        gpt2.finetune("abc", folder, folder)

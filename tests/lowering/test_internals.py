@@ -4,6 +4,7 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import pytest
 from jax import lax
 from jax.interpreters import mlir
 
@@ -45,3 +46,18 @@ def test_an_equation_knows_its_line():
 def test_a_jitted_function_tells_its_static_arguments():
     assert internals.static_arguments(jax.jit(lambda x, n: x, static_argnums=1)) == ((1,), ("n",))
     assert internals.static_arguments(abs) == ((), ())
+
+
+def test_a_scope_tells_its_constraints():
+    scope = jax.export.SymbolicScope(["a <= 2*b", "mod(c, a) == 0"])
+    assert internals.constraints(scope) == ["2*b >= a", "mod(c, a) == 0"]
+
+
+def test_symbolic_sizes_in_a_rule():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "i4")
+    rules = {lax.reduce_sum_p: lambda ctx, x, **_: [internals.sizes_as_array(ctx, [3 * n])]}
+    (n,) = x.shape
+    traced = jax.jit(lambda x: x[None].sum(1)).trace(x)
+    assert "multiply" in str(internals.lower_with_rules(traced, rules))
+    with pytest.raises(internals.Inconclusive):
+        bool(n > 3)

@@ -23,9 +23,16 @@ def read_only(array):
     return array
 
 
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 @pytest.mark.parametrize(
     "hold",
     [
+        OnlyDLPack,
+        memoryview,
         np.asfortranarray,
         read_only,
         jnp.asarray,

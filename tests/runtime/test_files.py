@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from iree.compiler import compile_str
 
 import iree.jax as ij
 from iree.jax.format import envelope
@@ -17,6 +18,7 @@ from iree.jax.runtime import cpu
 from helpers import assert_close, normal
 
 X = normal(2, 64)
+FOREIGN = "func.func @main() { return }"
 
 
 def export(seed, **options):
@@ -80,6 +82,11 @@ def edit_manifest(path, old, new):
     [
         (Path.unlink, r"model.vmfb cannot be read: No such file"),
         (lambda p: cut(p, 0), "model.vmfb is not an iree-jax module"),
+        (lambda p: shutil.copy(p.with_suffix(".irpa"), p), "model.vmfb is not an iree-jax module"),
+        (
+            lambda p: p.write_bytes(compile_str(FOREIGN, target_backends=["vmvx"])),
+            "no manifest",
+        ),
         (lambda p: cut(p, -100), "model.vmfb is cut or damaged"),
         (lambda p: flip(p, -2000), "model.vmfb is cut or damaged"),
         (lambda p: edit_manifest(p, b'format":1', b'format":9'), "has format 9.*Upgrade"),

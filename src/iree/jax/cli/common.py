@@ -29,7 +29,7 @@ def add_target_options(parser: Any) -> None:
     group.add_argument("--target", default="host", help="one of `iree-jax targets` (default: host)")
     group.add_argument("--cpu", help="LLVM's name for the processor, such as x86-64-v3")
     group.add_argument("--features", default="", help="instruction sets, such as +dotprod,+i8mm")
-    group.add_argument("--architecture", help="the GPU's, such as sm_90 or gfx1100")
+    group.add_argument("--architecture", help="the GPU's, such as sm_89 or gfx1100")
     group.add_argument(
         "--flag", action="append", default=[], help="for iree-compile: --flag=--name=value"
     )

@@ -43,7 +43,9 @@ def resolve(target: Target) -> Machine:
     if not kind.cpu:
         flags = merge_flags(flags, target.flags)
         if target != Target(target.name):
-            _probe(target, flags)
+            described = _probe(target, flags)
+            if target.architecture and "arch" not in described:
+                raise OptionError(f"IREE knows no architecture {target.architecture!r}.")
         return Machine(Platform(target.name, kind.driver, None, ()), tuple(flags))
 
     flags = merge_flags(flags, [f"{_CPU}={target.cpu or kind.cpu}"], target.flags)
@@ -58,6 +60,9 @@ def resolve(target: Target) -> Machine:
         _probe(target, flags)
     architecture = cpu.architecture(found["target_triple"].partition("-")[0])
     needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
+    if not {"avx2", "fma"} <= set(needed):
+        # IREE's ready-made product kernel gives wrong numbers on x86-64-v2.
+        flags = merge_flags(["--iree-llvmcpu-enable-ukernels=none"], flags)
     platform = Platform(target.name, kind.driver, architecture, needed)
     return Machine(platform, tuple(flags), 16 if "avx512f" in needed else 8)
 

@@ -14,7 +14,7 @@ class Target:
         name: One of `targets()`.
         cpu: LLVM's name for a processor, such as "x86-64-v3" or "cortex-a76".
         features: Instruction sets to add or remove, such as `["+dotprod"]`.
-        architecture: A GPU's, such as "sm_90", "gfx1100" or "valhall4".
+        architecture: A GPU's, such as "sm_89", "gfx1100" or "valhall4".
         flags: More flags for iree-compile. They override ours of the same name.
     """
 

@@ -1,6 +1,6 @@
 """Lowers a traced function to StableHLO, with the arrays that it closes over left out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.rules import RULES
 from iree.jax.lowering.rules.registry import Unsupported
+from iree.jax.lowering.rules.sliding import is_dynamic
 
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
 
@@ -68,7 +69,7 @@ def lower(closed: Any) -> Lowered:
     try:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
     except (NotImplementedError, ValueError, internals.Inconclusive) as error:
-        raise _refusal([jaxpr for jaxpr, _ in jaxprs], error) from error
+        raise _refusal(closed.jaxpr, error) from error
     with module.context:
         shardings.strip(module)
         expand(module)
@@ -107,24 +108,30 @@ def _jaxprs_among(params: Mapping[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
                 yield item, []
 
 
-def _refusal(jaxprs: Sequence[Any], error: Exception) -> CompileError:
+def _stacks(jaxpr: Any, callers: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """Each equation, followed by those that it is inside of."""
+    for equation in jaxpr.eqns:
+        yield equation, *callers
+        for inner, _ in _jaxprs_among(equation.params):
+            yield from _stacks(inner, (equation, *callers))
+
+
+def _refusal(jaxpr: Any, error: Exception) -> CompileError:
     """JAX's error names the primitive that it has no rule for, but not who called it."""
-    equations = [equation for jaxpr in jaxprs for equation in jaxpr.eqns]
+
+    def calls(is_named: Callable[[str], bool]) -> list[tuple[Any, ...]]:
+        return [stack for stack in _stacks(jaxpr) if is_named(stack[0].primitive.name)]
+
     if isinstance(error, Unsupported):
-        named = [e for e in equations if e.primitive.name == error.primitive]
+        found, reason = calls(error.primitive.__eq__), str(error)
         # If only some have symbolic sizes, the fault is with one of them.
-        named.sort(key=lambda e: all(isinstance(n, int) for v in e.invars for n in v.aval.shape))
-        reason = str(error)
-    else:
-        named = [e for e in equations if f"'{e.primitive.name}'" in str(error)]
+        found.sort(key=lambda stack: not is_dynamic(*(v.aval for v in stack[0].invars)))
+    elif found := calls(lambda name: f"'{name}'" in str(error)):
         reason = "it has no lowering rule"
-        if not named:
-            named = [e for e in equations if e.primitive.name in _CALLBACKS]
-            reason = "a module cannot call back into Python"
-    if not named:
+    else:
+        found, reason = calls(_CALLBACKS.__contains__), "a module cannot call back into Python"
+    if not found:
         return CompileError(f"JAX cannot lower the program for IREE: {error}")
-    culprit = named[0]
-    lines = [f"IREE cannot compile `{culprit.primitive.name}`: {reason}."]
-    return CompileError(
-        "\n  ".join(lines + diagnostics.describe_user_frame(internals.user_frames(culprit)))
-    )
+    frames = [frame for equation in found[0] for frame in internals.user_frames(equation)]
+    headline = f"IREE cannot compile `{found[0][0].primitive.name}`: {reason}."
+    return CompileError("\n  ".join([headline, *diagnostics.describe_user_frame(frames)]))

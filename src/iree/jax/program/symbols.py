@@ -1,5 +1,6 @@
 """The symbolic sizes of a procedure's parameters."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,13 @@ def with_shapes(avals: Any, shapes: Any, constraints: Sequence[str]) -> Any:
     constraints = (constraints,) if isinstance(constraints, str) else tuple(constraints)
 
     def reshaped(text: str | None, tree: Any) -> Any:
-        return jax.tree.map(
-            lambda aval: aval.update(shape=symbolic_shape(text, scope=scope, like=aval.shape)), tree
-        )
+        return jax.tree.map(functools.partial(with_shape, text), tree)
+
+    def with_shape(text: str | None, aval: Any) -> Any:
+        shape = symbolic_shape(text, scope=scope, like=aval.shape)
+        if len(shape) != aval.ndim:
+            raise ValueError(f"the shape {text!r} does not fit an example of shape {aval.shape}.")
+        return aval.update(shape=shape)
 
     try:
         scope = SymbolicScope(constraints)

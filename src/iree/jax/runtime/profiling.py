@@ -45,7 +45,7 @@ def profile(
     flags = [f"--module={path}", f"--function={procedure}", f"--device={device}"]
     if manifest.external_weights:
         beside = weights.path_beside(path, envelope.unseal(data, str(path))[1])
-        flags += [f"--parameters={WEIGHTS_SCOPE}={beside}", "--parameter_mode=mmap"]
+        flags.append(f"--parameters={WEIGHTS_SCOPE}={beside}")
     events = "host-execution" if device.startswith("local-") else "dispatch"
     flags += [f"--device_profiling_mode={events},executable-metadata"]
     flags += ["--device_profiling_output=profile", f"--benchmark_min_time={_CALLS}x"]

@@ -1,0 +1,147 @@
+"""Every target compiles a training Program, and those that this machine can emulate run it."""
+
+import shutil
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import iree.jax as ij
+from iree.jax.runtime import cpu
+
+from helpers import ROOT, assert_close, normal
+
+XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
+OPTIMIZER = optax.adam(0.02)
+AARCH64_TOOL = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
+
+
+class Trainer(ij.Program):
+    frozen = normal(16, 24) / 4
+    params = {"w": normal(24, 1), "b": jnp.zeros(1)}
+    opt_state = OPTIMIZER.init(params)
+
+    def fit(self, xs=ij.like(XS, shape="steps, ..."), ys=ij.like(YS, shape="steps, ...")):
+        return jax.lax.map(lambda batch: self._step(*batch), (xs, ys))
+
+    def _step(self, x, y):
+        self.params, self.opt_state, loss = step(self.frozen, self.params, self.opt_state, x, y)
+        return loss
+
+
+def step(frozen, params, opt_state, x, y):
+    def loss_of(params):
+        return jnp.mean((jnp.tanh(x @ frozen) @ params["w"] + params["b"] - y) ** 2)
+
+    loss, grads = jax.value_and_grad(loss_of)(params)
+    updates, opt_state = OPTIMIZER.update(grads, opt_state)
+    return optax.apply_updates(params, updates), opt_state, loss
+
+
+@pytest.fixture(scope="module")
+def losses():
+    """JAX's, for two passes over the data."""
+    frozen, *state = (m.captured_value for m in (Trainer.frozen, Trainer.params, Trainer.opt_state))
+    found = []
+    for x, y in [*zip(XS, YS, strict=True)] * 2:
+        *state, loss = jax.jit(step)(frozen, *state, x, y)
+        found.append(loss)
+    return np.array(found)
+
+
+def exported(target, folder):
+    ij.export(Trainer, target=target, weights="external").save(folder / "trainer.vmfb")
+    return folder / "trainer.vmfb"
+
+
+@pytest.mark.parametrize("target", ij.targets())
+def test_a_target_compiles_and_then_runs_or_is_refused(target, tmp_path, losses):
+    path = exported(target, tmp_path)
+    info = ij.inspect(path)
+    assert info.target == target
+    if info.architecture in (None, cpu.architecture()) and info.device in ij.devices():
+        module = ij.load(path)
+        assert_close(np.append(module.fit(XS, YS), module.fit(XS, YS)), losses, 1e-4)
+    else:
+        with pytest.raises(ij.ArtifactError, match=f"trainer.vmfb was compiled for .*{target}"):
+            ij.load(path)
+
+
+def test_training_on_vulkan(tmp_path, losses):
+    if "vulkan" not in ij.devices():
+        pytest.skip("there is no Vulkan device: install mesa-vulkan-drivers")
+    first, second = (ij.load(exported("vulkan", tmp_path)) for _ in range(2))
+    first.fit(XS, YS)
+    ij.save_state(first, tmp_path / "state")
+    ij.load_state(second, tmp_path / "state")
+    assert_close(second.fit(XS[:7], YS[:7]), losses[10:17], 1e-4)
+
+
+def test_training_on_aarch64(tmp_path, losses):
+    if not (shutil.which("qemu-aarch64") and AARCH64_TOOL.exists()):
+        pytest.skip("needs qemu-user, libstdc++6-arm64-cross and `make aarch64-runtime`")
+    exported("aarch64-linux", tmp_path)
+    np.save(tmp_path / "xs.npy", XS), np.save(tmp_path / "ys.npy", YS)
+    flags = ["--module=trainer.vmfb", "--parameters=model=trainer.irpa", "--function=fit"]
+    flags += ["--input=@xs.npy", "--input=@ys.npy", "--output=@losses.npy", "--device=local-task"]
+    emulator = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
+    subprocess.run([*emulator, AARCH64_TOOL, *flags], cwd=tmp_path, check=True)
+    assert_close(np.load(tmp_path / "losses.npy"), losses[:10], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("target", "needed", "absent"),
+    [
+        (ij.Target("x86_64-linux"), "sse4.2", "avx"),
+        (ij.Target("x86_64-linux", cpu="x86-64-v4"), "avx512vl", "avx512bf16"),
+        (ij.Target("x86_64-linux", features="avx2"), "avx2", "avx512f"),
+        (ij.Target("x86_64-linux", flags="--iree-llvmcpu-target-cpu=haswell"), "fma", "avx512f"),
+        (ij.Target("aarch64-linux", cpu="cortex-a76", features=["+i8mm"]), "dotprod", "sve"),
+        (ij.Target("aarch64-macos", features="-dotprod"), "lse", "dotprod"),
+    ],
+)
+def test_the_manifest_has_the_features_of_the_chosen_cpu(target, needed, absent, tmp_path):
+    ij.export(jnp.negative, XS, target=target).save(tmp_path / "m.vmfb")
+    features = ij.inspect(tmp_path / "m.vmfb").cpu_features
+    assert needed in features and absent not in features
+
+
+@pytest.mark.parametrize("cpu_name", ["x86-64", "x86-64-v2", "sandybridge", "x86-64-v3"])
+def test_packed_products_on_older_cpus(cpu_name):
+    w, rows = normal(16, 24), [normal(count, 16) for count in (1, 2, 3, 4, 8, 21)]
+    target = ij.Target("x86_64-linux", cpu=cpu_name)
+    assert ij.verify(lambda rows: [x @ w for x in rows], rows, target=target).ok
+
+
+def test_irees_own_product_kernel_is_still_wrong_without_avx2():
+    target = ij.Target("x86_64-linux", flags="--iree-llvmcpu-enable-ukernels=default")
+    w = normal(16, 24)
+    assert not ij.verify(lambda x: x @ w, XS[0], target=target).ok
+
+
+def test_a_gpus_architecture_reaches_the_code(tmp_path):
+    ij.export(jnp.negative, XS, target=ij.Target("cuda", architecture="sm_89")).save(tmp_path / "m")
+    assert b".target sm_89" in (tmp_path / "m").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("arm", {}, "no target 'arm'.*aarch64-linux"),
+        ("host", {"cpu": "pentium9"}, "pentium9"),
+        ("aarch64-linux", {"cpu": "cortex-z1"}, "cortex-z1"),
+        ("host", {"features": "+warp"}, "warp"),
+        ("host", {"architecture": "sm_89"}, "no GPU architecture"),
+        ("cuda", {"cpu": "znver3"}, "no CPU code"),
+        ("hip", {"architecture": "gfx0"}, "gfx0"),
+        ("host", {"flags": ["--no-such; rm x"]}, "Unknown command line argument '--no-such; rm x'"),
+        ("host", {"flags": ["O3"]}, "--name=value"),
+        ("host", {"flags": ["--compile-to=flow"]}, "does not write an iree-jax module"),
+    ],
+)
+def test_a_target_that_is_wrong(name, options, message):
+    with pytest.raises(ij.Error, match=message):
+        ij.export(jnp.negative, XS, target=ij.Target(name, **options))
