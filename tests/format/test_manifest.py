@@ -90,7 +90,7 @@ def test_any_changed_field_is_refused_or_harmless(original):
             for procedure in ij.inspect(path).procedures.values():
                 result = ij.load(path).apply(**procedure.arguments([X]))
                 assert_close(procedure.leaves(result), X @ W)
-        except ij.ArtifactError:
+        except (ij.ArtifactError, ij.SignatureError):  # The second for another argument's shape.
             outcomes.append("refused")
         else:
             outcomes.append("right")

@@ -85,12 +85,15 @@ def test_a_programs_state_follows_calls_of_any_size():
         ("pairs", (normal(5, 4),), r"x is float32\[5,4\], expected float32\[2\*n,4\]"),
     ],
 )
-def test_sizes_that_do_not_fit_are_refused_by_us_and_by_the_module(saved, name, args, message):
+def test_sizes_that_do_not_fit_are_refused_by_us_and_by_the_module(
+    saved, name, args, message, tmp_path
+):
     with pytest.raises(ij.SignatureError, match=message):
         getattr(ij.load(saved), name)(*args)
-    inputs = [
-        f"--input={'x'.join(map(str, (*np.shape(x), 'f32')))}=1" for x in jax.tree.leaves(args)
-    ]
+    inputs = []
+    for index, x in enumerate(jax.tree.leaves(args)):
+        np.save(tmp_path / f"{index}.npy", np.float32(x))
+        inputs.append(f"--input=@{tmp_path}/{index}.npy")
     tool = Path(sys.executable).with_name("iree-run-module")
     command = [tool, f"--module={saved}", f"--function={name}", *inputs]
     run = subprocess.run(command, capture_output=True, text=True)
@@ -126,7 +129,7 @@ def test_a_global_and_a_bad_shape_are_refused():
     with pytest.raises(ij.SignatureError, match=r"rows is float32\[n\], and a global"):
         Growing()
     for shape in ("b", "b, 5", "b +, _", "b, _, _"):
-        with pytest.raises(ij.SignatureError, match="^like"):
+        with pytest.raises(ij.SignatureError, match=r"^like"):
             ij.like(X, shape=shape)
 
 

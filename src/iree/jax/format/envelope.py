@@ -22,6 +22,7 @@ _PLACEHOLDER = "iree_jax$placeholder"
 _KERNELS = "iree_jax_kernels"
 # After the flatbuffer's size and its root's offset.
 _MAGIC, _MAGIC_END = b"IREE", 12
+_ZIP_MAGIC = b"PK"  # By default, iree-compile wraps a module in a zip file.
 
 _VERSION = re.compile(rb'\{"iree_jax_format":(\d{1,9}),')
 _HEAD = re.compile(
@@ -43,7 +44,7 @@ def placeholder(manifest: Manifest) -> str:
 def fill(compiled: bytes, manifest: Manifest, kernel_lines: dict[str, list[str]]) -> bytes:
     """A module with its manifest, for `seal` to complete."""
     before, found, after = compiled.partition(placeholder(manifest).encode())
-    if not found:
+    if not (found and _is_irees(compiled)):
         raise CompileError("With these flags, iree-compile does not write an iree-jax module.")
     trailer = json.dumps({_KERNELS: kernel_lines}, separators=(",", ":"))
     return b"".join((before, _text(manifest).encode(), after, trailer.encode()))
@@ -67,7 +68,7 @@ def read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             # A foreign file may be huge.
-            if not (start := file.read(_MAGIC_END)).endswith(_MAGIC):
+            if not _is_irees(start := file.read(_MAGIC_END)):
                 raise ArtifactError(f"{path} is not an iree-jax module: it is not one of IREE's.")
             return start + file.read()
     except OSError as error:
@@ -105,6 +106,10 @@ def kernel_lines(data: bytes) -> dict[str, list[str]]:
         return {name: list(items(kernels, name, str)) for name in kernels}
     except (ValueError, RecursionError):
         return {}
+
+
+def _is_irees(data: bytes) -> bool:
+    return data[:_MAGIC_END].endswith(_MAGIC) or data.startswith(_ZIP_MAGIC)
 
 
 def _checksum(data: bytes | bytearray, head: re.Match[bytes]) -> bytes:

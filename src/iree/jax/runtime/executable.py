@@ -50,9 +50,10 @@ class Executable:
             module = rt.VmModule.copy_buffer(instance, data)
             self._context = rt.VmContext(instance, [*modules, module])
         except IREE_ERRORS as error:
+            needed = manifest.producer.get("iree")
+            hint = f" It was compiled with, and needs, IREE {needed}." * (needed != version.VERSION)
             raise ArtifactError(
-                f"{source} cannot be loaded by IREE {version.VERSION}. It was compiled with, and "
-                f"needs, IREE {manifest.producer.get('iree')}. {first_line(error)}"
+                f"{source} cannot be loaded by IREE {version.VERSION}.{hint} {first_line(error)}"
             ) from None
         self._module = module
         self._functions = {name: module.lookup_function(name) for name in module.function_names}
