@@ -7,16 +7,19 @@ PART ?= 1/1
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test conformance harnesses lint bench aarch64-runtime
+.PHONY: demo test conformance exhaustive harnesses lint bench aarch64-runtime
 
 demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
 
 test: $(VENV)/installed
-	$(PYTEST) -m 'not conformance'
+	$(PYTEST) -m 'not conformance and not exhaustive'
 
 conformance: $(VENV)/installed
-	$(PYTEST) -m conformance --part $(PART)
+	$(PYTEST) -m 'conformance and not exhaustive' --part $(PART)
+
+exhaustive: $(VENV)/installed
+	$(PYTEST) -m exhaustive
 
 harnesses: $(VENV)/installed
 	$(VENV)/bin/python tests/conformance/harnesses.py --write-docs $(if $(SAMPLE),--sample $(SAMPLE))
@@ -30,6 +33,7 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/gpt2_decode.py
 	$(VENV)/bin/python benchmarks/linear_algebra.py
+	$(VENV)/bin/python benchmarks/backend_calls.py
 
 # IREE's tools for Arm, in the version of the tests' environment.
 aarch64-runtime: $(VENV)/installed
@@ -41,7 +45,7 @@ aarch64-runtime: $(VENV)/installed
 	.venv-demo/bin/pip install -q -e '.[gpt2]'
 	touch $@
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed: pyproject.toml src/iree/jax/backend/pjrt/native.c
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install -q -e '.[dev]' $(PINS)
 	touch $@

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Before JAX starts its backends.
+os.environ |= {"IREE_JAX_DEVICE_COUNT": "4", "JAX_NUM_CPU_DEVICES": "4"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--part", default="1/1", help="run only part K of N of the tests, as K/N")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from iree import runtime as rt
 from iree.compiler import compile_str
 
@@ -32,6 +33,22 @@ def assert_close(actual, expected, tolerance=1e-5):
 def assert_matches_jax(function, *args, tolerance=1e-5, **options):
     module = ij.export(function, *args, **options).load()
     assert_close(module(*args), jax.jit(function)(*args), tolerance)
+
+
+def sliced(cases, step):
+    """Parameters of which CI runs only every `step`th."""
+    rest = pytest.mark.exhaustive
+    return [pytest.param(x, marks=[rest] if i % step else []) for i, x in enumerate(cases)]
+
+
+def on_iree(tree):
+    return jax.device_put(tree, jax.devices("iree")[0])
+
+
+def assert_backends_agree(function, *args, tolerance=1e-5, **options):
+    actual = jax.jit(function, **options)(*on_iree(args))
+    assert {x.device.platform for x in jax.tree.leaves(actual)} == {"iree"}
+    assert_close(actual, jax.jit(function)(*args), tolerance)
 
 
 def stock_module(mlir, *flags):

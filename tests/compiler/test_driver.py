@@ -126,7 +126,7 @@ def test_a_crash_of_the_compiler_is_a_compile_error(empty_cache, tmp_path, monke
         (lambda x: jax.debug.print("{}", x), "debug_print"),
         (lambda x: jax.ffi.ffi_call("my_kernel", x)(x), "ffi_call"),
         (lambda x: jax.lax.rng_uniform(x[0], x[1], (2,)), "rng_uniform"),
-        (lambda x: x.astype(jnp.int4).astype(int), "convert_element_type"),
+        (lambda x: jax.lax.clz(x.astype(jnp.int4)).astype(int), "clz"),
     ],
 )
 def test_what_cannot_be_compiled_is_named_with_its_line(call, name):

@@ -7,7 +7,7 @@ import pytest
 import iree.jax as ij
 
 from conformance.cases import CASES
-from helpers import assert_close
+from helpers import assert_close, on_iree, sliced
 
 
 @pytest.mark.conformance
@@ -18,6 +18,23 @@ def test_case(name):
         before = jax.tree.map(np.copy, args)
         actual, expected = ij.export(function, *args).load()(*args), jax.jit(function)(*args)
     assert_close(args, before, 0)
+    assert_agree(actual, expected)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 9))
+def test_case_through_the_backend(name):
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        expected, ours = jax.jit(function)(*args), on_iree(args)
+        with jax.default_device(jax.devices("iree")[0]):
+            actual = jax.jit(function)(*ours)
+        assert_close(ours, jax.device_put(args), 0)
+    assert all(x.device.platform == "iree" for x in jax.tree.leaves(actual))
+    assert_agree(actual, expected)
+
+
+def assert_agree(actual, expected):
     for ours, theirs in zip(leaves_by_path(actual), leaves_by_path(expected), strict=True):
         assert_close(ours, theirs, 1e-1 if theirs.dtype.itemsize == 2 else 1e-3)
 

@@ -20,11 +20,11 @@ PROMPTS = {"zero one two three four": " five six seven", "when in the course": "
 DISTILLED = "distilbert/distilgpt2"
 
 
-def greedy_under_jit(name, prompt, count):
+def greedy_under_jit(name, prompt, count, **options):
     config = checkpoint.read_config(name)
     params = jax.device_put(checkpoint.read_weights(name, config))
 
-    @functools.partial(jax.jit, donate_argnums=1)
+    @functools.partial(jax.jit, donate_argnums=1, **options)
     def step(params, cache, tokens, start):
         hidden, cache = model.forward(config, params, cache, tokens[None], start[None])
         return model.logits(config, params, hidden[:, -1]).argmax(), cache
@@ -45,6 +45,16 @@ def test_prompts_alone_and_200_tokens_as_under_jit():
     assert tokens == greedy_under_jit(
         gpt2.DEFAULT_MODEL, generator.tokenize("when in the course"), 200
     )
+
+
+@pytest.mark.conformance
+@pytest.mark.filterwarnings("ignore:.*backend and device argument")
+@pytest.mark.parametrize("backend", ["cpu", "iree"])
+def test_through_jit_on_a_backend_with_parameters_from_the_cpu(backend):
+    tokenizer = Tokenizer.from_str(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL)).compile()
+    prompt = list(tokenizer.encode("zero one two three four").ids)
+    tokens = greedy_under_jit(gpt2.DEFAULT_MODEL, prompt, 3, backend=backend)
+    assert tokenizer.decode(tokens) == " five six seven"
 
 
 def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):

@@ -1,16 +1,18 @@
 """One test for each use of JAX's private parts."""
 
+import functools
 import sys
 
 import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from iree.jax.lowering import internals
 
-from helpers import normal
+from helpers import normal, on_iree
 
 X = normal(3)
 
@@ -61,3 +63,42 @@ def test_symbolic_sizes_in_a_rule():
     assert "multiply" in str(internals.lower_with_rules(traced, rules))
     with pytest.raises(internals.Inconclusive):
         bool(n > 3)
+
+
+def test_the_backends_rules_are_hidden_from_export_and_yield_to_a_users():
+    def text(function):
+        return jax.jit(function).lower(on_iree(X)).as_text()
+
+    assert "iree_jax.kernel" in text(jnp.sort)
+    assert "iree_jax.kernel" not in str(internals.lower_with_rules(jax.jit(jnp.sort).trace(X), {}))
+    primitive = Primitive("a_users")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, mlir.lower_fun(jnp.cos, False), platform="iree")
+    assert "cosine" in text(primitive.bind)
+
+
+def test_the_backend_takes_donations():
+    assert "aliasing" in jax.jit(abs, donate_argnums=0).lower(on_iree(X)).as_text()
+
+
+def test_the_cpus_rule_hands_over_its_callbacks():
+    found, primitive = [], internals.find_primitive("pure_callback")
+    rules = {primitive: functools.partial(internals.lower_as_cpu, primitive, found)}
+    internals.lower_with_rules(jax.jit(lambda x: jax.pure_callback(abs, x, x)).trace(X), rules)
+    assert (found[0](X)[0] == abs(X)).all()
+
+
+def test_a_rule_is_kept_from_seeing_the_mesh():
+    seen = []
+    rule = mlir.lower_fun(lambda x: seen.append(jax.typeof(x)) or x, False)
+    mesh = jax.make_mesh((1,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))
+    with jax.set_mesh(mesh):
+        traced = jax.jit(lax.neg).trace(jax.device_put(X, jax.P("i")))
+        rules = {lax.neg_p: functools.partial(internals.lower_unsharded, rule)}
+        internals.lower_with_rules(traced, rules)
+    assert seen[0].sharding.mesh.empty
+
+
+def test_jaxs_array_class_and_ir_context():
+    assert type(jnp.asarray(X)) is internals.ArrayImpl
+    assert internals.new_ir_context().is_registered_operation("sdy.mesh")

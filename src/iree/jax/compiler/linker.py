@@ -15,6 +15,7 @@ from iree.jax.compiler.rewrites import (
     blocks,
     complex_parts,
     dynamic,
+    imports,
     kernels,
     lookups,
     ownership,
@@ -49,52 +50,58 @@ class Linker:
         self.module = ir.Module.create()
         self.module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
         self.globals = {global_.symbol: global_ for global_ in declared}
+        # Arguments that may be overwritten, each with the result that is to take its memory.
+        self.donated: dict[ir.Value, int] = {}
+        # Those of them that `finish` has let a chain of updates overwrite.
+        self.overwritten: set[ir.Value] = set()
 
-    def add_procedure(self, procedure: Procedure) -> None:
-        name = procedure.signature.name
+    def add_function(self, name: str, stablehlo: str, weights: Sequence[str]) -> ir.Operation:
+        """Adds the `main` of a StableHLO module. `weights` are symbols of globals."""
         try:
-            source = ir.Module.parse(procedure.stablehlo)
+            source = ir.Module.parse(stablehlo)
         except ir.MLIRError as error:
             raise CompileError(f"IREE cannot read JAX's {name}(): {error}") from None
         rewrites.normalize(source)
         main = ir.SymbolTable(source.operation)["main"].operation
         body = main.regions[0].blocks[0]
-        returned = ops.terminator(main.regions[0])
-        weights = [
-            (call, procedure.weights[call.attributes["index"].value])
-            for call in ops.find(main, "stablehlo.custom_call")
-            if ops.is_call_to(call, WEIGHT_CALL)
-        ]
-
+        calls = [op for op in ops.find(main) if ops.is_call_to(op, WEIGHT_CALL)]
         with ir.InsertionPoint.at_block_begin(body), main.location:
+            loads = [
+                globals_.load(self.globals[weights[c.attributes["index"].value]]) for c in calls
+            ]
+            function = self._add_function(name, [], [])
+        for call, load in zip(calls, loads, strict=True):
+            ops.replace(call, load)
+        unsupported.refuse(main)
+        body.append_to(function.regions[0])
+        ops.update_type(function)
+        return function
+
+    def add_procedure(self, procedure: Procedure) -> None:
+        signature = procedure.signature
+        function = self.add_function(signature.name, procedure.stablehlo, procedure.weights)
+        body, returned = function.regions[0].blocks[0], ops.terminator(function.regions[0])
+        with ir.InsertionPoint.at_block_begin(body), function.location:
             arguments = list(body.arguments)
-            first = len(arguments) - len(procedure.signature.inputs)
-            for size in size_checks.bind(procedure.signature, arguments[first:]):
+            for size in size_checks.bind(
+                signature, arguments[len(arguments) - len(signature.inputs) :]
+            ):
                 variable = body.arguments[0]
                 variable.replace_all_uses_with(host.as_array(size, variable.type))
                 body.erase_argument(0)
-            for symbol, argument in zip(procedure.reads, list(body.arguments), strict=False):
-                if ops.is_used(argument):
+            for symbol in procedure.reads:
+                if ops.is_used(argument := body.arguments[0]):
                     argument.replace_all_uses_with(globals_.load(self.globals[symbol]))
-            for call, symbol in weights:
-                call.result.replace_all_uses_with(globals_.load(self.globals[symbol]))
-        for call, _ in weights:
-            call.erase()
-        unsupported.refuse(main)
-        for _ in procedure.reads:
-            body.erase_argument(0)
+                body.erase_argument(0)
 
         values = list(returned.operands)
         count = len(values) - len(procedure.writes)
-        with ir.InsertionPoint(returned), main.location:
+        with ir.InsertionPoint(returned), function.location:
             for symbol, value in zip(procedure.writes, values[count:], strict=True):
                 globals_.store(self.globals[symbol], value)
             ir.Operation.create("func.return", [], values[:count])
         returned.erase()
-        with main.location:
-            inputs = [argument.type for argument in body.arguments]
-            function = self._add_function(name, inputs, [v.type for v in values[:count]])
-        body.append_to(function.regions[0])
+        ops.update_type(function)
 
     def add_state_accessors(self) -> None:
         state = [global_ for global_ in self.globals.values() if global_.mutable]
@@ -120,7 +127,7 @@ class Linker:
         """Guards the updates and declares the globals. Returns those with data, by key."""
         complex_parts.split(self.module)
         lookups.materialize_tables(self.module)
-        updated = ownership.guard_updates(self.module, self.globals)
+        updated, self.overwritten = ownership.guard_updates(self.module, self.globals, self.donated)
         copied = [g for g in self.globals.values() if g.symbol in updated and g.has_data]
         if copied:
             self._initialize_by_copy(copied)
@@ -132,6 +139,7 @@ class Linker:
         blocks.flatten_control_flow(self.module)
         dynamic.hide_sizes_from_folding(self.module)
         dynamic.keep_sizes_across_barriers(self.module)
+        imports.declare(self.module)
         self.module.operation.verify()
         return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}
 

@@ -183,3 +183,12 @@ def terminator(region: ir.Region) -> ir.Operation:
 
 def run_passes(module: ir.Module, pipeline: str) -> None:
     passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+
+
+def update_type(function: ir.Operation) -> None:
+    """Gives a function the type of its arguments and of what it returns."""
+    blocks = function.regions[0].blocks
+    ends = (block.operations[-1].operation for block in blocks)
+    results = [value.type for value in next(e for e in ends if e.name == "func.return").operands]
+    type_ = ir.FunctionType.get(list(blocks[0].arguments.types), results)
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)

@@ -2,7 +2,7 @@
 
 import re
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from iree.compiler import ir
@@ -43,7 +43,7 @@ class Numbering:
         kinds = {n: self.operations[n].name.rpartition(".")[2] for n in sorted(numbers)[::-1]}
         ranked = sorted(kinds, key=lambda n: (kinds[n] not in _HEAVY, kinds[n] in _FREE))
         working = [n for n in ranked if kinds[n] not in _FREE] or ranked
-        frames = (user_frame(origin(self._locations[n])[1]) for n in working[:20])
+        frames = (user_frame(_frames(self._locations[n])) for n in working[:20])
         lines = (f"{Path(f[0]).name}:{f[1]} in {f[2]}" for f in frames if f)
         return list(dict.fromkeys(lines))[:_LINES_PER_KERNEL]
 
@@ -53,23 +53,33 @@ def numbers_in(text: str) -> list[int]:
     return list(dict.fromkeys(map(int, re.findall(rf'{_NUMBERED_FILE}"?:(\d+):', text))))
 
 
-def user_frame(frames: Sequence[Frame]) -> Frame | None:
+def user_frame(frames: Iterable[Frame]) -> Frame | None:
     """The innermost frame that is not in a library, or else the innermost."""
-    users = (frame for frame in frames if not frame[0].startswith(_LIBRARIES))
-    return next(users, frames[0] if frames else None)
+    innermost = None
+    for frame in frames:
+        if not frame[0].startswith(_LIBRARIES):
+            return frame
+        innermost = innermost or frame
+    return innermost
 
 
 def origin(location: ir.Location) -> tuple[str | None, list[Frame]]:
     """The JAX primitive that a location names, and its Python stack from the inside out."""
-    calls: list[str] = []
-    frames: list[Frame] = []
+    calls = [
+        call
+        for name, child in _names(location)
+        if not isinstance(child, ir.FileLineColLoc | ir.UnknownLoc)
+        # Such as "jit(f)/sin" or "jit(f)/jvp(jit(solve))".
+        for call in re.findall(r"[\w-]+", name)[-1:]
+    ]
+    primitive = next((call for call in calls if not call.startswith(_OUR_PRIMITIVES)), None)
+    return primitive, list(_frames(location))
+
+
+def _frames(location: ir.Location) -> Iterator[Frame]:
     for name, child in _names(location):
         if isinstance(child, ir.FileLineColLoc):
-            frames.append((child.filename, child.start_line, name.rpartition(".")[2]))
-        elif not isinstance(child, ir.UnknownLoc):
-            # Such as "jit(f)/sin" or "jit(f)/jvp(jit(solve))".
-            calls += re.findall(r"[\w-]+", name)[-1:]
-    return next((call for call in calls if not call.startswith(_OUR_PRIMITIVES)), None), frames
+            yield child.filename, child.start_line, name.rpartition(".")[2]
 
 
 def _names(location: ir.Location) -> Iterator[tuple[str, ir.Location]]:
@@ -80,5 +90,5 @@ def _names(location: ir.Location) -> Iterator[tuple[str, ir.Location]]:
         yield from _names(location.callee)
         yield from _names(location.caller)
     elif isinstance(location, ir.FusedLoc):
-        for part in location.locations:
-            yield from _names(part)
+        # Merged operations. Following all of them would take exponential time.
+        yield from _names(location.locations[0])

@@ -26,6 +26,15 @@ DTYPES = {
     "float8_e5m2": "f8E5M2",
     "float8_e5m2fnuz": "f8E5M2FNUZ",
 }
+# What IREE has no type for, likewise. It is held in its `carrier`.
+NARROW_DTYPES = {
+    **{f"{u}int{bits}": f"{u}i{bits}" for u in ("", "u") for bits in (2, 4)},
+    "float4_e2m1fn": "f4E2M1FN",
+    "float8_e3m4": "f8E3M4",
+    "float8_e4m3": "f8E4M3",
+    "float8_e4m3b11fnuz": "f8E4M3B11FNUZ",
+    "float8_e8m0fnu": "f8E8M0FNU",
+}
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,13 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
     return np.dtype(name)
+
+
+def carrier(name: str) -> str:
+    """The dtype that holds the values of the named one."""
+    if name not in NARROW_DTYPES:
+        return name
+    return "float32" if name.startswith("float") else f"{name[:-1]}8"
 
 
 def as_bytes(array: Array) -> NDArray[np.uint8]:

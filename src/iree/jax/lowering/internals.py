@@ -1,28 +1,38 @@
 """Every use of JAX's private parts. Each has a test in tests/lowering/test_internals.py."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-from jax._src import core, source_info_util
+from jax._src import array, core, mesh, source_info_util, xla_bridge
+from jax._src.core import Primitive  # Importing it from jax.extend takes 100 ms.
 from jax._src.interpreters import mlir
-from jax.extend.core import Primitive
+from jaxlib import xla_client
 
 PLATFORM = "iree"
 
 Rule = Callable[..., Any]
 # What comparing two symbolic sizes raises, if the answer depends on their values.
 Inconclusive = core.InconclusiveDimensionOperation
+ArrayImpl = array.ArrayImpl
+new_ir_context = mlir.make_ir_context
+
+_has_own_rules = contextvars.ContextVar("has_own_rules", default=False)
 
 
 def lower_with_rules(traced: jax.stages.Traced, rules: Mapping[Primitive, Rule]) -> Any:
-    """Lowers to an MLIR module. JAX registers rules only for a platform that has a backend."""
+    """Lowers to an MLIR module, with these rules and without the backend's."""
     parameters = mlir.LoweringParameters(
         override_lowering_rules=tuple(rules.items()),  # type: ignore[arg-type]
         hoist_constants_as_args=False,
     )
-    lowered = traced.lower(lowering_platforms=(PLATFORM,), _private_parameters=parameters)
+    before = _has_own_rules.set(True)
+    try:
+        lowered = traced.lower(lowering_platforms=(PLATFORM,), _private_parameters=parameters)
+    finally:
+        _has_own_rules.reset(before)
     return lowered.compiler_ir("stablehlo")
 
 
@@ -37,6 +47,11 @@ def primitives() -> dict[str, Primitive]:
     """Every primitive that JAX can lower for a CPU, by name. Not all of them are exported."""
     known = (*mlir._lowerings, *mlir._platform_specific_lowerings["cpu"])
     return {primitive.name: primitive for primitive in reversed(known)}
+
+
+def find_primitive(name: str) -> Primitive:
+    """Like `primitives`, for one that may have been defined since."""
+    return primitives.__wrapped__()[name]
 
 
 @functools.cache
@@ -70,3 +85,70 @@ def constraints(scope: jax.export.SymbolicScope) -> list[str]:
     """What a scope assumes of its sizes, each as `a == b` or `a >= b`."""
     found = scope._explicit_constraints
     return [f"{c.e1} {'==' if c.cmp.name == 'EQ' else '>='} {c.e2}" for c in found]
+
+
+def register_backend(
+    function_table: Callable[[], object], rules: Callable[[], Mapping[Primitive, Rule]]
+) -> None:
+    """Adds a backend that is never the default, and whose failure disturbs nobody else."""
+
+    def make_client() -> Any:
+        capsule = function_table()
+        if not xla_client.pjrt_plugin_loaded(PLATFORM):
+            xla_client.load_pjrt_plugin_with_c_api(PLATFORM, capsule)
+            xla_client.initialize_pjrt_plugin(PLATFORM)
+        # Without JAX's distributed client: each process has devices of its own.
+        return xla_client.make_c_api_client(PLATFORM, {}, None)
+
+    xla_bridge.register_backend_factory(PLATFORM, make_client, priority=-100, fail_quietly=True)
+    mlir._platforms_with_donation.append(PLATFORM)
+    mlir._platform_specific_lowerings[PLATFORM] = _LazyRules(rules)
+
+
+class _LazyRules(dict[Primitive, Any]):
+    """JAX's table of a platform's rules. Ours are imported at first use, and yield to users'."""
+
+    def __init__(self, rules: Callable[[], Mapping[Primitive, Rule]]) -> None:
+        self._rules = rules
+
+    def get(self, primitive: Any, default: Any = None, /) -> Any:
+        if (entry := super().get(primitive)) is not None:
+            return entry
+        if _has_own_rules.get() or (rule := self._rules().get(primitive)) is None:
+            return default
+        inlined = mlir._lowerings[jax.lax.neg_p].inline
+        return mlir.LoweringRuleEntry(rule, inlined)
+
+    __missing__ = get
+
+    def __contains__(self, primitive: object) -> bool:
+        return self.get(primitive) is not None
+
+
+def lower_as_cpu(
+    primitive: Primitive, host_callbacks: Any, ctx: Any, *args: Any, **params: Any
+) -> Any:
+    """Applies the CPU's rule, which appends its Python callbacks to `host_callbacks`."""
+    entry = mlir._platform_specific_lowerings["cpu"].get(primitive) or mlir._lowerings[primitive]
+    module = ctx.module_context.replace(
+        platforms=("cpu",), backend=None, host_callbacks=host_callbacks
+    )
+    inner = ctx.replace(module_context=module, platforms=None)
+    results = entry.rule(inner, *args, **params)
+    if inner.tokens_out is not None:
+        ctx.set_tokens_out(inner.tokens_out)
+    return results
+
+
+def lower_unsharded(rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
+    """Applies a rule as if there were no mesh, which our rules know nothing of."""
+
+    def plain(avals: Sequence[Any]) -> list[Any]:
+        return [core.ShapedArray(x.shape, x.dtype, getattr(x, "weak_type", False)) for x in avals]
+
+    params |= {name: None for name in params if name == "out_sharding"}
+    with mesh.use_abstract_mesh(mesh.empty_abstract_mesh):
+        inner = ctx.replace(
+            avals_in=plain(ctx.avals_in), avals_out=plain(ctx.avals_out), jaxpr_eqn_ctx=None
+        )
+        return rule(inner, *args, **params)

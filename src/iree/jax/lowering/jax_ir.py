@@ -9,14 +9,14 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 
-def all_operations(module: ir.Module) -> list[Any]:
+def all_operations(root: Any) -> list[Any]:
     found: list[Any] = []
 
     def collect(op: Any) -> ir.WalkResult:
         found.append(op.operation)
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(collect)
+    root.operation.walk(collect)
     return found
 
 
@@ -36,3 +36,29 @@ def custom_call(
     for name, attribute in attributes.items():
         op.attributes[name] = attribute
     return op.results
+
+
+def zeros(type_: Any) -> Any:
+    false = ir.DenseElementsAttr.get_splat(
+        ir.RankedTensorType.get(type_.shape, ir.IntegerType.get_signless(1)), ir.BoolAttr.get(False)
+    )
+    return stablehlo.convert(type_, stablehlo.constant(false))
+
+
+def replace(op: Any, *values: Any) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def call_target(op: Any) -> str:
+    """What a custom call calls. For any other operation, nothing."""
+    return op.attributes["call_target_name"].value if op.name == "stablehlo.custom_call" else ""
+
+
+def update_type(function: Any) -> None:
+    """Gives a function the type of its arguments and of what it returns."""
+    body = function.regions[0].blocks[0]
+    results = [value.type for value in body.operations[-1].operands]
+    type_ = ir.FunctionType.get(list(body.arguments.types), results)
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)

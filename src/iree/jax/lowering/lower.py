@@ -12,7 +12,7 @@ from jax.interpreters import mlir
 from iree.jax.compiler import diagnostics
 from iree.jax.compiler.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
-from iree.jax.lowering import internals, shardings
+from iree.jax.lowering import internals, narrow, shardings
 from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.rules import RULES
@@ -72,6 +72,7 @@ def lower(closed: Any) -> Lowered:
         raise _refusal(closed.jaxpr, error) from error
     with module.context:
         shardings.strip(module)
+        narrow.widen(module)
         expand(module)
     # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
     return Lowered(module.operation.get_asm(enable_debug_info=True), weights)

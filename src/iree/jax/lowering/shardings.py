@@ -3,21 +3,21 @@
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from iree.jax.lowering.jax_ir import all_operations
+from iree.jax.lowering.jax_ir import all_operations, call_target, replace
 
-_IDENTITIES = ("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
+_IDENTITIES = (
+    *("sdy.propagation_barrier", "sdy.reshard", "sdy.sharding_constraint"),
+    *("LayoutConstraint", "Sharding", "annotate_device_placement"),
+)
 
 
 def strip(module: ir.Module) -> None:
     for op in all_operations(module):
-        target = op.attributes["call_target_name"].value if op.name.endswith("custom_call") else ""
-        if op.name in _IDENTITIES or target == "Sharding":
-            op.result.replace_all_uses_with(op.operands[0])
-            op.erase()
+        if op.name in _IDENTITIES or call_target(op) in _IDENTITIES:
+            replace(op, op.operands[0])
         elif op.name == "sdy.constant":
             with ir.InsertionPoint(op), op.location:
-                op.result.replace_all_uses_with(stablehlo.constant(op.attributes["value"]))
-            op.erase()
+                replace(op, stablehlo.constant(op.attributes["value"]))
         elif op.name in ("sdy.mesh", "sdy.sharding_group"):
             op.erase()
         else:

@@ -20,6 +20,8 @@ rt._binding.disable_leak_checker()
 
 _CPU_DEVICES = {"local-sync": "the calling thread", "local-task": "all cores"}
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
+_DEVICE_LOCAL = int(rt.MemoryType.DEVICE_LOCAL)
+_BYTE = np.dtype(np.uint8)
 
 
 class Device:
@@ -32,7 +34,7 @@ class Device:
     def put(self, array: Array) -> rt.HalBufferView:
         """Copies an array to the device."""
         buffer = self._allocator.allocate_buffer_copy(
-            rt.MemoryType.DEVICE_LOCAL, _USAGE, self.hal, as_bytes(array)
+            _DEVICE_LOCAL, _USAGE, self.hal, as_bytes(array)
         )
         return rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype))
 
@@ -44,11 +46,17 @@ class Device:
             raise ArtifactError(f"The module gave {view!r}, where its manifest promises {spec}.")
         if not size:
             return np.empty(shape, spec.dtype)
-        buffer = view.get_buffer()
+        return self.read(view.get_buffer(), size).view(spec.dtype).reshape(shape).copy()
+
+    def allocate(self, size: int) -> rt.HalBuffer:
+        return self._allocator.allocate_buffer(_DEVICE_LOCAL, _USAGE, size)
+
+    def read(self, buffer: rt.HalBuffer, size: int) -> Array:
+        """A buffer's first bytes. On a CPU they are the buffer's own."""
         if not self._shares_host_memory:
             buffer = self._copy_to_host(buffer)
-        raw: Array = buffer.map().asarray([size], np.dtype(np.uint8))
-        return raw.view(spec.dtype).reshape(shape).copy()
+        raw: Array = buffer.map().asarray([size], _BYTE)
+        return raw
 
     def _copy_to_host(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
         memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE

@@ -3,11 +3,11 @@
 IREE's copy-on-write looks at the users of one SSA value, and misses every other name for the same
 buffer: the caller's argument, a constant, a second global, the result of a branch. So an update
 must own its destination. Ownership passes along a chain of updates, loops and branches from a
-mutable global or a copy; wherever the chain breaks, a copy is inserted.
+mutable global, a donated argument or a copy; wherever the chain breaks, a copy is inserted.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from iree.compiler import ir
 
@@ -36,9 +36,11 @@ _ALWAYS_COMPUTED = (
 )
 
 
-def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]:
-    """Inserts the copies that are needed, and returns the globals that are updated in place."""
-    owner = _Owner(declared)
+def guard_updates(
+    module: ir.Module, declared: Mapping[str, Global], donated: Mapping[ir.Value, int]
+) -> tuple[set[str], set[ir.Value]]:
+    """Inserts the copies that are needed. Returns the globals and arguments updated in place."""
+    owner = _Owner(declared, donated)
     updates = ops.find(module.operation, _UPDATE, "stablehlo.custom_call")
     destinations = [(update, i) for update in updates for i in range(_updated_operands(update))]
     for destination in destinations:
@@ -49,13 +51,19 @@ def guard_updates(module: ir.Module, declared: Mapping[str, Global]) -> set[str]
         stores = [store for store in stores if store not in due]
         for store in due:
             owner.claim(store, 0)
+    # Its caller takes the result that stands for such an argument as a buffer of its own.
+    returned: set[ir.Value] = set()
+    while arguments := owner.overwritten - returned:
+        returned |= arguments
+        for argument in sorted(arguments, key=donated.__getitem__):
+            owner.claim(argument.owner.operations[-1].operation, donated[argument])
     for load in ops.find(module.operation, globals_.LOAD):
         if globals_.symbol_of(load) in owner.in_place:
             owner.copy_for_other_holders(load.result)
     for update, index in destinations:
         with ir.InsertionPoint(update), update.location:
             _add_barriers(update, index)
-    return owner.in_place
+    return owner.in_place, owner.overwritten
 
 
 def _add_barriers(update: ir.Operation, index: int) -> None:
@@ -73,8 +81,10 @@ def _add_barriers(update: ir.Operation, index: int) -> None:
 
 
 class _Owner:
-    def __init__(self, declared: Mapping[str, Global]) -> None:
+    def __init__(self, declared: Mapping[str, Global], donated: Container[ir.Value]) -> None:
         self.in_place: set[str] = set()
+        self.overwritten: set[ir.Value] = set()
+        self._donated = donated
         self._declared = declared
         # No sets: an operation's hash changes with its operands.
         self._claimed: list[tuple[ir.Operation, int]] = []
@@ -118,6 +128,9 @@ class _Owner:
         )
         if is_jump and not _is_only_use(user, index):
             return None
+        if value in self._donated:
+            self.overwritten.add(value)
+            return []
         op = ops.producer(value)
         if op is None:
             loop = value.owner.owner.operation

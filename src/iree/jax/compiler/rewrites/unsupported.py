@@ -4,7 +4,11 @@ from iree.compiler import ir
 
 from iree.jax.compiler import diagnostics, ops
 from iree.jax.compiler.rewrites.dynamic.movement import WINDOWS_CALL
+from iree.jax.compiler.rewrites.imports import IMPORT_CALL
 from iree.jax.compiler.rewrites.kernels import KERNEL_CALL
+
+# An attribute with which lowering refuses an operation, and gives its reason.
+REFUSED = "iree_jax.refused"
 
 _COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "collective_permute", "reduce_scatter")
 _REASONS = {
@@ -20,11 +24,9 @@ def refuse(function: ir.Operation) -> None:
 
 
 def _reason(op: ir.Operation) -> str | None:
-    is_ours = ops.is_call_to(op, KERNEL_CALL) or ops.is_call_to(op, WINDOWS_CALL)
+    if REFUSED in op.attributes:
+        return str(op.attributes[REFUSED].value)
+    is_ours = any(ops.is_call_to(op, name) for name in (IMPORT_CALL, KERNEL_CALL, WINDOWS_CALL))
     if op.name == "stablehlo.custom_call" and not is_ours:
         return f"it calls {op.attributes['call_target_name']}, which a module does not hold"
-    for result in op.results:
-        element = getattr(result.type, "element_type", None)
-        if isinstance(element, ir.IntegerType) and 1 < element.width < 8:
-            return f"integers of {element.width} bits are not supported"
     return _REASONS.get(op.name)

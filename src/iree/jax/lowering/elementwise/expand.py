@@ -11,7 +11,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 from iree.jax.compiler import ops
 from iree.jax.lowering import internals
 from iree.jax.lowering.elementwise import table
-from iree.jax.lowering.jax_ir import all_operations
+from iree.jax.lowering.jax_ir import all_operations, call_target, replace
 from iree.jax.lowering.rules.registry import standard_config
 
 Type = tuple[tuple[int, ...], np.dtype[Any]]
@@ -35,8 +35,11 @@ def expand(module: ir.Module) -> None:
 
 def _call_replacements(module: ir.Module, dialect: str, used: dict[str, tuple[str, Any]]) -> None:
     for op in all_operations(module):
-        name = op.name.removeprefix(dialect)
-        if name not in table.NAMES:
+        # On their way to a backend, some of CHLO's operations are wrapped in composites.
+        is_composite = op.name == "stablehlo.composite"
+        name = op.attributes["name"].value if is_composite else call_target(op) or op.name
+        name = name.removeprefix(dialect) if name.startswith(dialect) else ""
+        if name.partition(" ")[0] not in table.NAMES:
             continue
         if name == "compare":
             direction = stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"])
@@ -54,8 +57,7 @@ def _call_replacements(module: ir.Module, dialect: str, used: dict[str, tuple[st
                     wide = ir.RankedTensorType.get([], ir.IntegerType.get_signless(64))
                     sizes = [stablehlo.convert(wide, size) for size in sizes]
                 call = func.call([op.result.type], f"{prefix}.main", [*sizes, *op.operands])
-            op.result.replace_all_uses_with(call)
-            op.erase()
+            replace(op, call)
 
 
 def _type_of(value: Any) -> Type:

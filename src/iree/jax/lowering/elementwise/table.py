@@ -9,7 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.elementwise import complex_numbers, exponential, floats, trigonometric
+from iree.jax.lowering.elementwise import (
+    complex_numbers,
+    exponential,
+    floats,
+    rounding,
+    trigonometric,
+)
 from iree.jax.lowering.rules.registry import is_complex, is_float, widened
 
 Function = Callable[..., Array]
@@ -60,11 +66,15 @@ _COMPLEX: dict[str, Function] = {
     "tanh": complex_numbers.tanh,
 }
 
-NAMES = {name.split()[0] for name in (*_FLOAT, *_DOUBLE, *_COMPLEX, "convert")}
+_ROUNDING = {"round_to": rounding.round_to, "saturate": rounding.saturate}
+NAMES = {name.split()[0] for name in (*_FLOAT, *_DOUBLE, *_COMPLEX, *_ROUNDING, "convert")}
 
 
 def replacement(name: str, operand: np.dtype[Any], result: np.dtype[Any]) -> Function | None:
     """What to compute in place of the StableHLO or CHLO operation `name`, if anything."""
+    kind, _, dtype = name.partition(" ")
+    if kind in _ROUNDING:
+        return lambda x: _ROUNDING[kind](x, np.dtype(dtype))
     if name == "convert":
         return _conversion(operand, result)
     if is_complex(operand):

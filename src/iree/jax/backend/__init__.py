@@ -1,0 +1,1 @@
+"""The JAX backend "iree". JAX finds it through `plugin`."""

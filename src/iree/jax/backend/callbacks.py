@@ -1,0 +1,120 @@
+"""Python callbacks: lowered by the CPU's rules, and called through a module that IREE imports."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax.experimental.checkify  # noqa: F401 (it defines the primitive `check`)
+import numpy as np
+from iree import runtime as rt
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from iree.jax.backend import storage
+from iree.jax.backend.types import TOKEN, ArrayType
+from iree.jax.compiler.rewrites import imports
+from iree.jax.errors import CompileError, Error
+from iree.jax.lowering import internals
+from iree.jax.lowering.jax_ir import all_operations, call_target, replace, zeros
+
+_PRIMITIVES = ("check", "debug_callback", "debug_print", "io_callback", "pure_callback")
+_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
+
+# jaxlib does not hand callbacks to a plugin. They wait here between lowering and compiling.
+_lowered: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
+_keys = itertools.count()
+_failure = threading.local()
+
+
+@dataclass(frozen=True)
+class Callback:
+    function: Callable[..., Any]
+    operands: list[ArrayType]
+    results: list[ArrayType]
+
+
+def rules() -> dict[Any, internals.Rule]:
+    return {p: partial(_lower, p) for p in map(internals.find_primitive, _PRIMITIVES)}
+
+
+def _lower(primitive: Any, ctx: Any, /, *args: Any, **params: Any) -> Any:
+    return internals.lower_as_cpu(primitive, _Registrar(ctx), ctx, *args, **params)
+
+
+class _Registrar:
+    """Stands in for JAX's list of callbacks. The last index of that is what a call is known by."""
+
+    def __init__(self, ctx: Any) -> None:
+        self._keep_alive = ctx.module_context.add_keepalive
+
+    def append(self, function: Callable[..., Any]) -> None:
+        self._key = next(_keys)
+        _lowered[self._key] = function
+        self._keep_alive(function)
+
+    def __len__(self) -> int:
+        return self._key + 1
+
+
+def extract(module: Any) -> list[Callback]:
+    """Turns each callback into an import, numbered by its place so that the cache can know it."""
+    found: list[Callback] = []
+    for op in [op for op in all_operations(module) if call_target(op) in _TARGETS]:
+        if (function := _lowered.get(op.attributes["mhlo.backend_config"]["index"].value)) is None:
+            raise CompileError("The program has a callback that was lowered for another backend.")
+        operands, results = ([ArrayType.of(v.type) for v in vs] for vs in (op.operands, op.results))
+        with ir.InsertionPoint(op), op.location:
+            call = stablehlo.CustomCallOp(
+                [x.type for x, type_ in zip(op.results, results, strict=True) if type_.nbytes],
+                [x for x, type_ in zip(op.operands, operands, strict=True) if type_.nbytes],
+                imports.IMPORT_CALL,
+                has_side_effect=ir.BoolAttr.get(True),
+            )
+            call.attributes["name"] = ir.StringAttr.get(f"call{len(found)}")
+            returned = iter(call.results)
+            values = [
+                next(returned)
+                if type_.nbytes
+                else (op.operands[0] if type_.element == TOKEN else zeros(x.type))
+                for x, type_ in zip(op.results, results, strict=True)
+            ]
+        replace(op, *values)
+        found.append(Callback(function, operands, results))
+    return found
+
+
+def as_module(callbacks: Sequence[Callback]) -> rt.VmModule:
+    module = rt.PyModuleInterface(imports.MODULE, lambda _: None)
+    for index, callback in enumerate(callbacks):
+        operands, results = (
+            "r" * sum(type_.nbytes > 0 for type_ in types) or "v"
+            for types in (callback.operands, callback.results)
+        )
+        module.export(f"call{index}", f"0{operands}_{results}", partial(_call, callback))
+    return module.create()
+
+
+def raise_failure() -> None:
+    """Raises what a callback of this thread's last execution raised. IREE keeps only a status."""
+    error = vars(_failure).pop("error", None)
+    if isinstance(error, Exception):
+        raise Error(f"A callback failed. {type(error).__name__}: {error}")
+    if error:
+        raise error
+
+
+def _call(callback: Callback, state: None, *storages: Any) -> Any:
+    try:
+        given = iter(storages)
+        operands = [storage.read(next(given) if t.nbytes else None, t) for t in callback.operands]
+        # Copies, because IREE will reuse the memory and the callback may keep its arguments.
+        pairs = zip(callback.function(*map(np.copy, operands)), callback.results, strict=True)
+        results = tuple(storage.put(np.asarray(x)) for x, type_ in pairs if type_.nbytes)
+    except BaseException as error:
+        _failure.error = error
+        raise
+    return results[0] if len(results) == 1 else results or None

@@ -1,0 +1,118 @@
+"""A compiled program, and how it is run on the storages of its arguments."""
+
+import functools
+import hashlib
+from collections.abc import Container, Sequence
+
+import numpy as np
+from iree import runtime as rt
+
+from iree.jax.backend import callbacks, incoming, storage
+from iree.jax.backend.build import build
+from iree.jax.backend.incoming import Port
+from iree.jax.backend.storage import Storage
+from iree.jax.errors import Error, first_line
+from iree.jax.format.manifest import WEIGHTS_SCOPE
+from iree.jax.runtime import weights
+from iree.jax.runtime.device import IREE_ERRORS, open_device
+from iree.jax.runtime.scheduling import without_preempting
+
+
+class Computation:
+    def __init__(self, artifact: bytes, devices: int) -> None:
+        program = incoming.read(artifact, devices)
+        built = build(program, may_overwrite=devices == 1)
+        self.name, self.outline = program.name, program.outline
+        self.fingerprint = hashlib.sha256(artifact).hexdigest()
+        self.code_size = len(built.code)
+        self.held_bytes = self.code_size + sum(array.nbytes for array in built.weights.values())
+        self.shard_types = [port.shard for port in program.results]
+        self.donated = list(program.donated)
+
+        self._arguments, self._results = program.arguments, program.results
+        self._passed, self._returned = (
+            [index for index, port in enumerate(ports) if port.whole.nbytes]
+            for ports in (program.arguments, program.results)
+        )
+        self._destinations = [
+            (donor, program.results[result].whole.nbytes)
+            for result, donor in built.destinations.items()
+        ]
+        self._overwritten = built.overwritten
+        self._allocate = storage.device().allocate
+        self._has_workers = built.driver != "local-sync"
+
+        device = open_device(built.driver)
+        modules = [rt.create_hal_module(device.instance, device.hal)]
+        if built.weights:
+            provider = weights.index_in_memory(built.weights).create_provider(scope=WEIGHTS_SCOPE)
+            modules.append(rt.create_io_parameters_module(device.instance, provider))
+        if program.callbacks:
+            modules.append(callbacks.as_module(program.callbacks))
+        modules.append(rt.VmModule.copy_buffer(device.instance, built.code))
+        self._main = modules[-1].lookup_function("main")
+        # A context serves one call at a time, and threads and callbacks may overlap calls.
+        self._new_context = functools.partial(rt.VmContext, device.instance, modules)
+        self._idle = [self._new_context()]
+
+    def protect(self, storages: list[Storage], owned: Container[int]) -> None:
+        """Puts a copy in place of each storage that the code overwrites and others can see."""
+        for index in self._overwritten:
+            if index not in owned:
+                storages[index] = storage.put(
+                    storage.read(storages[index], self._arguments[index].whole)
+                )
+
+    def run(self, arguments: Sequence[list[Storage]]) -> list[list[Storage]]:
+        """Takes and gives a list for each device."""
+        if len(arguments) == 1:
+            return [self._call(arguments[0])]
+        wholes = self._call(list(map(_joined, self._arguments, zip(*arguments, strict=True))))
+        shards = list(map(_shards, self._results, wholes))
+        return [[result[device] for result in shards] for device in range(len(arguments))]
+
+    def _call(self, storages: list[Storage]) -> list[Storage]:
+        inputs = rt.VmVariantList(len(self._passed) + len(self._destinations))
+        for index in self._passed:
+            inputs.push_ref(storages[index])
+        outputs = rt.VmVariantList(len(self._returned))
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self._new_context()
+        try:
+            for donor, size in self._destinations:
+                inputs.push_ref(
+                    self._allocate(size) if donor is None else storage.buffer_of(storages[donor])
+                )
+            if self._has_workers:
+                without_preempting(context.invoke, self._main, inputs, outputs)
+            else:
+                context.invoke(self._main, inputs, outputs)
+        except IREE_ERRORS as error:
+            callbacks.raise_failure()
+            if isinstance(error, RecursionError):
+                raise
+            raise Error(f"{self.name} failed in IREE's runtime: {first_line(error)}") from None
+        self._idle.append(context)
+        results = [None] * len(self._results)
+        for position, index in enumerate(self._returned):
+            results[index] = outputs.get_as_ref(position)
+        return results
+
+
+def _joined(port: Port, shards: Sequence[Storage]) -> Storage:
+    if port.tiling.is_replicated or not port.whole.nbytes:
+        return shards[0]
+    whole = np.empty(port.whole.shape, port.whole.dtype)
+    for device, shard in enumerate(shards):
+        whole[port.tiling.slices(device)] = storage.read(shard, port.shard)
+    return storage.put(whole)
+
+
+def _shards(port: Port, whole: Storage) -> list[Storage]:
+    devices = range(len(port.tiling.places))
+    if not port.whole.nbytes:
+        return [None for _ in devices]
+    array = storage.read(whole, port.whole)
+    return [storage.put(np.asarray(array[port.tiling.slices(device)])) for device in devices]

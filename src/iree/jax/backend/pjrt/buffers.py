@@ -1,0 +1,128 @@
+"""Buffers, and their transfers."""
+
+import ctypes
+import functools
+import math
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from iree.jax.backend.pjrt import _native, abi, table
+from iree.jax.backend.pjrt.abi import Span
+from iree.jax.backend.pjrt.answers import Answers
+from iree.jax.backend.pjrt.client import Device
+from iree.jax.backend.types import ArrayType
+from iree.jax.errors import Error
+from iree.jax.format.arrays import Array
+
+
+class Placement:
+    """A type on a device: all that jaxlib asks about a buffer."""
+
+    def __init__(self, type_: ArrayType, device: Device) -> None:
+        self.type = type_
+        self._device = device.id
+        self._answers = answers = Answers()
+        dims, order = Span.of(type_.shape), Span.of(range(len(type_.shape))[::-1])
+        answers.keep(order)
+        answers.set(
+            Buffer_ElementType=abi.ELEMENT_TYPES.index(type_.element),
+            Buffer_Dimensions=dims,
+            Buffer_UnpaddedDimensions=dims,
+            Buffer_GetMemoryLayout=abi.new(
+                abi.MemoryLayout, tiled=abi.new(abi.Tiled, minor_to_major=order)
+            ),
+            Buffer_OnDeviceSizeInBytes=type_.nbytes,
+            Buffer_Device=device.handle,
+            Buffer_Memory=device.handle,
+            Buffer_IsOnCpu=type_.is_mappable,
+            Buffer_ReadyEvent=table.DONE,
+        )
+
+    def new_buffer(self, storage: Any) -> int:
+        buffer = Buffer(self, storage)
+        return _native.new_handle(buffer, self._answers.data, self.type.nbytes, self._device)
+
+
+class Buffer:
+    """No two buffers share their storage. It is None if the array is empty or was donated."""
+
+    __slots__ = ("placement", "storage")
+
+    def __init__(self, placement: Placement, storage: Any) -> None:
+        self.placement = placement
+        self.storage = storage
+
+
+placement = functools.lru_cache(maxsize=1024)(Placement)
+
+
+@functools.cache
+def _storage() -> ModuleType:
+    from iree.jax.backend import storage
+
+    return storage
+
+
+@table.serves("Client_BufferFromHostBuffer")
+def _from_host(args: Any) -> None:
+    if not 0 < args.type < len(abi.ELEMENT_TYPES):
+        raise Error(f"The iree backend does not know PJRT's element type {args.type}.")
+    type_ = ArrayType(abi.ELEMENT_TYPES[args.type], tuple(args.dims.integers()))
+    storage = None
+    if type_.nbytes:
+        array = _host_array(args.data, type_, type_.shape)
+        if args.byte_strides.size:
+            raw = array.view(f"V{array.itemsize}")
+            array = np.lib.stride_tricks.as_strided(raw, type_.shape, args.byte_strides.integers())
+        storage = _storage().put(array.view(type_.dtype))
+    args.done_with_host_buffer = table.DONE
+    args.buffer = placement(type_, _native.owner(args.memory or args.device)).new_buffer(storage)
+
+
+@table.serves("Buffer_ToHostBuffer")
+def _to_host(args: Any) -> None:
+    type_, array = _contents(args, "src")
+    if not args.dst.address:
+        args.dst.size = array.nbytes
+    elif type_.nbytes:
+        if args.host_layout:
+            array = array.transpose(args.host_layout[0].tiled.minor_to_major.integers()[::-1])
+        _host_array(args.dst.address, type_, array.shape)[...] = array
+    args.event = table.DONE
+
+
+@table.serves("Buffer_CopyToDevice", "Buffer_CopyToMemory")
+def _copy(args: Any) -> None:
+    type_, array = _contents(args, "buffer")
+    copy = _storage().put(array)
+    args.dst_buffer = placement(type_, _native.owner(args.destination)).new_buffer(copy)
+
+
+@table.serves("Buffer_UnsafePointer", "Buffer_OpaqueDeviceMemoryDataPointer")
+def _pointer(args: Any) -> None:
+    # A buffer that was pinned in time keeps its storage, even if it has been donated since.
+    buffer = _native.owner(args.buffer)
+    type_ = buffer.placement.type
+    if not type_.nbytes:
+        args.pointer = 0
+    elif buffer.storage is None:
+        raise table.DeletedError
+    elif type_.is_mappable:
+        args.pointer = _storage().read(buffer.storage, type_).ctypes.data
+    else:
+        raise Error(f"This array of {type_.element} has no address on the host.")
+
+
+def _contents(args: Any, field: str) -> tuple[ArrayType, Array]:
+    handle = ctypes.addressof(args) + getattr(type(args), field).offset
+    if (buffers := _native.live_owners(handle, 1)) is None:
+        raise table.DeletedError
+    type_ = buffers[0].placement.type
+    return type_, _storage().read(buffers[0].storage, type_)
+
+
+def _host_array(address: int, type_: ArrayType, shape: tuple[int, ...]) -> Array:
+    memory = (ctypes.c_char * (math.prod(shape) * type_.dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), np.uint8).view(type_.dtype).reshape(shape)

@@ -1,0 +1,133 @@
+"""Compiling and executing."""
+
+import ctypes
+from typing import TYPE_CHECKING, Any
+
+from jax.profiler import TraceAnnotation
+
+from iree.jax.backend.pjrt import _native, abi, assignment, client, table
+from iree.jax.backend.pjrt.abi import Span
+from iree.jax.backend.pjrt.answers import Answers
+from iree.jax.backend.pjrt.buffers import Buffer, placement
+from iree.jax.errors import Error
+
+if TYPE_CHECKING:
+    from iree.jax.backend.computation import Computation
+
+
+class Executable:
+    def __init__(self, computation: "Computation", devices: list[client.Device]) -> None:
+        self.computation = computation
+        self.label = f"iree execute {computation.name}"
+        self.format = Span.of_text("mlir")
+        types = computation.shard_types
+        self.results = [[placement(type_, device) for type_ in types] for device in devices]
+        self._answers = answers = Answers()
+        fingerprint, kind = Span.of_text(computation.fingerprint), Span.of_text(client.MEMORY_KIND)
+        codes = [abi.ELEMENT_TYPES.index(type_.element) for type_ in types]
+        answers.set(
+            LoadedExecutable_AddressableDevices=Span.of([d.handle for d in devices], abi.Address),
+            LoadedExecutable_Fingerprint=fingerprint,
+            Executable_Fingerprint=fingerprint,
+            Executable_Name=Span.of_text(computation.name),
+            Executable_NumReplicas=1,
+            Executable_NumPartitions=len(devices),
+            Executable_NumOutputs=len(types),
+            Executable_SizeOfGeneratedCodeInBytes=computation.code_size,
+            Executable_OutputElementTypes=Span.of(codes, ctypes.c_int),
+            Executable_OutputDimensions={
+                "num_outputs": len(types),
+                "dims": answers.keep(Span.of([size for type_ in types for size in type_.shape])),
+                "dim_sizes": answers.keep(Span.of([len(type_.shape) for type_ in types])),
+            },
+            Executable_OutputMemoryKinds={
+                "num_outputs": len(types),
+                "memory_kinds": answers.keep(Span.of([answers.keep(kind)] * len(types))),
+                "memory_kind_sizes": answers.keep(Span.of([kind.size] * len(types))),
+            },
+        )
+
+    def new_handle(self) -> int:
+        return _native.new_handle(self, self._answers.data, self.computation.held_bytes)
+
+
+def _abandon_compile(args: Any) -> None:
+    raise Error("The compilation was interrupted.")
+
+
+@table.serves("Client_Compile", if_interrupted=_abandon_compile)
+def _compile(args: Any) -> None:
+    with TraceAnnotation("iree compile"):
+        from iree.jax.backend.computation import Computation
+
+        ids = assignment.device_ids(bytes(args.compile_options))
+        computation = Computation(bytes(args.program[0].code), len(ids))
+    args.executable = Executable(computation, [client.devices()[id_] for id_ in ids]).new_handle()
+
+
+@table.serves("LoadedExecutable_GetExecutable")
+def _get_executable(args: Any) -> None:
+    args.executable = _native.owner(args.loaded_executable).new_handle()
+
+
+@table.serves("Executable_OptimizedProgram")
+def _optimized_program(args: Any) -> None:
+    executable, program = _native.owner(args.executable), args.program[0]
+    outline = executable.computation.outline.encode()
+    program.format = executable.format
+    if program.code.address:
+        ctypes.memmove(program.code.address, outline, len(outline))
+    else:
+        program.code.size = len(outline)
+
+
+def _abandon_execution(args: Any) -> None:
+    """Succeeds with deleted results. An error would reach the caller before the interruption."""
+    for device, placements in enumerate(_native.owner(args.executable).results):
+        for index, result in enumerate(placements):
+            args.output_lists[device][index] = handle = result.new_buffer(None)
+            _native.donate(handle)
+        if args.device_complete_events:
+            args.device_complete_events[device] = table.DONE
+
+
+@table.serves("LoadedExecutable_Execute", if_interrupted=_abandon_execution)
+def _execute(args: Any) -> None:
+    executable = _native.owner(args.executable)
+    computation, count = executable.computation, args.num_args
+    arguments = []
+    for device in range(args.num_devices):
+        buffers = _native.live_owners(args.argument_lists[device], count) if count else []
+        if buffers is None:
+            raise table.DeletedError
+        storages = [buffer.storage for buffer in buffers]
+        arguments.append(storages)
+        if computation.donated:
+            owned = _donate(args, device, buffers, computation.donated)
+            computation.protect(storages, owned)
+    if TraceAnnotation.is_enabled():
+        with TraceAnnotation(executable.label):
+            results = computation.run(arguments)
+    else:
+        results = computation.run(arguments)
+    events = args.device_complete_events
+    for device, placements in enumerate(executable.results):
+        outputs, storages = args.output_lists[device], results[device]
+        for index, result in enumerate(placements):
+            outputs[index] = result.new_buffer(storages[index])
+        if events:
+            events[device] = table.DONE
+
+
+def _donate(args: Any, device: int, buffers: list[Buffer], indices: list[int]) -> set[int]:
+    """Deletes the donated arguments, and returns those whose storage nothing else can see."""
+    handles = (abi.Address * len(buffers)).from_address(args.argument_lists[device])
+    kept = args.options[0].non_donatable_input_indices.integers()
+    has_repeats = len(set(buffers)) < len(buffers)
+    owned = set()
+    for index in indices:
+        if index not in kept and _native.donate(handles[index]):
+            buffers[index].storage = None
+            if not has_repeats or buffers.count(buffers[index]) == 1:
+                owned.add(index)
+    return owned
