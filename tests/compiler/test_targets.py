@@ -12,7 +12,7 @@ import pytest
 import iree.jax as ij
 from iree.jax.runtime import cpu
 
-from helpers import ROOT, assert_close, normal
+from helpers import ROOT, assert_close, normal, run_python
 
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
@@ -57,14 +57,30 @@ def exported(target, folder):
     return folder / "trainer.vmfb"
 
 
+def train_elsewhere(path):
+    """In a process of its own, since an open device of Mesa's would keep two cores busy."""
+    np.savez(path.with_name("data.npz"), xs=XS, ys=YS)
+    code = """
+        import numpy as np, iree.jax as ij
+        xs, ys = np.load("data.npz").values()
+        first, second = ij.load(sys.argv[1]), ij.load(sys.argv[1])
+        losses = first.fit(xs, ys)
+        ij.save_state(first, "state")
+        ij.load_state(second, "state")
+        np.save("losses.npy", np.append(losses, second.fit(xs[:7], ys[:7])))
+    """
+    run = run_python(code, path, cwd=path.parent)
+    assert run.returncode == 0, run.stderr
+    return np.load(path.with_name("losses.npy"))
+
+
 @pytest.mark.parametrize("target", ij.targets())
 def test_a_target_compiles_and_then_runs_or_is_refused(target, tmp_path, losses):
     path = exported(target, tmp_path)
     info = ij.inspect(path)
     assert info.target == target
     if info.architecture in (None, cpu.architecture()) and info.device in ij.devices():
-        module = ij.load(path)
-        assert_close(np.append(module.fit(XS, YS), module.fit(XS, YS)), losses, 1e-4)
+        assert_close(train_elsewhere(path), losses[:17], 1e-4)
     else:
         with pytest.raises(ij.ArtifactError, match=f"trainer.vmfb was compiled for .*{target}"):
             ij.load(path)
@@ -73,11 +89,7 @@ def test_a_target_compiles_and_then_runs_or_is_refused(target, tmp_path, losses)
 def test_training_on_vulkan(tmp_path, losses):
     if "vulkan" not in ij.devices():
         pytest.skip("there is no Vulkan device: install mesa-vulkan-drivers")
-    first, second = (ij.load(exported("vulkan", tmp_path)) for _ in range(2))
-    first.fit(XS, YS)
-    ij.save_state(first, tmp_path / "state")
-    ij.load_state(second, tmp_path / "state")
-    assert_close(second.fit(XS[:7], YS[:7]), losses[10:17], 1e-4)
+    assert_close(train_elsewhere(exported("vulkan", tmp_path)), losses[:17], 1e-4)
 
 
 def test_training_on_aarch64(tmp_path, losses):
