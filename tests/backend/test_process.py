@@ -10,8 +10,9 @@ import iree.jax as ij
 from helpers import ROOT, run_python
 
 PRELUDE = """
-import os, signal, threading, time
+import gc, os, signal, threading
 import jax, jax.numpy as jnp, numpy as np
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 X = np.arange(8, dtype=np.float32)
 x = jax.device_put(X, jax.devices("iree")[0])
 f = jax.jit(lambda x: x + 1)
@@ -116,6 +117,7 @@ HAZARDS = {
             print("survived")
     """,
     "Ctrl-C": """
+        gc.disable()  # Python drops what is raised in JAX's hook on the collector.
         for turn in range(200):
             timer = threading.Timer(turn % 20 / 10**4, signal.raise_signal, [signal.SIGINT])
             try:

@@ -70,7 +70,7 @@ def lower(closed: Any) -> Lowered:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
     except (NotImplementedError, ValueError, internals.Inconclusive) as error:
         raise _refusal(closed.jaxpr, error) from error
-    with module.context:
+    with module.context, module.operation.location:
         shardings.strip(module)
         narrow.widen(module)
         expand(module)
