@@ -101,13 +101,14 @@ def test_callbacks_of_any_types():
 
 
 def test_a_callback_may_call_its_own_function():
-    @jax.jit
-    def factorial(n):
+    def step(n):
         def rest(m):
             return np.asarray(factorial(on_iree(np.int32(m - 1)))) if m else np.int32(1)
 
         return jnp.maximum(n, 1) * jax.pure_callback(lambda m: rest(int(m)), n, n)
 
+    # jax.jit itself refuses to be entered again.
+    factorial = jax.jit(step).lower(on_iree(np.int32(0))).compile()
     assert [factorial(on_iree(np.int32(n))) for n in (0, 4)] == [1, 24]
 
 

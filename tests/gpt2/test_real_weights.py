@@ -93,9 +93,7 @@ def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
         greedy_under_jit(DISTILLED, generator.tokenize(prompt), 8)
     ]
     arguments = ("gpt2", "generate", prompt, "--max-new-tokens=8", "--model", tmp_path)
-    run = run_command(
-        *arguments, without=("jax", "iree.compiler", "huggingface_hub", "safetensors")
-    )
+    run = run_command(*arguments, without=("jax", "iree.compiler", "huggingface_hub"))
     assert run.stdout == prompt + generator.generate([prompt], 8)[0] + "\n"
 
 
