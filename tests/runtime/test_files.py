@@ -106,7 +106,8 @@ def test_a_file_that_cannot_be_used(saved, damage, message):
 def test_a_module_that_iree_refuses_names_the_version_it_needs(saved):
     # The offset of the flatbuffer's root.
     edit_manifest(saved, saved.read_bytes()[:12], saved.read_bytes()[:4] + b"\xff\xff\0\0IREE")
-    with pytest.raises(ij.ArtifactError, match=r"needs, IREE 3\.\d+"):
+    edit_manifest(saved, b'"iree":"3.', b'"iree":"2.')
+    with pytest.raises(ij.ArtifactError, match=r"needs, IREE 2\.\d+"):
         ij.load(saved)
 
 

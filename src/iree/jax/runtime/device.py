@@ -29,6 +29,7 @@ class Device:
         self.instance = rt.VmInstance()
         self.hal = rt.get_driver(uri.partition(":")[0]).create_device_by_uri(uri)
         self._allocator = self.hal.allocator
+        self.allocate = functools.partial(self._allocator.allocate_buffer, _DEVICE_LOCAL, _USAGE)
         self._shares_host_memory = uri.startswith("local-")
 
     def put(self, array: Array) -> rt.HalBufferView:
@@ -47,9 +48,6 @@ class Device:
         if not size:
             return np.empty(shape, spec.dtype)
         return self.read(view.get_buffer(), size).view(spec.dtype).reshape(shape).copy()
-
-    def allocate(self, size: int) -> rt.HalBuffer:
-        return self._allocator.allocate_buffer(_DEVICE_LOCAL, _USAGE, size)
 
     def read(self, buffer: rt.HalBuffer, size: int) -> Array:
         """A buffer's first bytes. On a CPU they are the buffer's own."""

@@ -16,15 +16,18 @@ def start(
 def route(slot: int, kind: int, offset: int, size: int, /) -> int:
     """The function for a slot. A getter copies the given part of a handle's answers."""
 
-def new_handle(owner: object, answers: bytearray, size: int = 0, device: int = -1, /) -> int:
-    """Keeps `owner` alive until jaxlib destroys the handle."""
+def new_handle(
+    owner: object, answers: bytearray, size: int = 0, device: int = -1, storage: object = None, /
+) -> int:
+    """Keeps `owner` and `storage` alive until jaxlib destroys the handle."""
 
 def owner(handle: int, /) -> Any: ...
-def live_owners(handles: int, count: int, /) -> list[Any] | None:
-    """The owners of a C array of handles, or None if one is deleted."""
+def storage(handle: int, /) -> Any: ...
+def live_storages(handles: int, count: int, /) -> list[Any] | None:
+    """Those of a C array of handles, or None if one is deleted."""
 
 def donate(handle: int, /) -> bool:
-    """Deletes a buffer. True if no view from outside and no other call can be reading it."""
+    """Deletes a buffer. True, and it lets go of its storage, if nothing else can be reading it."""
 
 def memory_usage(device: int, /) -> tuple[int, int, int, int]:
     """The bytes in use, their peak, the number of allocations, and the largest."""

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -18,11 +19,13 @@ from iree.jax.format.arrays import Array
 
 
 class Placement:
-    """A type on a device: all that jaxlib asks about a buffer."""
+    """A type on a device: all that jaxlib asks about a buffer, and so the owner of its handle.
+
+    No two buffers share their storage. It is None if the array is empty or was donated.
+    """
 
     def __init__(self, type_: ArrayType, device: Device) -> None:
         self.type = type_
-        self._device = device.id
         self._answers = answers = Answers()
         dims, order = Span.of(type_.shape), Span.of(range(len(type_.shape))[::-1])
         answers.keep(order)
@@ -39,20 +42,9 @@ class Placement:
             Buffer_IsOnCpu=type_.is_mappable,
             Buffer_ReadyEvent=table.DONE,
         )
-
-    def new_buffer(self, storage: Any) -> int:
-        buffer = Buffer(self, storage)
-        return _native.new_handle(buffer, self._answers.data, self.type.nbytes, self._device)
-
-
-class Buffer:
-    """No two buffers share their storage. It is None if the array is empty or was donated."""
-
-    __slots__ = ("placement", "storage")
-
-    def __init__(self, placement: Placement, storage: Any) -> None:
-        self.placement = placement
-        self.storage = storage
+        self.new_buffer: Callable[[Any], int] = functools.partial(
+            _native.new_handle, self, answers.data, type_.nbytes, device.id
+        )
 
 
 placement = functools.lru_cache(maxsize=1024)(Placement)
@@ -103,24 +95,23 @@ def _copy(args: Any) -> None:
 @table.serves("Buffer_UnsafePointer", "Buffer_OpaqueDeviceMemoryDataPointer")
 def _pointer(args: Any) -> None:
     # A buffer that was pinned in time keeps its storage, even if it has been donated since.
-    buffer = _native.owner(args.buffer)
-    type_ = buffer.placement.type
+    type_, storage = _native.owner(args.buffer).type, _native.storage(args.buffer)
     if not type_.nbytes:
         args.pointer = 0
-    elif buffer.storage is None:
+    elif storage is None:
         raise table.DeletedError
     elif type_.is_mappable:
-        args.pointer = _storage().read(buffer.storage, type_).ctypes.data
+        args.pointer = _storage().read(storage, type_).ctypes.data
     else:
         raise Error(f"This array of {type_.element} has no address on the host.")
 
 
 def _contents(args: Any, field: str) -> tuple[ArrayType, Array]:
     handle = ctypes.addressof(args) + getattr(type(args), field).offset
-    if (buffers := _native.live_owners(handle, 1)) is None:
+    if (storages := _native.live_storages(handle, 1)) is None:
         raise table.DeletedError
-    type_ = buffers[0].placement.type
-    return type_, _storage().read(buffers[0].storage, type_)
+    type_ = _native.owner(getattr(args, field)).type
+    return type_, _storage().read(storages[0], type_)
 
 
 def _host_array(address: int, type_: ArrayType, shape: tuple[int, ...]) -> Array:

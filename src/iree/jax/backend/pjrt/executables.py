@@ -8,7 +8,7 @@ from jax.profiler import TraceAnnotation
 from iree.jax.backend.pjrt import _native, abi, assignment, client, table
 from iree.jax.backend.pjrt.abi import Span
 from iree.jax.backend.pjrt.answers import Answers
-from iree.jax.backend.pjrt.buffers import Buffer, placement
+from iree.jax.backend.pjrt.buffers import placement
 from iree.jax.errors import Error
 
 if TYPE_CHECKING:
@@ -21,7 +21,11 @@ class Executable:
         self.label = f"iree execute {computation.name}"
         self.format = Span.of_text("mlir")
         types = computation.shard_types
-        self.results = [[placement(type_, device) for type_ in types] for device in devices]
+        self.devices = range(len(devices))
+        self.results = [
+            [(index, placement(type_, device).new_buffer) for index, type_ in enumerate(types)]
+            for device in devices
+        ]
         self._answers = answers = Answers()
         fingerprint, kind = Span.of_text(computation.fingerprint), Span.of_text(client.MEMORY_KIND)
         codes = [abi.ELEMENT_TYPES.index(type_.element) for type_ in types]
@@ -83,9 +87,9 @@ def _optimized_program(args: Any) -> None:
 
 def _abandon_execution(args: Any) -> None:
     """Succeeds with deleted results. An error would reach the caller before the interruption."""
-    for device, placements in enumerate(_native.owner(args.executable).results):
-        for index, result in enumerate(placements):
-            args.output_lists[device][index] = handle = result.new_buffer(None)
+    for device, results in enumerate(_native.owner(args.executable).results):
+        for index, new_buffer in results:
+            args.output_lists[device][index] = handle = new_buffer(None)
             _native.donate(handle)
         if args.device_complete_events:
             args.device_complete_events[device] = table.DONE
@@ -96,38 +100,31 @@ def _execute(args: Any) -> None:
     executable = _native.owner(args.executable)
     computation, count = executable.computation, args.num_args
     arguments = []
-    for device in range(args.num_devices):
-        buffers = _native.live_owners(args.argument_lists[device], count) if count else []
-        if buffers is None:
+    for device in executable.devices:
+        storages = _native.live_storages(args.argument_lists[device], count) if count else []
+        if storages is None:
             raise table.DeletedError
-        storages = [buffer.storage for buffer in buffers]
         arguments.append(storages)
         if computation.donated:
-            owned = _donate(args, device, buffers, computation.donated)
-            computation.protect(storages, owned)
+            computation.protect(storages, _donate(args, device, storages, computation.donated))
     if TraceAnnotation.is_enabled():
         with TraceAnnotation(executable.label):
             results = computation.run(arguments)
     else:
         results = computation.run(arguments)
     events = args.device_complete_events
-    for device, placements in enumerate(executable.results):
+    for device in executable.devices:
         outputs, storages = args.output_lists[device], results[device]
-        for index, result in enumerate(placements):
-            outputs[index] = result.new_buffer(storages[index])
+        for index, new_buffer in executable.results[device]:
+            outputs[index] = new_buffer(storages[index])
         if events:
             events[device] = table.DONE
 
 
-def _donate(args: Any, device: int, buffers: list[Buffer], indices: list[int]) -> set[int]:
+def _donate(args: Any, device: int, storages: list[Any], indices: list[int]) -> set[int]:
     """Deletes the donated arguments, and returns those whose storage nothing else can see."""
-    handles = (abi.Address * len(buffers)).from_address(args.argument_lists[device])
+    handles = (abi.Address * len(storages)).from_address(args.argument_lists[device])[:]
     kept = args.options[0].non_donatable_input_indices.integers()
-    has_repeats = len(set(buffers)) < len(buffers)
-    owned = set()
-    for index in indices:
-        if index not in kept and _native.donate(handles[index]):
-            buffers[index].storage = None
-            if not has_repeats or buffers.count(buffers[index]) == 1:
-                owned.add(index)
-    return owned
+    has_repeats = len(set(handles)) < len(handles)
+    given_up = [index for index in indices if index not in kept and _native.donate(handles[index])]
+    return {index for index in given_up if not has_repeats or handles.count(handles[index]) == 1}

@@ -18,6 +18,7 @@ enum { LARGE_BYTES = 1 << 16 };
 // What every PJRT handle points to.
 typedef struct Record {
   PyObject *owner;
+  PyObject *storage;  // A buffer's, or None.
   PyObject *answers;  // A bytearray, of which each getter copies its own part.
   const char *answer_bytes;
   int device;  // Whose memory `size` counts against, or -1.
@@ -71,6 +72,7 @@ static int free_destroyed(void *unused) {
     next = record->next_destroyed;
     stop_counting(record);
     Py_DECREF(record->owner);
+    Py_DECREF(record->storage);
     Py_DECREF(record->answers);
     free(record);
   }
@@ -212,14 +214,15 @@ static PyObject *route(PyObject *module, PyObject *args) {
 }
 
 static PyObject *new_handle(PyObject *module, PyObject *args) {
-  PyObject *owner, *answers;
+  PyObject *owner, *answers, *storage = Py_None;
   Py_ssize_t size = 0;
   int device = -1;
-  if (!PyArg_ParseTuple(args, "OY|ni", &owner, &answers, &size, &device)) return NULL;
+  if (!PyArg_ParseTuple(args, "OY|niO", &owner, &answers, &size, &device, &storage)) return NULL;
   if (device >= MAX_DEVICES) return PyErr_Format(PyExc_IndexError, "no device %d", device);
   Record *record = calloc(1, sizeof *record);
   if (!record) return PyErr_NoMemory();
   record->owner = Py_NewRef(owner);
+  record->storage = Py_NewRef(storage);
   record->answers = Py_NewRef(answers);
   record->answer_bytes = PyByteArray_AsString(answers);
   record->size = size;
@@ -238,16 +241,21 @@ static PyObject *owner(PyObject *module, PyObject *handle) {
   return record ? Py_NewRef(record->owner) : PyErr_Format(PyExc_ValueError, "a handle is null");
 }
 
-static PyObject *live_owners(PyObject *module, PyObject *args) {
+static PyObject *storage(PyObject *module, PyObject *handle) {
+  Record *record = PyLong_AsVoidPtr(handle);
+  return record ? Py_NewRef(record->storage) : PyErr_Format(PyExc_ValueError, "a handle is null");
+}
+
+static PyObject *live_storages(PyObject *module, PyObject *args) {
   Py_ssize_t address, count;
   if (!PyArg_ParseTuple(args, "nn", &address, &count)) return NULL;
   Record **records = (Record **)address;
   for (Py_ssize_t i = 0; i < count; i++)
     if (records[i]->deleted) Py_RETURN_NONE;
-  PyObject *owners = PyList_New(count);
-  for (Py_ssize_t i = 0; owners && i < count; i++)
-    PyList_SetItem(owners, i, Py_NewRef(records[i]->owner));
-  return owners;
+  PyObject *storages = PyList_New(count);
+  for (Py_ssize_t i = 0; storages && i < count; i++)
+    PyList_SetItem(storages, i, Py_NewRef(records[i]->storage));
+  return storages;
 }
 
 static PyObject *donate(PyObject *module, PyObject *handle) {
@@ -255,7 +263,11 @@ static PyObject *donate(PyObject *module, PyObject *handle) {
   if (!record) return PyErr_Format(PyExc_ValueError, "a handle is null");
   record->deleted = true;
   stop_counting(record);
-  return PyBool_FromLong(!record->pins && calls_in_python == 1);
+  if (record->pins || calls_in_python > 1) Py_RETURN_FALSE;
+  PyObject *given_up = record->storage;
+  record->storage = Py_NewRef(Py_None);
+  Py_DECREF(given_up);
+  Py_RETURN_TRUE;
 }
 
 static PyObject *memory_usage(PyObject *module, PyObject *args) {
@@ -270,7 +282,8 @@ static PyMethodDef methods[] = {
     {"route", route, METH_VARARGS, NULL},
     {"new_handle", new_handle, METH_VARARGS, NULL},
     {"owner", owner, METH_O, NULL},
-    {"live_owners", live_owners, METH_VARARGS, NULL},
+    {"storage", storage, METH_O, NULL},
+    {"live_storages", live_storages, METH_VARARGS, NULL},
     {"donate", donate, METH_O, NULL},
     {"memory_usage", memory_usage, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
