@@ -35,6 +35,11 @@ def assert_matches_jax(function, *args, tolerance=1e-5, **options):
     assert_close(module(*args), jax.jit(function)(*args), tolerance)
 
 
+def slow(*cases):
+    """Parameters that `make test` leaves to `make conformance`."""
+    return [pytest.param(case, marks=pytest.mark.conformance) for case in cases]
+
+
 def sliced(cases, step):
     """Parameters of which CI runs only every `step`th."""
     rest = pytest.mark.exhaustive

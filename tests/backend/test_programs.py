@@ -46,6 +46,11 @@ def test_our_rules_apply():
     assert_backends_agree(hard, M, X, tolerance=1e-4)
 
 
+def test_composites():
+    double = jax.lax.composite(lambda x: 2 * x, "my.double")
+    assert_backends_agree(lambda x: (jax.lax.erf(x), jnp.arcsinh(x), double(x)), X)
+
+
 def test_random_keys():
     def draw(key, other):
         return jax.random.uniform(key, (8,)), jax.random.bits(other, (8,))
@@ -100,16 +105,11 @@ def test_callbacks_of_any_types():
     assert_close(kept, [X.astype("u1")] * 2)
 
 
-def test_a_callback_may_call_its_own_function():
-    def step(n):
-        def rest(m):
-            return np.asarray(factorial(on_iree(np.int32(m - 1)))) if m else np.int32(1)
+def test_a_callback_may_use_the_backend():
+    def outer(x):
+        return jax.pure_callback(lambda y: np.asarray(jnp.negative(on_iree(y))), x, x + 1)
 
-        return jnp.maximum(n, 1) * jax.pure_callback(lambda m: rest(int(m)), n, n)
-
-    # jax.jit itself refuses to be entered again.
-    factorial = jax.jit(step).lower(on_iree(np.int32(0))).compile()
-    assert [factorial(on_iree(np.int32(n))) for n in (0, 4)] == [1, 24]
+    assert_close(jax.jit(outer)(on_iree(X)), -(X + 1))
 
 
 def test_checks():

@@ -68,6 +68,7 @@ def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):
     assert old == new and 50256 in new
 
 
+@pytest.mark.conformance
 def test_prompts_in_one_batch():
     assert gpt2.load(batch_size=2).generate(list(PROMPTS), 3) == list(PROMPTS.values())
 
@@ -82,6 +83,7 @@ def test_later_runs_of_the_command_need_no_compiler():
     assert re.fullmatch(r"3 tokens, [\d.]+ tokens/s .*\n", run.stderr)
 
 
+@pytest.mark.conformance
 def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
     export = run_command(
         "gpt2", "export", "-o", tmp_path, "--model", DISTILLED, "--weight-dtype=float16"

@@ -114,6 +114,7 @@ def test_interleaved_streams_are_refused(folder):
         next(first)
 
 
+@pytest.mark.conformance
 def test_a_damaged_cache_is_rebuilt(folder, empty_cache):
     expected = gpt2.load(folder).generate(["abc"], 5)
     (entry,) = (path for path in (empty_cache / "gpt2").iterdir() if path.is_dir())

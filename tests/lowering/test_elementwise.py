@@ -10,8 +10,12 @@ from jax import lax
 
 import iree.jax as ij
 
+from helpers import slow
+
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+FLOAT_CASES = ["bfloat16", "float32", *slow("float16", "float64")]
+INTEGER_CASES = ["uint8", "int32", *slow("int8", "int16", "uint16", "uint32", "int64", "uint64")]
 ELEMENTARY = "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh"
 ELEMENTARY += " exp exp2 expm1 log log1p logistic rsqrt sqrt"
 SPECIAL = "bessel_i0e bessel_i1e digamma erf erf_inv erfc lgamma"
@@ -93,20 +97,20 @@ NUMPY = {name: getattr(np, name) for name in ELEMENTARY.split() if hasattr(np, n
 }
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", FLOAT_CASES)
 def test_elementary_functions(dtype):
     functions = from_lax(ELEMENTARY + " cbrt")
     functions["log2"] = jnp.log2
     assert not mismatches(functions, floats(dtype), places=8, oracle=NUMPY)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", FLOAT_CASES)
 def test_special_functions(dtype):
     places = 4 if dtype.endswith("16") else 256
     assert not mismatches(from_lax(SPECIAL), floats(dtype), places=places, floor=1)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", FLOAT_CASES)
 def test_exact_functions_of_floats(dtype):
     functions = from_lax("abs ceil floor is_finite neg round sign") | {"rint": jnp.rint}
     functions |= {
@@ -116,7 +120,7 @@ def test_exact_functions_of_floats(dtype):
     assert not mismatches(functions, x[~(abs(x) < 1e-30) | (x == 0)])
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", FLOAT_CASES)
 def test_functions_of_two_floats(dtype):
     x, y = pairs(specials(dtype), floats(dtype))
     assert not mismatches(from_lax("add atan2 div max min mul pow"), x, y, places=8, oracle=NUMPY)
@@ -129,7 +133,7 @@ def test_whole_powers_are_exact(dtype):
     assert not mismatches({"pow": lax.pow}, x, y)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", INTEGER_CASES)
 def test_functions_of_integers(dtype):
     functions = from_lax(
         "add div ge lt max min mul rem shift_left shift_right_arithmetic shift_right_logical"
@@ -143,7 +147,7 @@ def test_functions_of_integers(dtype):
     assert not mismatches(functions, *pairs(*integers(dtype)))
 
 
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("dtype", slow("complex64", "complex128"))
 def test_functions_of_complex_numbers(dtype):
     rng = np.random.default_rng(0)
     parts = rng.standard_normal((2, 2000)) * rng.choice([1e-12, 1e-3, 1, 1, 20], (2, 2000))

@@ -5,12 +5,16 @@ import pytest
 
 import iree.jax as ij
 
-from helpers import assert_matches_jax, normal
+from helpers import assert_matches_jax, normal, slow
 
 
 @pytest.mark.parametrize(
     ("dtype", "sizes"),
-    [("complex64", (1, 2, 7, 11, 210, 4096, 70_001)), ("complex128", (96, 4097))],
+    [
+        ("complex64", (1, 2, 11, 210)),
+        pytest.param("complex64", (7, 4096, 70_001), marks=pytest.mark.conformance),
+        pytest.param("complex128", (96, 4097), marks=pytest.mark.conformance),
+    ],
 )
 def test_any_length_is_accurate(dtype, sizes):
     xs = [
@@ -24,7 +28,7 @@ def test_any_length_is_accurate(dtype, sizes):
         assert np.linalg.norm(spectrum - exact) <= 5 * np.finfo(dtype).eps * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 6), (4, 13)])
+@pytest.mark.parametrize("shape", [(3, 5, 6), *slow((4, 13))])
 def test_real_inverse_and_several_axes(shape):
     def transforms(x, z):
         return jnp.fft.rfftn(x), jnp.fft.ifftn(z), jnp.fft.irfftn(z, shape, range(len(shape)))

@@ -11,15 +11,11 @@ from jax import lax
 import iree.jax as ij
 from iree.jax.program import build, tracing
 
-from helpers import assert_close, assert_matches_jax
+from helpers import assert_close, assert_matches_jax, slow
 
 pytestmark = pytest.mark.parametrize(
     "dtype",
-    [
-        "float32",
-        "complex128",
-        *(pytest.param(d, marks=pytest.mark.conformance) for d in ("float64", "complex64")),
-    ],
+    ["float32", *slow("complex128", "float64", "complex64")],
 )
 
 
@@ -102,6 +98,7 @@ def test_eigh(dtype):
     assert_near(w, np.linalg.eigvalsh(a), a)
 
 
+@pytest.mark.conformance
 def test_eig_and_schur(dtype):
     a = hard_matrices(dtype, 13, 13)
     (w, left, right), (t, z) = run(lambda a: (lax.linalg.eig(a), lax.linalg.schur(a)), a)

@@ -15,7 +15,7 @@ from jax import lax
 
 import iree.jax as ij
 
-from helpers import assert_close
+from helpers import assert_close, slow
 
 DTYPES = ["float32", "int32", "uint8", "int8", "uint32", "bool", "float16", "bfloat16", "complex64"]
 INDEX_DTYPES = ["int32", "int8", "uint8", "uint32"]
@@ -130,7 +130,7 @@ def mapped(pick, x, indices):
 STEPS = [read, read, update, update, window, cast, rearrange, rearrange, loop, branch, mapped]
 
 
-@pytest.mark.parametrize("stream", range(2))
+@pytest.mark.parametrize("stream", [0, *slow(1)])
 def test_a_random_program(stream):
     @seed(2 * int(os.environ.get("HYPOTHESIS_SEED", "0")) + stream)
     @settings(

@@ -34,6 +34,7 @@ class Block(nnx.Module):
         return x + self.down(nnx.gelu(self.up(self.second(x))))
 
 
+@pytest.mark.conformance
 def test_a_flax_transformer_block_of_any_batch_and_length():
     block = Block(nnx.Rngs(0))
     module = ij.export(lambda x: block(x), symbolic("b, s, 32")).load()

@@ -122,6 +122,7 @@ def test_an_artifact_keeps_the_weights_that_it_was_exported_with():
     assert_close(artifact.load()(np.full(4, 2.0)), expected)
 
 
+@pytest.mark.conformance
 def test_memory_is_flat_over_many_calls(tmp_path):
     ij.export(lambda x: {"y": x + 1}, ij.like(normal(4), shape="n")).save(tmp_path / "m.vmfb")
     code = """

@@ -16,6 +16,8 @@ from iree.jax.backend.collectives import Values
 from iree.jax.lowering.jax_ir import all_operations, zeros
 
 _MANUAL = "sdy.manual_computation"
+# Each with the attribute that names its function.
+_CALLS = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _DEPENDS_ON_OTHERS = (*collectives.NAMES, _MANUAL, "stablehlo.partition_id")
 
 
@@ -32,7 +34,7 @@ def unroll(module: Any, devices: int) -> None:
             for old, new in zip(op.results, results, strict=True):
                 old.replace_all_uses_with(new[0])
             op.erase()
-        callees = {_callee(op) for op in all_operations(function) if op.name == "func.call"}
+        callees = {_callee(op) for op in all_operations(function) if op.name in _CALLS}
         pending += callees - seen
         seen |= callees
     for name in unroller.functions.keys() - seen:
@@ -64,7 +66,7 @@ class _Unroller:
         if not self._depends_on_others(op):
             copies = [self._copy(op, device).results for device in self._devices]
             return [list(results) for results in zip(*copies, strict=True)]
-        if op.name == "func.call":
+        if op.name in _CALLS:
             return self._region(self.functions[_callee(op)].regions[0], operands)
         if op.name == "stablehlo.while":
             return self._loop(op, operands)
@@ -92,10 +94,7 @@ class _Unroller:
     def _depends_on_others(self, op: Any) -> bool:
         return any(
             inner.name in _DEPENDS_ON_OTHERS
-            or (
-                inner.name == "func.call"
-                and self._depends_on_others(self.functions[_callee(inner)])
-            )
+            or (inner.name in _CALLS and self._depends_on_others(self.functions[_callee(inner)]))
             for inner in all_operations(op)
         )
 
@@ -192,7 +191,7 @@ def _manual_axes(op: Any) -> list[str]:
 
 
 def _callee(call: Any) -> str:
-    return str(call.attributes["callee"].value)
+    return str(call.attributes[_CALLS[call.name]].value)
 
 
 def _is_outermost(op: Any) -> bool:

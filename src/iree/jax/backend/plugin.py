@@ -36,7 +36,7 @@ def _function_table() -> object:
             "apt install gcc python3-dev), and in a clone of iree-jax, run: "
             "pip install --force-reinstall --no-deps --no-cache-dir ."
         )
-    from iree.jax.backend.pjrt import buffers, client, executables, table  # noqa: F401 (handlers)
+    from iree.jax.backend.pjrt import client, table  # noqa: F401 (handlers)
 
     dlpack.allow_export()
     return table.capsule()

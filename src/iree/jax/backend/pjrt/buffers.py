@@ -4,11 +4,11 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from iree.jax.backend import storage
 from iree.jax.backend.pjrt import _native, abi, table
 from iree.jax.backend.pjrt.abi import Span
 from iree.jax.backend.pjrt.answers import Answers
@@ -50,27 +50,20 @@ class Placement:
 placement = functools.lru_cache(maxsize=1024)(Placement)
 
 
-@functools.cache
-def _storage() -> ModuleType:
-    from iree.jax.backend import storage
-
-    return storage
-
-
 @table.serves("Client_BufferFromHostBuffer")
 def _from_host(args: Any) -> None:
     if not 0 < args.type < len(abi.ELEMENT_TYPES):
         raise Error(f"The iree backend does not know PJRT's element type {args.type}.")
     type_ = ArrayType(abi.ELEMENT_TYPES[args.type], tuple(args.dims.integers()))
-    storage = None
+    stored = None
     if type_.nbytes:
         array = _host_array(args.data, type_, type_.shape)
         if args.byte_strides.size:
             raw = array.view(f"V{array.itemsize}")
             array = np.lib.stride_tricks.as_strided(raw, type_.shape, args.byte_strides.integers())
-        storage = _storage().put(array.view(type_.dtype))
+        stored = storage.put(array.view(type_.dtype))
     args.done_with_host_buffer = table.DONE
-    args.buffer = placement(type_, _native.owner(args.memory or args.device)).new_buffer(storage)
+    args.buffer = placement(type_, _native.owner(args.memory or args.device)).new_buffer(stored)
 
 
 @table.serves("Buffer_ToHostBuffer")
@@ -88,20 +81,20 @@ def _to_host(args: Any) -> None:
 @table.serves("Buffer_CopyToDevice", "Buffer_CopyToMemory")
 def _copy(args: Any) -> None:
     type_, array = _contents(args, "buffer")
-    copy = _storage().put(array)
+    copy = storage.put(array)
     args.dst_buffer = placement(type_, _native.owner(args.destination)).new_buffer(copy)
 
 
 @table.serves("Buffer_UnsafePointer", "Buffer_OpaqueDeviceMemoryDataPointer")
 def _pointer(args: Any) -> None:
     # A buffer that was pinned in time keeps its storage, even if it has been donated since.
-    type_, storage = _native.owner(args.buffer).type, _native.storage(args.buffer)
+    type_, stored = _native.owner(args.buffer).type, _native.storage(args.buffer)
     if not type_.nbytes:
         args.pointer = 0
-    elif storage is None:
+    elif stored is None:
         raise table.DeletedError
     elif type_.is_mappable:
-        args.pointer = _storage().read(storage, type_).ctypes.data
+        args.pointer = storage.read(stored, type_).ctypes.data
     else:
         raise Error(f"This array of {type_.element} has no address on the host.")
 
@@ -111,7 +104,7 @@ def _contents(args: Any, field: str) -> tuple[ArrayType, Array]:
     if (storages := _native.live_storages(handle, 1)) is None:
         raise table.DeletedError
     type_ = _native.owner(getattr(args, field)).type
-    return type_, _storage().read(storages[0], type_)
+    return type_, storage.read(storages[0], type_)
 
 
 def _host_array(address: int, type_: ArrayType, shape: tuple[int, ...]) -> Array:

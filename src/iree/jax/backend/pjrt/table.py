@@ -60,10 +60,16 @@ def capsule() -> object:
 
 
 def _enter(slot: int, address: int, was_interrupted: bool) -> int:
-    if (found := _handlers.get((slot, was_interrupted))) is None:
-        return _error(abi.ErrorCode.UNIMPLEMENTED, f"The iree backend lacks PJRT_{_NAMES[slot]}.")
-    handler, read = found
     try:
+        key = slot, was_interrupted
+        if key not in _handlers:
+            # Only now, so that those who never use the backend do not pay for these.
+            from iree.jax.backend.pjrt import buffers, executables  # noqa: F401 (handlers)
+
+            if key not in _handlers:
+                lack = f"The iree backend lacks PJRT_{_NAMES[slot]}."
+                return _error(abi.ErrorCode.UNIMPLEMENTED, lack)
+        handler, read = _handlers[key]
         handler(read(address))
     except RecursionError:
         raise
