@@ -41,7 +41,7 @@ def test_transformations_and_control_flow():
 def test_our_rules_apply():
     def hard(m, x):
         solved = jnp.linalg.solve(m, x[:4])
-        return solved, jnp.fft.rfft(x[:6]), (-2.0) ** x, jnp.sinh(x * 12), x.at[99].set(1)
+        return solved, jnp.fft.rfft(x[:6]), (-2.0) ** x, jnp.sinh(x * 12) * 1j, x.at[99].set(1)
 
     assert_backends_agree(hard, M, X, tolerance=1e-4)
 

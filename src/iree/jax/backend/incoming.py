@@ -17,6 +17,7 @@ from iree.jax.lowering import internals, narrow, shardings
 from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.jax_ir import all_operations, replace, update_type, zeros
 
+_WEIGHT_TYPES = ("f16", "f32", "f64", "i8", "i32", "ui8")
 _SMALLEST_WEIGHT = 256
 
 
@@ -179,11 +180,11 @@ def _extract_weights(module: Any) -> list[Array]:
     """Takes out the arrays that the function closed over, so that they are packed, not compiled."""
     weights: list[Array] = []
     for op in all_operations(module):
-        if op.name != "stablehlo.constant" or (value := op.attributes["value"]).is_splat:
+        # The type first, since the bindings cannot show every type's values.
+        if op.name != "stablehlo.constant" or str(op.result.type.element_type) not in _WEIGHT_TYPES:
             continue
-        if str(op.result.type.element_type) in ("f16", "f32", "f64", "i8", "i32", "ui8"):
-            if len(value) < _SMALLEST_WEIGHT:
-                continue
+        value = op.attributes["value"]
+        if not value.is_splat and len(value) >= _SMALLEST_WEIGHT:
             with ir.InsertionPoint(op), op.location:
                 call = stablehlo.CustomCallOp([op.result.type], [], WEIGHT_CALL)
             call.attributes["index"] = mlir.i64_attr(len(weights))
