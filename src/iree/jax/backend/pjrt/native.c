@@ -191,7 +191,8 @@ static Record *serve(int slot, Args *args) {
 EACH_SLOT(DEFINE)
 static Record *(*const functions[MAX_SLOTS])(Args *) = {EACH_SLOT(LIST)};
 
-// What follows is for Python. _native.pyi describes it.
+// What follows is for Python. _native.pyi describes it. Py_RETURN_NONE and its kin are of no use
+// here: in the headers of Python 3.12 and 3.13 they omit the reference that 3.11 needs.
 
 static PyObject *start(PyObject *module, PyObject *args) {
   Py_ssize_t table, gave_up, deleted;
@@ -251,7 +252,7 @@ static PyObject *live_storages(PyObject *module, PyObject *args) {
   if (!PyArg_ParseTuple(args, "nn", &address, &count)) return NULL;
   Record **records = (Record **)address;
   for (Py_ssize_t i = 0; i < count; i++)
-    if (records[i]->deleted) Py_RETURN_NONE;
+    if (records[i]->deleted) return Py_NewRef(Py_None);
   PyObject *storages = PyList_New(count);
   for (Py_ssize_t i = 0; storages && i < count; i++)
     PyList_SetItem(storages, i, Py_NewRef(records[i]->storage));
@@ -263,11 +264,11 @@ static PyObject *donate(PyObject *module, PyObject *handle) {
   if (!record) return PyErr_Format(PyExc_ValueError, "a handle is null");
   record->deleted = true;
   stop_counting(record);
-  if (record->pins || calls_in_python > 1) Py_RETURN_FALSE;
+  if (record->pins || calls_in_python > 1) return PyBool_FromLong(false);
   PyObject *given_up = record->storage;
   record->storage = Py_NewRef(Py_None);
   Py_DECREF(given_up);
-  Py_RETURN_TRUE;
+  return PyBool_FromLong(true);
 }
 
 static PyObject *memory_usage(PyObject *module, PyObject *args) {
