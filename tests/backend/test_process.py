@@ -10,7 +10,7 @@ import iree.jax as ij
 from helpers import ROOT, run_python
 
 PRELUDE = """
-import gc, os, signal, threading
+import gc, os, signal, threading, time
 import jax, jax.numpy as jnp, numpy as np
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 X = np.arange(8, dtype=np.float32)
@@ -22,7 +22,7 @@ f(f(x))
 
 def run(code, prelude=PRELUDE, without=(), **environment):
     code = prelude + textwrap.dedent(code)
-    done = run_python(code, without=without, env=os.environ | environment, timeout=300)
+    done = run_python(code, without=without, env=os.environ | environment, timeout=180)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -140,7 +140,13 @@ HAZARDS = {
         assert interrupts(stop) and interrupts(stop)
         from iree.jax.compiler import driver
         real = driver.compile_module
-        driver.compile_module = lambda *args: os.kill(os.getpid(), signal.SIGINT) or real(*args)
+        def slow_compile(*args):
+            os.kill(os.getpid(), signal.SIGINT)
+            until = time.monotonic() + 1
+            while time.monotonic() < until:
+                time.sleep(0.001)
+            return real(*args)
+        driver.compile_module = slow_compile
         assert interrupts(jnp.negative) and np.asarray(f(x))[0] == 1
         print("survived")
     """,

@@ -1,6 +1,11 @@
 """Compiling and executing."""
 
+import atexit
+import contextlib
 import ctypes
+import threading
+import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jax.profiler import TraceAnnotation
@@ -13,6 +18,10 @@ from iree.jax.errors import Error
 
 if TYPE_CHECKING:
     from iree.jax.backend.computation import Computation
+
+_compiles_under_way: set[threading.Event] = set()
+# After a compile, jaxlib's thread comes back with a few questions.
+_AFTERMATH_SECONDS = 0.2
 
 
 class Executable:
@@ -55,13 +64,32 @@ class Executable:
         return _native.new_handle(self, self._answers.data, self.computation.held_bytes)
 
 
+@contextlib.contextmanager
+def _delaying_exit() -> Iterator[None]:
+    done = threading.Event()
+    try:
+        _compiles_under_way.add(done)
+        yield
+    finally:
+        done.set()
+        _compiles_under_way.discard(done)
+
+
+@atexit.register
+def _wait_for_compiles() -> None:
+    """JAX 0.10 compiles on a thread that outlasts Ctrl-C, and hangs if Python's exit ends it."""
+    for done in _compiles_under_way.copy():
+        done.wait()
+        time.sleep(_AFTERMATH_SECONDS)
+
+
 def _abandon_compile(args: Any) -> None:
     raise Error("The compilation was interrupted.")
 
 
 @table.serves("Client_Compile", if_interrupted=_abandon_compile)
 def _compile(args: Any) -> None:
-    with TraceAnnotation("iree compile"):
+    with _delaying_exit(), TraceAnnotation("iree compile"):
         from iree.jax.backend.computation import Computation
 
         ids = assignment.device_ids(bytes(args.compile_options))
