@@ -12,7 +12,7 @@ from helpers import assert_close, normal, run_command
 
 X, W = normal(3, 32), normal(32, 64)
 MODEL = """
-import jax.numpy as jnp, numpy as np, iree.jax as ij
+import jax, jax.numpy as jnp, numpy as np, iree.jax as ij
 print("importing")
 w = np.load("w.npy")
 
@@ -24,7 +24,7 @@ def broken(x):
     return x @ x
 
 def unstable(x):
-    return (x + 1e8) - 1e8
+    return jax.lax.platform_dependent(x, cpu=jnp.negative, default=jnp.abs)
 
 class Total(ij.Program):
     total = jnp.zeros(2, jnp.bfloat16)
