@@ -106,6 +106,17 @@ CASES = {
     "tied_embedding": (lambda x: jnp.asarray(WIDE.T)[ints(x)] @ WIDE, ("b, s",)),
     "packed": (lambda x: (x @ WIDE, jnp.einsum("kn,bsk->nbs", WIDE, x)), ("b, s, 8",)),
     "products": (lambda x: (jnp.einsum("bsd,btd->bst", x, x), ints(x[0]).T @ ints(x[0])), ("b, s, 3",)),
+    "broadcast_products": (
+        lambda x: (
+            jnp.ones_like(x) @ jnp.full(x.shape, 2.0).T,
+            jnp.broadcast_to(x[:, :1], x.shape) @ jnp.broadcast_to(2 * x[:, :1], x.shape).T,
+        ),
+        ("b, s",),
+    ),
+    "product_and_update": (
+        lambda x: [(x.T @ y, lax.dynamic_update_slice(y, x[:1, :1], (0, 0))) for y in (x, x + 1)],
+        ("b, s",),
+    ),
     "updates": (updates, ("b, s, 8",)),
     "pads": (
         lambda x: (lax.pad(x, 1.0, ((2, -1, 1), (0, x.shape[0], 0))), jnp.pad(x, 2, "edge")),

@@ -25,6 +25,10 @@ def _dot(op: ir.Operation, result: ir.Type) -> ir.Value:
     maps.append(affine_map(rank, loops(result.rank)))
 
     text, (a, b), element = Snippet(), op.operands, result.element_type
+    if any(b.type.is_dynamic_dim(axis) for axis in summed):
+        # IREE fuses broadcasts into the product. If both operands are broadcast along the summed
+        # axis, nothing is left to give that axis its size, and the compiler fails.
+        b = ops.barrier(b)
     zero, kind = ("0", "i") if isinstance(element, ir.IntegerType) else ("0.0", "f")
     iterators = ['"parallel"'] * result.rank + ['"reduction"'] * len(summed)
     return text.insert(
