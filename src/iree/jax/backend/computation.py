@@ -12,10 +12,10 @@ from iree.jax.backend.build import build
 from iree.jax.backend.incoming import Port
 from iree.jax.backend.storage import Storage
 from iree.jax.errors import Error, first_line
-from iree.jax.format.manifest import WEIGHTS_SCOPE
 from iree.jax.runtime import weights
 from iree.jax.runtime.device import IREE_ERRORS, open_device
 from iree.jax.runtime.scheduling import without_preempting
+from iree.jax.runtime.uploads import parameters_module
 
 
 class Computation:
@@ -45,8 +45,7 @@ class Computation:
         device = open_device(built.driver)
         modules = [rt.create_hal_module(device.instance, device.hal)]
         if built.weights:
-            provider = weights.index_in_memory(built.weights).create_provider(scope=WEIGHTS_SCOPE)
-            modules.append(rt.create_io_parameters_module(device.instance, provider))
+            modules.append(parameters_module(weights.index_in_memory(built.weights), device))
         if program.callbacks:
             modules.append(callbacks.as_module(program.callbacks))
         modules.append(rt.VmModule.copy_buffer(device.instance, built.code))

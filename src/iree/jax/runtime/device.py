@@ -26,6 +26,7 @@ _BYTE = np.dtype(np.uint8)
 
 class Device:
     def __init__(self, uri: str) -> None:
+        self.uri = uri
         self.instance = rt.VmInstance()
         self.hal = rt.get_driver(uri.partition(":")[0]).create_device_by_uri(uri)
         self._allocator = self.hal.allocator
@@ -34,10 +35,17 @@ class Device:
 
     def put(self, array: Array) -> rt.HalBufferView:
         """Copies an array to the device."""
-        buffer = self._allocator.allocate_buffer_copy(
-            _DEVICE_LOCAL, _USAGE, self.hal, as_bytes(array)
-        )
+        buffer = self.upload(as_bytes(array))
         return rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype))
+
+    def upload(self, data: Array, memory: int = _DEVICE_LOCAL, usage: int = _USAGE) -> rt.HalBuffer:
+        return self._allocator.allocate_buffer_copy(memory, usage, self.hal, data)
+
+    def write(self, data: Array, target: rt.HalBuffer, offset: int) -> None:
+        commands, done = rt.HalCommandBuffer(self.hal), self.hal.create_semaphore(0)
+        commands.copy(self.upload(data), target, 0, offset, data.nbytes, end=True)
+        self.hal.queue_execute(commands, [(done, 0)], [(done, 1)])
+        done.wait(1)
 
     def get(self, view: rt.HalBufferView, spec: ArraySpec) -> Array:
         """Copies an array from the device, so that it outlives the module and later calls."""

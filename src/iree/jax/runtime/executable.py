@@ -14,6 +14,7 @@ from iree.jax.format.manifest import Manifest
 from iree.jax.runtime import cpu
 from iree.jax.runtime.device import IREE_ERRORS, open_device
 from iree.jax.runtime.scheduling import without_preempting
+from iree.jax.runtime.uploads import parameters_module
 
 
 class Executable:
@@ -44,8 +45,7 @@ class Executable:
         instance = self._device.instance
         modules = [rt.create_hal_module(instance, self._device.hal)]
         if weights is not None:
-            provider = weights.create_provider(scope=manifests.WEIGHTS_SCOPE)
-            modules.append(rt.create_io_parameters_module(instance, provider))
+            modules.append(parameters_module(weights, self._device))
         try:
             module = rt.VmModule.copy_buffer(instance, data)
             self._context = rt.VmContext(instance, [*modules, module])

@@ -63,6 +63,4 @@ def load(path: StrPath, device: str | None = None) -> Module:
     index = None
     if manifest.external_weights:
         index = weights.open_beside(path, manifest.weights, weights_id)
-        if manifest.target.driver == "vulkan":
-            index = weights.as_memory(index)
     return Module(Executable(data, manifest, index, device, str(path)))

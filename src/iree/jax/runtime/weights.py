@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 from iree import runtime as rt
 
 from iree.jax.errors import ArtifactError, first_line
@@ -74,14 +73,6 @@ def open_beside(module_path: Path, specs: Mapping[str, ArraySpec], id_: str) -> 
         if key not in entries or entries[key].length != spec.nbytes:
             raise ArtifactError(f"{path} is damaged: it lacks the weight {key}, a {spec}.")
     return index
-
-
-def as_memory(mapped: rt.ParameterIndex) -> rt.ParameterIndex:
-    """The same mapping, which IREE then does not stream as a file.
-
-    Streams to a Vulkan device signal their semaphores out of order, and the device is lost.
-    """
-    return index_in_memory({key: np.asarray(entry.file_view) for key, entry in mapped.items()})
 
 
 def path_beside(module_path: Path, id_: str) -> Path:
