@@ -17,6 +17,9 @@ from helpers import ROOT, assert_close, normal, run_python
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
 AARCH64_TOOL = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
+needs_vulkan = pytest.mark.skipif(
+    "'vulkan' not in ij.devices()", reason="there is no Vulkan device: install mesa-vulkan-drivers"
+)
 
 
 class Trainer(ij.Program):
@@ -86,10 +89,44 @@ def test_a_target_compiles_and_then_runs_or_is_refused(target, tmp_path, losses)
             ij.load(path)
 
 
+@needs_vulkan
 def test_training_on_vulkan(tmp_path, losses):
-    if "vulkan" not in ij.devices():
-        pytest.skip("there is no Vulkan device: install mesa-vulkan-drivers")
     assert_close(train_elsewhere(exported("vulkan", tmp_path)), losses[:17], 1e-4)
+
+
+@needs_vulkan
+def test_external_weights_of_any_size_reach_vulkan_every_time(tmp_path):
+    code = """
+        import numpy as np, iree.jax as ij
+        weights = [np.arange(size, dtype=np.int8) for size in (0, 1, 3, 1001, 3_000_001)]
+        weights += [np.arange(size, dtype=np.float32) for size in range(100, 120)]
+        artifact = ij.export(
+            lambda i: [i + w for w in weights], np.int32(0), target="vulkan", weights="external"
+        )
+        artifact.save("m.vmfb")
+        for module in [artifact.load(), *(ij.load("m.vmfb") for _ in range(10))]:
+            for result, weight in zip(module(np.int32(0)), weights, strict=True):
+                np.testing.assert_array_equal(result, weight)
+    """
+    run = run_python(code, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+
+
+@needs_vulkan
+def test_narrow_types_on_vulkan():
+    code = """
+        import jax, numpy as np, iree.jax as ij
+        types = ("bool", "int8", "uint16", "float16")
+        xs = [np.arange(1, size + 1).astype(dtype) for size in (3, 8) for dtype in types]
+        def widen_and_reverse(xs):
+            return [(x.astype(np.float32), x[::-1]) for x in xs]
+        report = ij.verify(widen_and_reverse, xs, target="vulkan")
+        assert report.ok, report
+        plain = ij.Target("vulkan", flags="--iree-vulkan-target-features=spirv:v1.3,cap:Shader")
+        assert not ij.verify(lambda x: x.astype(np.float32), xs[1], target=plain).ok
+    """
+    run = run_python(code)
+    assert run.returncode == 0, run.stderr
 
 
 def test_training_on_aarch64(tmp_path, losses):

@@ -19,6 +19,12 @@ _UNDETECTABLE = (
     *("avxifma", "avxneconvert", "avxvnni", "avxvnniint16", "avxvnniint8", "gfni", "tbm"),
     *("ccmp", "cf", "egpr", "ndd", "nf", "ppx", "push2pop2", "zu"),
 )
+# Without these IREE keeps narrow types in 32-bit words, and gives wrong numbers. A module needs
+# only those that it uses.
+_NARROW_TYPES_IN_SPIRV = (
+    *("cap:Int8", "cap:StorageBuffer8BitAccess", "ext:SPV_KHR_8bit_storage"),
+    *("cap:Int16", "cap:Float16", "cap:StorageBuffer16BitAccess", "ext:SPV_KHR_16bit_storage"),
+)
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,13 @@ def resolve(target: Target) -> Machine:
         flags = merge_flags(flags, [f"{kind.architecture_flag}={target.architecture}"])
     if not kind.cpu:
         flags = merge_flags(flags, target.flags)
-        if target != Target(target.name):
+        if target != Target(target.name) or kind.driver == "vulkan":
             described = _probe(target, flags)
             if target.architecture and "arch" not in described:
                 raise OptionError(f"IREE knows no architecture {target.architecture!r}.")
+            if kind.driver == "vulkan":
+                listing = ",".join([described["features"], *_NARROW_TYPES_IN_SPIRV])
+                flags = merge_flags([f"--iree-vulkan-target-features={listing}"], flags)
         return Machine(Platform(target.name, kind.driver, None, ()), tuple(flags))
 
     flags = merge_flags(flags, [f"{_CPU}={target.cpu or kind.cpu}"], target.flags)
