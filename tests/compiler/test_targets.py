@@ -129,6 +129,28 @@ def test_narrow_types_on_vulkan():
     assert run.returncode == 0, run.stderr
 
 
+@needs_vulkan
+def test_convolutions_and_widened_products_on_vulkan():
+    code = """
+        import numpy as np, iree.jax as ij
+        from jax import lax
+        def products(pixels, w):
+            x = pixels.astype(np.float32) / 256
+            return (
+                lax.conv(x, w, (1, 1), "VALID"),
+                lax.conv_general_dilated(x, w[:, :2], (2, 1), "SAME", None, (1, 2), None, 2),
+                lax.dot(pixels[0, 0], pixels[0, 1].T, preferred_element_type=np.int32),
+                (pixels[0, 0, :, :3] > 99).astype(np.float32) @ w[0, 0],
+            )
+        rng = np.random.default_rng(0)
+        pixels, w = rng.integers(0, 256, (2, 4, 4, 8), np.uint8), rng.random((6, 4, 3, 3), "f4")
+        report = ij.verify(products, pixels, w, target="vulkan")
+        assert report.ok, report
+    """
+    run = run_python(code)
+    assert run.returncode == 0, run.stderr
+
+
 def test_training_on_aarch64(tmp_path, losses):
     if not (shutil.which("qemu-aarch64") and AARCH64_TOOL.exists()):
         pytest.skip("needs qemu-user, libstdc++6-arm64-cross and `make aarch64-runtime`")

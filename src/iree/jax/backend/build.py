@@ -61,7 +61,7 @@ def build(program: Incoming, may_overwrite: bool) -> Built:
         if machine.weight_tile:
             packing.pack_weights(linker.module, linker.globals, machine.weight_tile, np.dtype("f4"))
         linker.drop_unused_globals()
-        stored = linker.finish(True, machine.has_vectors)
+        stored = linker.finish(True, machine)
         updated = {r: a for r, a in donors.items() if values[a] in linker.overwritten}
         places = {result: shared.get(result) for result in returned if result not in updated}
         destinations.add(main, [returned.index(result) for result in places])

@@ -11,6 +11,7 @@ from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import host, ops, rewrites, size_checks
 from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.rewrites import (
     blocks,
     complex_parts,
@@ -19,6 +20,7 @@ from iree.jax.compiler.rewrites import (
     kernels,
     lookups,
     ownership,
+    shaders,
     unsupported,
 )
 from iree.jax.errors import CompileError
@@ -123,9 +125,11 @@ class Linker:
         loaded = set(map(globals_.symbol_of, ops.find(self.module.operation, globals_.LOAD)))
         self.globals = {s: g for s, g in self.globals.items() if g.mutable or s in loaded}
 
-    def finish(self, external: bool, has_vectors: bool = False) -> dict[str, Global]:
+    def finish(self, external: bool, machine: Machine | None = None) -> dict[str, Global]:
         """Guards the updates and declares the globals. Returns those with data, by key."""
         complex_parts.split(self.module)
+        if machine and machine.runs_shaders:
+            shaders.simplify_products(self.module)
         lookups.materialize_tables(self.module)
         updated, self.overwritten = ownership.guard_updates(self.module, self.globals, self.donated)
         copied = [g for g in self.globals.values() if g.symbol in updated and g.has_data]
@@ -135,7 +139,7 @@ class Linker:
             for global_ in self.globals.values():
                 globals_.declare(global_, external)
         dynamic.lower(self.module)
-        kernels.outline(self.module, has_vectors)
+        kernels.outline(self.module, bool(machine and machine.has_vectors))
         blocks.flatten_control_flow(self.module)
         dynamic.hide_sizes_from_folding(self.module)
         dynamic.keep_sizes_across_barriers(self.module)

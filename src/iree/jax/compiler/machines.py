@@ -39,6 +39,10 @@ class Machine:
     def has_vectors(self) -> bool:
         return self.platform.architecture is not None
 
+    @property
+    def runs_shaders(self) -> bool:
+        return self.platform.driver in ("vulkan", "metal")
+
 
 @functools.cache
 def resolve(target: Target) -> Machine:

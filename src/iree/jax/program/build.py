@@ -75,10 +75,7 @@ def build(traced: Traced, chosen: Options) -> Artifact:
         linker.add_state_accessors()
         size = sum(g.spec.nbytes for g in linker.globals.values() if g.has_data)
         external = size > {"external": 0, "auto": _EMBEDDING_LIMIT}.get(chosen.weights, size)
-        stored = {
-            key: g.stored_value
-            for key, g in linker.finish(external, chosen.machine.has_vectors).items()
-        }
+        stored = {key: g.stored_value for key, g in linker.finish(external, chosen.machine).items()}
         manifest = Manifest(
             name=traced.name,
             is_function=traced.is_function,
