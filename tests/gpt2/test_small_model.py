@@ -179,7 +179,7 @@ def test_no_network_gives_one_line(tmp_path):
 
 
 def test_finetuning_starts_from_the_models_loss_and_gives_a_checkpoint(folder, tmp_path):
-    losses = gpt2.finetune("abc def", tmp_path / "new", folder, steps=60, learning_rate=0.02)
+    losses = gpt2.finetune("abc def", tmp_path / "new", folder, steps=300, learning_rate=0.02)
     tokens = np.int32(gpt2.load(tmp_path / "new").tokenize("abc def"))
     scores = jax.nn.log_softmax(reference_logits(tokens[:-1]))
     assert losses[0] == pytest.approx(-float(scores[np.arange(6), tokens[1:]].mean()), rel=1e-4)
