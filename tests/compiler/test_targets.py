@@ -10,6 +10,7 @@ import optax
 import pytest
 
 import iree.jax as ij
+from iree.jax.compiler import branch_moves
 from iree.jax.runtime import cpu
 
 from helpers import ROOT, assert_close, normal, run_python
@@ -149,6 +150,29 @@ def test_convolutions_and_widened_products_on_vulkan():
     """
     run = run_python(code)
     assert run.returncode == 0, run.stderr
+
+
+def running_sums(x):
+    return x[::-1] * 2, (x + 1).cumsum(), jax.lax.cumsum(x + 1, reverse=True), x + 1
+
+
+def test_loops_and_nans_on_vmvx():
+    assert ij.verify(running_sums, normal(6), target="vmvx").ok
+    assert ij.verify(jnp.isnan, np.float32([1, np.nan]), target="vmvx").ok
+
+
+def test_a_miscompiled_branch_is_found(tmp_path):
+    """The kernels of vmvx are modules themselves, and with 64-bit indices they show the fault."""
+    flags = ["--iree-vm-target-index-bits=64", f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
+    ij.export(running_sums, normal(6), target=ij.Target("vmvx", flags=flags))
+    (kernels,) = tmp_path.glob("*.vmfb")
+    with pytest.raises(ij.CompileError, match="overwrites a register"):
+        branch_moves.check(kernels.read_bytes())
+
+
+def test_narrow_integer_arithmetic_is_refused_on_vmvx():
+    with pytest.raises(ij.CompileError, match="vmvx miscomputes integers of 8 bits"):
+        ij.export(lambda x: x // 7, np.uint8([200]), target="vmvx")
 
 
 def test_training_on_aarch64(tmp_path, losses):

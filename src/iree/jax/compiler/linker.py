@@ -17,6 +17,7 @@ from iree.jax.compiler.rewrites import (
     complex_parts,
     dynamic,
     imports,
+    interpreter,
     kernels,
     lookups,
     ownership,
@@ -130,6 +131,8 @@ class Linker:
         complex_parts.split(self.module)
         if machine and machine.runs_shaders:
             shaders.simplify_products(self.module)
+        if machine and machine.platform.name == "vmvx":
+            interpreter.guard(self.module)
         lookups.materialize_tables(self.module)
         updated, self.overwritten = ownership.guard_updates(self.module, self.globals, self.donated)
         copied = [g for g in self.globals.values() if g.symbol in updated and g.has_data]

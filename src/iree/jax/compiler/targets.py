@@ -106,7 +106,8 @@ KINDS = {
     "vmvx": Kind(
         "any machine, in IREE's slow interpreter",
         "local-task",
-        (_LOCAL, "--iree-hal-local-target-device-backends=vmvx"),
+        # With 64-bit indices, kernels meet the fault that `branch_moves` describes.
+        (_LOCAL, "--iree-hal-local-target-device-backends=vmvx", "--iree-vm-target-index-bits=32"),
     ),
 }
 
