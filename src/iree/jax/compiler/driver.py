@@ -16,6 +16,7 @@ from iree.compiler.tools.binaries import find_tool
 from iree.jax.compiler import branch_moves, cache, diagnostics, progress
 from iree.jax.compiler.machines import Machine, merge_flags
 from iree.jax.compiler.origins import Numbering, numbers_in
+from iree.jax.format import envelope
 
 IREE_VERSION: str = version.VERSION
 
@@ -56,7 +57,8 @@ def compile_module(module: ir.Module, machine: Machine) -> Compiled:
         if run.returncode:
             log = run.stderr.decode(errors="replace")
             raise diagnostics.failure(numbering, flags, name, key, run.returncode, log)
-        branch_moves.check(run.stdout)
+        if envelope.is_irees(run.stdout):
+            branch_moves.check(run.stdout)
         entry = json.dumps(kernels).encode() + b"\n" + run.stdout
         cache.put(key, entry)
     listing, _, data = entry.partition(b"\n")

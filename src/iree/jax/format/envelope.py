@@ -44,7 +44,7 @@ def placeholder(manifest: Manifest) -> str:
 def fill(compiled: bytes, manifest: Manifest, kernel_lines: dict[str, list[str]]) -> bytes:
     """A module with its manifest, for `seal` to complete."""
     before, found, after = compiled.partition(placeholder(manifest).encode())
-    if not (found and _is_irees(compiled)):
+    if not (found and is_irees(compiled)):
         raise CompileError("With these flags, iree-compile does not write an iree-jax module.")
     trailer = json.dumps({_KERNELS: kernel_lines}, separators=(",", ":"))
     return b"".join((before, _text(manifest).encode(), after, trailer.encode()))
@@ -68,7 +68,7 @@ def read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             # A foreign file may be huge.
-            if not _is_irees(start := file.read(_MAGIC_END)):
+            if not is_irees(start := file.read(_MAGIC_END)):
                 raise ArtifactError(f"{path} is not an iree-jax module: it is not one of IREE's.")
             return start + file.read()
     except OSError as error:
@@ -108,7 +108,7 @@ def kernel_lines(data: bytes) -> dict[str, list[str]]:
         return {}
 
 
-def _is_irees(data: bytes) -> bool:
+def is_irees(data: bytes) -> bool:
     return data[:_MAGIC_END].endswith(_MAGIC) or data.startswith(_ZIP_MAGIC)
 
 
