@@ -12,6 +12,9 @@ from iree.compiler import compile_str
 import iree.jax as ij
 
 ROOT = Path(__file__).parents[1]
+needs_vulkan = pytest.mark.skipif(
+    "vulkan" not in ij.devices(), reason="there is no Vulkan device: install mesa-vulkan-drivers"
+)
 
 
 def normal(*shape, seed=0, dtype=np.float32):

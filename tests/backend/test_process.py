@@ -5,9 +5,7 @@ import textwrap
 
 import pytest
 
-import iree.jax as ij
-
-from helpers import ROOT, run_python
+from helpers import ROOT, needs_vulkan, run_python
 
 PRELUDE = """
 import gc, os, signal, threading, time
@@ -84,10 +82,8 @@ def test_programs_persist_in_the_cache(empty_cache):
     assert entries == {path: path.stat().st_ino for path in empty_cache.glob("compiled/*")} != {}
 
 
-@pytest.mark.parametrize("driver", ["local-task", "vulkan"])
+@pytest.mark.parametrize("driver", ["local-task", pytest.param("vulkan", marks=needs_vulkan)])
 def test_a_driver(driver):
-    if driver not in ij.devices():
-        pytest.skip("needs a Vulkan device, such as that of Debian's mesa-vulkan-drivers")
     code = """
         step = jax.jit(lambda x: jax.pure_callback(np.square, x, x.at[0].set(2)), donate_argnums=0)
         assert np.array_equal(np.from_dlpack(step(f(x))), [4, *(X[1:] + 1) ** 2])

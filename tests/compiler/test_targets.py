@@ -13,14 +13,11 @@ import iree.jax as ij
 from iree.jax.compiler import branch_moves
 from iree.jax.runtime import cpu
 
-from helpers import ROOT, assert_close, normal, run_python
+from helpers import ROOT, assert_close, needs_vulkan, normal, run_python
 
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
 AARCH64_TOOL = ROOT / "build/aarch64/iree/_runtime_libs/iree-run-module"
-needs_vulkan = pytest.mark.skipif(
-    "'vulkan' not in ij.devices()", reason="there is no Vulkan device: install mesa-vulkan-drivers"
-)
 
 
 class Trainer(ij.Program):

@@ -51,15 +51,7 @@ def resolve(target: Target) -> Machine:
     if target.architecture:
         flags = merge_flags(flags, [f"{kind.architecture_flag}={target.architecture}"])
     if not kind.cpu:
-        flags = merge_flags(flags, target.flags)
-        if target != Target(target.name) or kind.driver == "vulkan":
-            described = _probe(target, flags)
-            if target.architecture and "arch" not in described:
-                raise OptionError(f"IREE knows no architecture {target.architecture!r}.")
-            if kind.driver == "vulkan":
-                listing = ",".join([described["features"], *_NARROW_TYPES_IN_SPIRV])
-                flags = merge_flags([f"--iree-vulkan-target-features={listing}"], flags)
-        return Machine(Platform(target.name, kind.driver, None, ()), tuple(flags))
+        return _without_cpu_code(target, kind.driver, merge_flags(flags, target.flags))
 
     flags = merge_flags(flags, [f"{_CPU}={target.cpu or kind.cpu}"], target.flags)
     found = _probe(target, flags)
@@ -78,6 +70,17 @@ def resolve(target: Target) -> Machine:
         flags = merge_flags(["--iree-llvmcpu-enable-ukernels=none"], flags)
     platform = Platform(target.name, kind.driver, architecture, needed)
     return Machine(platform, tuple(flags), 16 if "avx512f" in needed else 8)
+
+
+def _without_cpu_code(target: Target, driver: str, flags: list[str]) -> Machine:
+    is_vulkan = driver == "vulkan"
+    described = _probe(target, flags) if is_vulkan or target != Target(target.name) else {}
+    if target.architecture and "arch" not in described:
+        raise OptionError(f"IREE knows no architecture {target.architecture!r}.")
+    if is_vulkan:
+        listing = ",".join([described["features"], *_NARROW_TYPES_IN_SPIRV])
+        flags = merge_flags([f"--iree-vulkan-target-features={listing}"], flags)
+    return Machine(Platform(target.name, driver, None, ()), tuple(flags))
 
 
 def merge_flags(*groups: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+from collections.abc import Callable
 
 import numpy as np
 from iree import runtime as rt
@@ -42,10 +43,9 @@ class Device:
         return self._allocator.allocate_buffer_copy(memory, usage, self.hal, data)
 
     def write(self, data: Array, target: rt.HalBuffer, offset: int) -> None:
-        commands, done = rt.HalCommandBuffer(self.hal), self.hal.create_semaphore(0)
+        commands = rt.HalCommandBuffer(self.hal)
         commands.copy(self.upload(data), target, 0, offset, data.nbytes, end=True)
-        self.hal.queue_execute(commands, [(done, 0)], [(done, 1)])
-        done.wait(1)
+        self._submit_and_wait(self.hal.queue_execute, commands)
 
     def get(self, view: rt.HalBufferView, spec: ArraySpec) -> Array:
         """Copies an array from the device, so that it outlives the module and later calls."""
@@ -67,10 +67,13 @@ class Device:
     def _copy_to_host(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
         memory = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
         staging = self._allocator.allocate_buffer(memory, _USAGE, buffer.byte_length())
-        done = self.hal.create_semaphore(0)
-        self.hal.queue_copy(buffer, staging, [(done, 0)], [(done, 1)])
-        done.wait(1)
+        self._submit_and_wait(self.hal.queue_copy, buffer, staging)
         return staging
+
+    def _submit_and_wait(self, submit: Callable[..., None], *operands: object) -> None:
+        done = self.hal.create_semaphore(0)
+        submit(*operands, [(done, 0)], [(done, 1)])
+        done.wait(1)
 
 
 def open_device(uri: str) -> Device:
