@@ -10,7 +10,6 @@ from typing import Any
 
 import jax.experimental.checkify  # noqa: F401 (it defines the primitive `check`)
 import numpy as np
-from iree import runtime as rt
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
@@ -20,6 +19,7 @@ from iree.jax.compiler.rewrites import imports
 from iree.jax.errors import CompileError, Error
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import all_operations, call_target, replace, zeros
+from iree.jax.runtime.binding import rt
 
 _PRIMITIVES = ("check", "debug_callback", "debug_print", "io_callback", "pure_callback")
 _TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Container, Sequence
 
 import numpy as np
-from iree import runtime as rt
 
 from iree.jax.backend import callbacks, incoming, storage
 from iree.jax.backend.build import build
@@ -13,6 +12,7 @@ from iree.jax.backend.incoming import Port
 from iree.jax.backend.storage import Storage
 from iree.jax.errors import Error, first_line
 from iree.jax.runtime import weights
+from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, open_device
 from iree.jax.runtime.scheduling import without_preempting
 from iree.jax.runtime.uploads import parameters_module
@@ -40,9 +40,9 @@ class Computation:
         ]
         self._overwritten = built.overwritten
         self._allocate = storage.device().allocate
-        self._has_workers = built.driver != "local-sync"
 
         device = open_device(built.driver)
+        self._has_workers = device.has_workers
         modules = [rt.create_hal_module(device.instance, device.hal)]
         if built.weights:
             modules.append(parameters_module(weights.index_in_memory(built.weights), device))

@@ -4,11 +4,11 @@ import functools
 from typing import Any
 
 import numpy as np
-from iree import runtime as rt
 
 from iree.jax.backend import options
 from iree.jax.backend.types import ArrayType
 from iree.jax.format.arrays import Array, carrier
+from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import Device, open_device
 
 Storage = Any

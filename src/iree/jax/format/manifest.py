@@ -57,6 +57,14 @@ class Signature:
         return [spec for _, spec in self.named_inputs]
 
     @functools.cached_property
+    def plain_inputs(self) -> list[ArraySpec] | None:
+        """The inputs, if each parameter is one array and can be given by position."""
+        is_plain = all(
+            isinstance(p.tree, ArraySpec) and not p.keyword_only for p in self.parameters
+        )
+        return self.inputs if is_plain else None
+
+    @functools.cached_property
     def outputs(self) -> list[ArraySpec]:
         return list(trees.leaves(self.result))
 

@@ -138,5 +138,5 @@ def call(
     signature = procedure.signature
     arrays = arguments.flatten_call(signature, args, kwargs)
     specs = signature.outputs
-    results = executable().call(signature.name, arrays, specs)
+    results = executable().procedure(signature.name)(arrays)
     return jax.tree.unflatten(procedure.result_structure, map(values.wrap_key, results, specs))

@@ -84,7 +84,7 @@ def verify(
     compared, differences = 0, []
     for number, (name, arrays) in enumerate(calls, 1):
         result = traced.procedures[name].signature.result
-        ours = executable.call(name, arrays, list(trees.leaves(result)))
+        ours = executable.procedure(name)(arrays)
         paths = (path for path, _ in trees.paths(result, "result"))
         pairs = list(zip(paths, ours, oracle.call(name, arrays), strict=True))
         pairs += [

@@ -24,6 +24,8 @@ def flatten_call(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Array]:
     """The arrays to pass to the procedure's function."""
+    if not kwargs and _fit_exactly(signature.plain_inputs, args):
+        return list(args)
     arrays: list[Array] = []
     try:
         given = _bind(signature.parameters, args, kwargs)
@@ -41,6 +43,15 @@ def flatten_call(
     except SignatureError as error:
         raise SignatureError(f"{signature.name}(): {error}") from None
     return arrays
+
+
+def _fit_exactly(specs: Sequence[ArraySpec] | None, args: Sequence[Any]) -> bool:
+    if specs is None or len(specs) != len(args):
+        return False
+    for spec, x in zip(specs, args, strict=True):
+        if type(x) is not np.ndarray or x.shape != spec.shape or x.dtype != spec.dtype:
+            return False
+    return True
 
 
 def _check_sizes(signature: Signature, arrays: Sequence[Array]) -> None:

@@ -5,19 +5,16 @@ import functools
 import math
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from iree import runtime as rt
-from iree.runtime.dtypes import map_dtype_to_hal_element_type
 
 from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.runtime.binding import rt
 
 # What IREE's bindings raise, depending on the status code.
 IREE_ERRORS = (RuntimeError, ValueError, IndexError)
-
-# Its report at exit would list the devices that stay open on purpose.
-rt._binding.disable_leak_checker()
 
 _CPU_DEVICES = {"local-sync": "the calling thread", "local-task": "all cores"}
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
@@ -29,15 +26,27 @@ class Device:
     def __init__(self, uri: str) -> None:
         self.uri = uri
         self.instance = rt.VmInstance()
-        self.hal = rt.get_driver(uri.partition(":")[0]).create_device_by_uri(uri)
+        self.hal = rt.get_cached_hal_driver(uri.partition(":")[0]).create_device_by_uri(uri)
         self._allocator = self.hal.allocator
         self.allocate = functools.partial(self._allocator.allocate_buffer, _DEVICE_LOCAL, _USAGE)
-        self._shares_host_memory = uri.startswith("local-")
+        self.shares_host_memory = uri.startswith("local-")
+        self.has_workers = not uri.startswith("local-sync")
 
     def put(self, array: Array) -> rt.HalBufferView:
         """Copies an array to the device."""
-        buffer = self.upload(as_bytes(array))
-        return rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype))
+        if not self.shares_host_memory:
+            buffer = self.upload(as_bytes(array))
+            return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+        view, contents = self.empty(array.shape, array.dtype)
+        contents[...] = array
+        return view
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[rt.HalBufferView, Array]:
+        """An undefined array on a CPU, as IREE and as NumPy see it."""
+        size = math.prod(shape) * dtype.itemsize
+        buffer = self.allocate(size)
+        contents = self.read(buffer, size).view(dtype) if size else np.empty(0, dtype)
+        return rt.HalBufferView(buffer, shape, _element_type(dtype)), contents.reshape(shape)
 
     def upload(self, data: Array, memory: int = _DEVICE_LOCAL, usage: int = _USAGE) -> rt.HalBuffer:
         return self._allocator.allocate_buffer_copy(memory, usage, self.hal, data)
@@ -55,11 +64,12 @@ class Device:
             raise ArtifactError(f"The module gave {view!r}, where its manifest promises {spec}.")
         if not size:
             return np.empty(shape, spec.dtype)
-        return self.read(view.get_buffer(), size).view(spec.dtype).reshape(shape).copy()
+        raw = view.map() if self.shares_host_memory else self.read(view.get_buffer(), size)
+        return np.ndarray(shape, spec.dtype, raw).copy()
 
     def read(self, buffer: rt.HalBuffer, size: int) -> Array:
         """A buffer's first bytes. On a CPU they are the buffer's own."""
-        if not self._shares_host_memory:
+        if not self.shares_host_memory:
             buffer = self._copy_to_host(buffer)
         raw: Array = buffer.map().asarray([size], _BYTE)
         return raw
@@ -74,6 +84,17 @@ class Device:
         done = self.hal.create_semaphore(0)
         submit(*operands, [(done, 0)], [(done, 1)])
         done.wait(1)
+
+
+@functools.cache
+def _element_type(dtype: np.dtype[Any]) -> int:
+    bits = 8 * dtype.itemsize
+    if dtype.name.startswith("float8_"):
+        name = dtype.name.upper().replace("FLOAT8", "FLOAT_8").replace("FN", "_FN")
+    else:
+        kind = dtype.name.rstrip("0123456789").upper()
+        name = f"{'SINT' if kind == 'INT' else kind}_{bits}"
+    return int(getattr(rt.HalElementType, name))
 
 
 def open_device(uri: str) -> Device:
@@ -94,9 +115,9 @@ def _open_once(uri: str, process: int) -> Device:
 def devices() -> dict[str, str]:
     """The devices of this machine that `load` can use, each with a description."""
     found = {}
-    for name in rt.query_available_drivers():
+    for name in rt.HalDriver.query():
         # A driver whose library is not installed.
         with contextlib.suppress(*IREE_ERRORS):
-            for index, info in enumerate(rt.get_driver(name).query_available_devices()):
+            for index, info in enumerate(rt.get_cached_hal_driver(name).query_available_devices()):
                 found[f"{name}://{index}" if index else name] = _CPU_DEVICES.get(name, info["name"])
     return found

@@ -1,19 +1,18 @@
 """One loaded copy of a module, with its own state, called with flat lists of arrays."""
 
 import threading
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
-from iree import runtime as rt
-from iree.runtime import version
-
-from iree.jax.errors import ArtifactError, Error, OptionError, first_line
+from iree.jax.errors import ArtifactError, OptionError, first_line
 from iree.jax.format import manifest as manifests
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.manifest import Manifest
 from iree.jax.runtime import cpu
+from iree.jax.runtime.binding import VERSION, rt
+from iree.jax.runtime.calls import Caller
 from iree.jax.runtime.device import IREE_ERRORS, open_device
-from iree.jax.runtime.scheduling import without_preempting
 from iree.jax.runtime.uploads import parameters_module
 
 
@@ -51,50 +50,49 @@ class Executable:
             self._context = rt.VmContext(instance, [*modules, module])
         except IREE_ERRORS as error:
             needed = manifest.producer.get("iree")
-            hint = f" It was compiled with, and needs, IREE {needed}." * (needed != version.VERSION)
+            hint = f" It was compiled with, and needs, IREE {needed}." * (needed != VERSION)
             raise ArtifactError(
-                f"{source} cannot be loaded by IREE {version.VERSION}.{hint} {first_line(error)}"
+                f"{source} cannot be loaded by IREE {VERSION}.{hint} {first_line(error)}"
             ) from None
         self._module = module
-        self._functions = {name: module.lookup_function(name) for name in module.function_names}
-        for signature in manifest.procedures:
-            self._check_function(signature.name, signature.inputs, signature.outputs, source)
-        self._check_function(manifests.GET_STATE_FUNCTION, [], manifest.state, source)
+        self._source = source
+        self._callers = {
+            signature.name: self._caller(signature.name, signature.inputs, signature.outputs)
+            for signature in manifest.procedures
+        }
+        state = list(manifest.state.values())
+        self._get_state = self._caller(manifests.GET_STATE_FUNCTION, [], state)
+        self._set_state = self._caller(manifests.SET_STATE_FUNCTION, state, [])
 
-    def _check_function(self, name: str, inputs: Sized, outputs: Sized, source: str) -> None:
+    def _caller(
+        self, name: str, inputs: Sequence[ArraySpec], outputs: Sequence[ArraySpec]
+    ) -> Caller:
+        function = self._module.lookup_function(name)
         # IREE prints a function with its calling convention, which has an "r" for each array.
         convention = f"(0{'r' * len(inputs) or 'v'}_{'r' * len(outputs) or 'v'})"
-        if convention not in repr(self._functions.get(name)):
+        if convention not in repr(function):
             raise ArtifactError(
-                f"{source} is damaged: its code for {name} does not fit its manifest."
+                f"{self._source} is damaged: its code for {name} does not fit its manifest."
             )
+        # A global can take over an argument's buffer.
+        is_reusable = not self.manifest.state and all(spec.is_static for spec in inputs)
+        reusable = inputs if is_reusable else None
+        return Caller(self._context, function, self._device, self._turn, outputs, reusable)
 
-    def call(self, name: str, args: Sequence[Array], results: Sequence[ArraySpec]) -> list[Array]:
-        device = self._device
-        inputs, outputs = rt.VmVariantList(len(args)), rt.VmVariantList(len(results))
-        for array in args:
-            inputs.push_ref(device.put(array))
-        with self._turn:
-            try:
-                without_preempting(self._context.invoke, self._functions[name], inputs, outputs)
-            except IREE_ERRORS as error:
-                raise Error(f"{name}() failed in IREE's runtime: {error}") from None
-            return [
-                device.get(outputs.get_as_object(index, rt.HalBufferView), spec)
-                for index, spec in enumerate(results)
-            ]
+    def procedure(self, name: str) -> Caller:
+        return self._callers[name]
 
-    def bound_module(self) -> rt.system_api.BoundModule:
+    def bound_module(self) -> Any:
         """The same context behind IREE's own Python interface, which checks nothing."""
+        from iree.runtime.system_api import BoundModule
+
         config = SimpleNamespace(device=self._device.hal)
         context = SimpleNamespace(vm_context=self._context, config=config)
-        return rt.system_api.BoundModule(context, self._module)
+        return BoundModule(context, self._module)
 
     def get_state(self) -> dict[str, Array]:
         """The mutable globals, by path."""
-        state = self.manifest.state
-        values = self.call(manifests.GET_STATE_FUNCTION, [], list(state.values()))
-        return dict(zip(state, values, strict=True))
+        return dict(zip(self.manifest.state, self._get_state([]), strict=True))
 
     def set_state(self, values: dict[str, Array]) -> None:
-        self.call(manifests.SET_STATE_FUNCTION, [values[path] for path in self.manifest.state], [])
+        self._set_state([values[path] for path in self.manifest.state])

@@ -42,11 +42,10 @@ class Module:
 
 
 def _method(executable: Executable, signature: Signature) -> Callable[..., Any]:
-    results = signature.outputs
+    call, result = executable.procedure(signature.name), signature.result
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        arrays = executable.call(signature.name, flatten_call(signature, args, kwargs), results)
-        return trees.unflatten(signature.result, iter(arrays))
+        return trees.unflatten(result, iter(call(flatten_call(signature, args, kwargs))))
 
     method.__name__ = method.__qualname__ = signature.name
     return method

@@ -4,10 +4,10 @@ import struct
 from collections.abc import Iterator
 
 import numpy as np
-from iree import runtime as rt
 
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import WEIGHTS_SCOPE
+from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import Device
 
 

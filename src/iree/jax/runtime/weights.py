@@ -6,11 +6,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from iree import runtime as rt
-
 from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format import files
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS
 
 _IDENTITY_KEY = "iree_jax$weights_id"
