@@ -7,10 +7,9 @@ from iree.compiler import ir
 
 from iree.jax.backend import options
 from iree.jax.backend.incoming import Incoming
-from iree.jax.compiler import destinations, driver, machines, work
+from iree.jax.compiler import cpu, destinations, driver, machines
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.linker import Linker
-from iree.jax.compiler.rewrites import packing
 from iree.jax.compiler.targets import Target
 from iree.jax.format.arrays import Array, ArraySpec
 
@@ -57,20 +56,17 @@ def build(program: Incoming, may_overwrite: bool) -> Built:
             for result, argument in donors.items()
             if destinations.share_if_safe(values[argument], returned.index(result))
         }
-        is_small = work.is_small(linker.module)
-        if machine.weight_tile:
-            packing.pack_weights(linker.module, linker.globals, machine.weight_tile, np.dtype("f4"))
+        machine = cpu.tune(linker.module, linker.globals, machine, np.dtype(np.float32))
         linker.drop_unused_globals()
         stored = linker.finish(True, machine)
         updated = {r: a for r, a in donors.items() if values[a] in linker.overwritten}
         places = {result: shared.get(result) for result in returned if result not in updated}
         destinations.add(main, [returned.index(result) for result in places])
         code = driver.compile_module(linker.module, machine).data
-    automatic = "local-sync" if is_small else "local-task"
     return Built(
         code,
         {key: global_.stored_value for key, global_ in stored.items()},
-        automatic if chosen.driver == options.AUTO else chosen.driver,
+        machine.platform.driver if chosen.driver == options.AUTO else chosen.driver,
         places,
         [*shared.values(), *updated.values()],
     )

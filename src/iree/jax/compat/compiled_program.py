@@ -52,7 +52,6 @@ class IREE:
 
     def _flat_procedure(self, signature: Signature) -> Callable[..., Any]:
         inputs = signature.inputs
-        outputs = signature.outputs
 
         def procedure(*args: Any) -> Any:
             flat = args if len(args) == len(inputs) else jax.tree.leaves(args)

@@ -30,6 +30,10 @@ _SAME_NAMES = {name: name for name in ("add", "subtract", "divide", "remainder",
 _BINARY = _SAME_NAMES | {"multiply": "mul", "maximum": "max", "minimum": "min"}
 _NEUTRAL = {"add": 0, "subtract": 0, "mul": 1, "divide": 1, "floordiv": 1}
 _LONGEST_CHAIN = 100
+_WRAPPERS = (
+    "tensor.from_elements",
+    *(f"stablehlo.{name}" for name in ("broadcast_in_dim", "concatenate", "convert", "reshape")),
+)
 
 
 def apply(name: str, a: Size, b: Size) -> Size:
@@ -73,6 +77,16 @@ def as_array(size: Size, type_: ir.Type) -> ir.Value:
 def known(array: ir.Value, position: int = 0) -> Size | None:
     """An element of a small integer array, if it follows from sizes and constants alone."""
     return _Evaluator().element(array, position)
+
+
+def constant(array: ir.Value) -> int | None:
+    """The one element of an array that is written out as a constant."""
+    while (op := ops.producer(array)) and op.name in _WRAPPERS and len(op.operands) == 1:
+        array = op.operands[0]
+    if op is None or op.name not in ("arith.constant", "stablehlo.constant"):
+        return None
+    value = op.attributes["value"]
+    return int(value.value if op.name == "arith.constant" else value.get_splat_value().value)
 
 
 def elements(array: ir.Value) -> list[Size]:

@@ -11,6 +11,7 @@ from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import host, ops, rewrites, size_checks
 from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
+from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.rewrites import (
     blocks,
@@ -18,7 +19,6 @@ from iree.jax.compiler.rewrites import (
     dynamic,
     imports,
     interpreter,
-    kernels,
     lookups,
     ownership,
     shaders,
@@ -142,7 +142,7 @@ class Linker:
             for global_ in self.globals.values():
                 globals_.declare(global_, external)
         dynamic.lower(self.module)
-        kernels.outline(self.module, bool(machine and machine.has_vectors))
+        calls.outline(self.module, bool(machine and machine.has_vectors))
         blocks.flatten_control_flow(self.module)
         dynamic.hide_sizes_from_folding(self.module)
         dynamic.keep_sizes_across_barriers(self.module)

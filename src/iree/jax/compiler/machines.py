@@ -28,12 +28,24 @@ _NARROW_TYPES_IN_SPIRV = (
 
 
 @dataclass(frozen=True)
+class Tiles:
+    """How a CPU's registers are used for float32.
+
+    A vector has `lanes` elements. A product is summed in tiles of `rows` by `panel` columns.
+    """
+
+    lanes: int
+    panel: int
+    rows: int
+
+
+@dataclass(frozen=True)
 class Machine:
-    """`weight_tile` is how many columns of a packed weight lie together, if weights are packed."""
+    """`tiles` is None where no code for a CPU is generated."""
 
     platform: Platform
     flags: tuple[str, ...]
-    weight_tile: int | None = None
+    tiles: Tiles | None = None
 
     @property
     def has_vectors(self) -> bool:
@@ -69,7 +81,18 @@ def resolve(target: Target) -> Machine:
         # IREE's ready-made product kernel gives wrong numbers on x86-64-v2.
         flags = merge_flags(["--iree-llvmcpu-enable-ukernels=none"], flags)
     platform = Platform(target.name, kind.driver, architecture, needed)
-    return Machine(platform, tuple(flags), 16 if "avx512f" in needed else 8)
+    return Machine(platform, tuple(flags), _tiles(architecture, needed))
+
+
+def _tiles(architecture: str, features: Sequence[str]) -> Tiles:
+    """As many sums as leave room for the operands, in 32 vector registers or in 16."""
+    if "avx512f" in features:
+        return Tiles(lanes=16, panel=32, rows=8)
+    if "avx" in features:
+        return Tiles(lanes=8, panel=16, rows=6)
+    if architecture == "aarch64":
+        return Tiles(lanes=4, panel=16, rows=6)
+    return Tiles(lanes=4, panel=8, rows=4)
 
 
 def _without_cpu_code(target: Target, driver: str, flags: list[str]) -> Machine:

@@ -28,6 +28,15 @@ def dtype_of(element: str) -> np.dtype[Any]:
     return np.dtype(next((name for name, text in DTYPES.items() if text == element), "V1"))
 
 
+def dtype(value: ir.Value) -> np.dtype[Any]:
+    return dtype_of(str(value.type.element_type))
+
+
+def size(value: ir.Value) -> int:
+    """The number of elements of a static array."""
+    return int(math.prod(value.type.shape))
+
+
 def tensor_type(spec: ArraySpec) -> ir.Type:
     return ir.RankedTensorType.get(spec.shape, ir.Type.parse(element_type(spec.dtype)))
 
@@ -121,6 +130,23 @@ def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
     return build("stablehlo.transpose", result, value, permutation=ints(order))
 
 
+def pad_with_zeros(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """Lengthens the axes at their ends."""
+    if list(shape) == value.type.shape:
+        return value
+    scalar = reshaped_type(value, [])
+    none = ints([0] * len(shape))
+    return build(
+        "stablehlo.pad",
+        reshaped_type(value, shape),
+        value,
+        build("stablehlo.constant", scalar, value=filled(scalar, 0)),
+        edge_padding_low=none,
+        edge_padding_high=ints(np.subtract(shape, value.type.shape).tolist()),
+        interior_padding=none,
+    )
+
+
 def barrier(value: ir.Value) -> ir.Value:
     """The same buffer under a new name, which IREE neither folds nor fuses across."""
     return build("stablehlo.optimization_barrier", value.type, value)
@@ -161,6 +187,11 @@ def producer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
 
 
+def home(value: ir.Value) -> ir.Block:
+    op = producer(value)
+    return value.owner if op is None else op.block
+
+
 def fused_inputs(value: ir.Value) -> set[ir.Value]:
     """`value`, and the arrays that IREE might compute or read in the same dispatch as it."""
     pending, found = [value], {value}
@@ -171,6 +202,17 @@ def fused_inputs(value: ir.Value) -> set[ir.Value]:
             found |= inputs
             pending += inputs
     return found
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def erase_unused(root: ir.Operation, *names: str) -> None:
+    """Erases the operations with these names whose results nothing uses."""
+    for op in reversed(find(root, *names)):
+        if not any(map(is_used, op.results)):
+            op.erase()
 
 
 def is_used(value: ir.Value) -> bool:

@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import driver, machines
+from iree.jax.compiler import cpu, driver, machines
 from iree.jax.compiler.linker import Linker
-from iree.jax.compiler.rewrites import packing
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope
@@ -22,7 +21,7 @@ from iree.jax.program.tracing import Traced
 WeightStorage = Literal["auto", "embedded", "external"]
 
 _EMBEDDING_LIMIT = 16 * 2**20
-_WEIGHT_DTYPES = ("float32", "float16")
+_WEIGHT_DTYPES = ("float32", "float16", "bfloat16", "int8")
 # The runtime's own modules. One of the same name would hide them.
 _TAKEN_NAMES = ("hal", "io_parameters", "vmvx")
 
@@ -49,7 +48,7 @@ def options(
         dtype = None
     if dtype is None or dtype.name not in _WEIGHT_DTYPES:
         raise OptionError(f"weight_dtype is {weight_dtype!r}, expected one of {_WEIGHT_DTYPES}.")
-    if dtype != np.float32 and found.weight_tile is None:
+    if dtype != np.float32 and found.tiles is None:
         raise OptionError(
             f"weight_dtype={dtype.name!r} needs a CPU target, not {found.platform.name}."
         )
@@ -69,13 +68,12 @@ def build(traced: Traced, chosen: Options) -> Artifact:
         # IREE reads a dot as the end of a module's name.
         name = traced.name.replace(".", "_")
         linker = _link(traced, f"{name}_" if name in _TAKEN_NAMES else name)
-        if tile := chosen.machine.weight_tile:
-            packing.pack_weights(linker.module, linker.globals, tile, chosen.weight_dtype)
+        machine = cpu.tune(linker.module, linker.globals, chosen.machine, chosen.weight_dtype)
         linker.drop_unused_globals()
         linker.add_state_accessors()
         size = sum(g.spec.nbytes for g in linker.globals.values() if g.has_data)
         external = size > {"external": 0, "auto": _EMBEDDING_LIMIT}.get(chosen.weights, size)
-        stored = {key: g.stored_value for key, g in linker.finish(external, chosen.machine).items()}
+        stored = {key: g.stored_value for key, g in linker.finish(external, machine).items()}
         manifest = Manifest(
             name=traced.name,
             is_function=traced.is_function,
@@ -83,7 +81,7 @@ def build(traced: Traced, chosen: Options) -> Artifact:
             state=traced.state_specs,
             weights={key: ArraySpec.of(array) for key, array in stored.items()},
             external_weights=external,
-            target=chosen.machine.platform,
+            target=machine.platform,
             producer={
                 "iree-jax": importlib.metadata.version("iree-jax"),
                 "iree": driver.IREE_VERSION,
@@ -91,7 +89,7 @@ def build(traced: Traced, chosen: Options) -> Artifact:
             },
         )
         linker.add_manifest(envelope.placeholder(manifest))
-        compiled = driver.compile_module(linker.module, chosen.machine)
+        compiled = driver.compile_module(linker.module, machine)
     data = envelope.fill(compiled.data, manifest, compiled.kernel_lines)
     return Artifact(data, manifest, {key: frozen(x) for key, x in stored.items() if external})
 

@@ -15,7 +15,7 @@ from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import ops
 from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
-from iree.jax.compiler.rewrites import kernels
+from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
 _UPDATE = "stablehlo.dynamic_update_slice"
@@ -32,7 +32,6 @@ _ALWAYS_COMPUTED = (
     "stablehlo.dot_general",
     "stablehlo.convolution",
     "stablehlo.custom_call",
-    "linalg.pack",
 )
 
 
@@ -137,7 +136,7 @@ class _Owner:
             in_body = loop.name == WHILE and value.owner == loop.regions[1].blocks[0]
             return _loop_sources(loop, ir.BlockArgument(value).arg_number) if in_body else None
         position = ir.OpResult(value).result_number
-        if op.name == _UPDATE or ops.is_call_to(op, kernels.KERNEL_CALL):
+        if op.name == _UPDATE or ops.is_call_to(op, calls.KERNEL_CALL):
             return []
         if op.name == WHILE:
             return _loop_sources(op, position)
@@ -183,7 +182,7 @@ def _may_be_as_large(result: ir.Value, array: ir.Value) -> bool:
 
 def _updated_operands(op: ir.Operation) -> int:
     """How many of its first operands an operation overwrites."""
-    return 1 if op.name == _UPDATE else kernels.updated_operands(op)
+    return 1 if op.name == _UPDATE else calls.updated_operands(op)
 
 
 def _loop_sources(loop: ir.Operation, position: int) -> list[tuple[ir.Operation, int]]:
@@ -197,13 +196,8 @@ def _enclosing(op: ir.Operation) -> Iterator[ir.Block]:
         op = op.parent
 
 
-def _home(value: ir.Value) -> ir.Block:
-    op = ops.producer(value)
-    return value.owner if op is None else op.block
-
-
 def _is_captured(user: ir.Operation, value: ir.Value) -> bool:
-    return bool(user.block != _home(value))
+    return bool(user.block != ops.home(value))
 
 
 def _is_only_use(user: ir.Operation, index: int) -> bool:
@@ -215,7 +209,7 @@ def _is_only_use(user: ir.Operation, index: int) -> bool:
 def _repeats(user: ir.Operation, value: ir.Value) -> bool:
     """Whether `user` sits in a loop that `value` comes from outside of."""
     for block in _enclosing(user):
-        if block == _home(value):
+        if block == ops.home(value):
             break
         if block.owner.operation.name == WHILE:
             return True

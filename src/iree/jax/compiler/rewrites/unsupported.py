@@ -3,9 +3,9 @@
 from iree.compiler import ir
 
 from iree.jax.compiler import diagnostics, ops
+from iree.jax.compiler.kernels.calls import KERNEL_CALL
 from iree.jax.compiler.rewrites.dynamic.movement import WINDOWS_CALL
 from iree.jax.compiler.rewrites.imports import IMPORT_CALL
-from iree.jax.compiler.rewrites.kernels import KERNEL_CALL
 
 # An attribute with which lowering refuses an operation, and gives its reason.
 REFUSED = "iree_jax.refused"

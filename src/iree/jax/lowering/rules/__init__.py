@@ -2,8 +2,7 @@
 
 from jax.extend.core import Primitive
 
-from iree.jax.lowering import internals
-from iree.jax.lowering.kernels import call
+from iree.jax.lowering import internals, kernel_call
 from iree.jax.lowering.rules import (
     cumulative,
     fourier,
@@ -34,4 +33,4 @@ RULES: dict[Primitive, internals.Rule] = {
     for name, rule in family.rule.by_name.items()
     # Some exist in only some releases of JAX.
     if (primitive := internals.primitives().get(name))
-} | {call.kernel_p: call.lower, sliding.windows_p: sliding.lower}
+} | {kernel_call.kernel_p: kernel_call.lower, sliding.windows_p: sliding.lower}

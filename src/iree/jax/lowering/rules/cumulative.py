@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, core, lax
 
-from iree.jax.lowering.kernels import statements
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, each, loop
-from iree.jax.lowering.kernels.values import constant, like, where
+from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels.statements import Variable, each, loop
+from iree.jax.compiler.kernels.values import constant, like, where
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.indexing import COMBINERS
 from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 

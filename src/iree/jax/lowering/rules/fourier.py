@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array, lax
 from jax.export import is_symbolic_dim
 
+from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels.statements import Variable, each, loop
+from iree.jax.compiler.kernels.values import Complex, Number
 from iree.jax.lowering.elementwise import trigonometric
-from iree.jax.lowering.kernels import statements
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, each, loop
-from iree.jax.lowering.kernels.values import Complex, Number
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.registry import Rules, Unsupported, is_complex
 
 rule = Rules()

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.kernels import statements, values
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import each, loops, when
+from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels.statements import each, loops, when
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.registry import Rules, at_most, is_key, stock
 
 rule = Rules()

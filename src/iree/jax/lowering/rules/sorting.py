@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.kernels import statements
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, loop, while_
-from iree.jax.lowering.kernels.values import Number, as_index, minimum, where
+from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels.statements import Variable, loop, while_
+from iree.jax.compiler.kernels.values import Number, as_index, minimum, where
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 
 rule = Rules()

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.kernels import statements
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, loops
-from iree.jax.lowering.kernels.values import where
+from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels.statements import Variable, loops
+from iree.jax.compiler.kernels.values import where
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.registry import Rules, is_complex, is_float, stock, widened
 from iree.jax.lowering.rules.sliding import is_dynamic, sliding_windows
 

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.core import max_dim, min_dim
 
-from iree.jax.lowering.kernels import statements
-from iree.jax.lowering.kernels.statements import each, total
-from iree.jax.lowering.kernels.values import Number, hypot, size, sqrt, squared, where, with_sign
+from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels.statements import each, total
+from iree.jax.compiler.kernels.values import Number, hypot, size, sqrt, squared, where, with_sign
 from iree.jax.lowering.rules.registry import is_complex
 
 Row = statements.Array

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, loop, when
-from iree.jax.lowering.kernels.values import Number
+from iree.jax.compiler.kernels.statements import Variable, loop, when
+from iree.jax.compiler.kernels.values import Number
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, until_converged

@@ -10,9 +10,8 @@ import numpy as np
 from jax import Array
 from jax.core import max_dim, min_dim
 
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when
-from iree.jax.lowering.kernels.values import (
+from iree.jax.compiler.kernels.statements import Variable, each, loop, total, when
+from iree.jax.compiler.kernels.values import (
     Number,
     hypot,
     maximum,
@@ -22,6 +21,7 @@ from iree.jax.lowering.kernels.values import (
     where,
     with_sign,
 )
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.linalg import common
 from iree.jax.lowering.rules.linalg.common import (
     Matrix,

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from iree.jax.lowering.kernels.statements import Variable, when, while_
-from iree.jax.lowering.kernels.values import Number, maximum
+from iree.jax.compiler.kernels.statements import Variable, when, while_
+from iree.jax.compiler.kernels.values import Number, maximum
 from iree.jax.lowering.rules.linalg.common import Row
 
 # An iteration that has not converged after this many sweeps per row gives up, as in LAPACK.

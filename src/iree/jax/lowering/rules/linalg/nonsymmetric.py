@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, each, loop, total, when, while_
-from iree.jax.lowering.kernels.values import like, maximum, size, where
+from iree.jax.compiler.kernels.statements import Variable, each, loop, total, when, while_
+from iree.jax.compiler.kernels.values import like, maximum, size, where
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.linalg import common, schur
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.registry import Rules, is_complex

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import loop, when
-from iree.jax.lowering.kernels.values import (
+from iree.jax.compiler.kernels.statements import loop, when
+from iree.jax.compiler.kernels.values import (
     Complex,
     Number,
     hypot,
@@ -18,6 +17,7 @@ from iree.jax.lowering.kernels.values import (
     where,
     with_sign,
 )
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, Block, until_converged

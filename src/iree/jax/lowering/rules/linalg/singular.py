@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, loop, when
-from iree.jax.lowering.kernels.values import Number, squared, where
+from iree.jax.compiler.kernels.statements import Variable, loop, when
+from iree.jax.compiler.kernels.values import Number, squared, where
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, Block, until_converged

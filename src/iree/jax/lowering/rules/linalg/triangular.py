@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 from jax.core import min_dim
 
-from iree.jax.lowering.kernels.call import call
-from iree.jax.lowering.kernels.statements import Variable, each, loop, when
-from iree.jax.lowering.kernels.values import Number, size, sqrt, where, with_sign
+from iree.jax.compiler.kernels.statements import Variable, each, loop, when
+from iree.jax.compiler.kernels.values import Number, size, sqrt, where, with_sign
+from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.linalg import common
 from iree.jax.lowering.rules.linalg.common import Matrix, Row, or_nan, subtract_multiple, swap_rows
 from iree.jax.lowering.rules.registry import Rules, widened

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from iree.jax.compiler.rewrites.kernels import HAS_VECTORS
-from iree.jax.lowering.kernels import values, writer
-from iree.jax.lowering.kernels.values import BOOL, Complex, Number, Value, constant, like
+from iree.jax.compiler.kernels import values, writer
+from iree.jax.compiler.kernels.values import BOOL, Complex, Number, Value, constant, like
+from iree.jax.compiler.kernels.writer import HAS_VECTORS
 
 
 class Variable:
@@ -34,13 +34,18 @@ class Variable:
 
 @dataclass(frozen=True)
 class Lanes:
-    """As a last index, `count` adjacent elements, which are read and written as a vector."""
+    """As a last index, `count` adjacent elements, which are read and written as a vector.
+
+    `start` is known to be a multiple of `alignment`.
+    """
 
     start: Number
     count: int
+    alignment: int = 1
 
     def __add__(self, offset: Number) -> "Lanes":
-        return Lanes(self.start + offset, self.count)
+        alignment = math.gcd(self.alignment, offset) if isinstance(offset, int) else 1
+        return Lanes(self.start + offset, self.count, alignment)
 
     __radd__ = __add__
 
@@ -75,12 +80,16 @@ class Array:
         for plane, name in zip(self.planes, ("real", "imag"), strict=False):
             part = like(model, getattr(number, name))
             if part.dtype is values.INDEX:
-                part = values.define(
-                    f"arith.index_cast {part.name} : index to {model.type}", self.dtype
-                )
+                part = values.cast("index_cast", part, self.dtype)
             writer.current().lines.append(
                 self._access(f"store {part.name},", plane, position, lanes)
             )
+
+    def prefetch(self, *index: Number) -> None:
+        """Asks for an element to be brought near. One that does not exist does no harm."""
+        (name, type_), position = self.planes[0], self._locate(index)[0]
+        place = f"{name}[{constant(0).name}, {position.name}]"
+        writer.current().lines.append(f"memref.prefetch {place}, read, locality<2>, data : {type_}")
 
     def reshape(self, *shape: Number) -> "Array":
         return dataclasses.replace(self, shape=shape)
@@ -105,6 +114,28 @@ class Array:
             if lanes == 1
             else f"vector.{text}, {Value('', self.dtype, lanes).type}"
         )
+
+
+def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype
+
+
+def memref_type(dtype: np.dtype[Any], length: int | str) -> str:
+    """It has a first axis of one, since IREE resolves an array's offset only as it flattens it."""
+    element = Value("", stored_dtype(dtype)).type
+    return f"memref<1x{length}x{element}, strided<[{length}, 1], offset: ?>>"
+
+
+def next_binding(dtype: np.dtype[Any], length: Number) -> tuple[str, str]:
+    """The name and the type of the kernel's next operand or result."""
+    is_open, listed = values.is_symbolic(length), writer.current().memrefs
+    type_ = memref_type(dtype, "?" if is_open else length)
+    listed.append(f"{type_}{{{constant(length).name}}}" if is_open else type_)
+    return writer.array_name(len(listed) - 1), type_
+
+
+def workgroup() -> Value:
+    return Value(writer.WORKGROUP, values.INDEX)
 
 
 @contextlib.contextmanager
@@ -153,6 +184,18 @@ def each(start: Number, stop: Number, widths: Sequence[int] = (32, 8)) -> Iterat
         start = end
     with loop(start, stop) as index:
         yield Lanes(index, 1)
+
+
+def cover(start: Number, length: int, width: int) -> Iterator[Lanes]:
+    """Covers a range of known length, which starts at a multiple of `width`, with vectors."""
+    whole = length - length % width
+    if whole == width:
+        yield Lanes(start, width, width)
+    elif whole:
+        with loop(start, start + whole, width) as index:
+            yield Lanes(index, width, width)
+    if length > whole:
+        yield Lanes(start + whole, length - whole, width)
 
 
 def total(start: Number, stop: Number, zero: Number, term: Callable[[Lanes], Number]) -> Number:

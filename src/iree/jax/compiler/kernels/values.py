@@ -1,14 +1,13 @@
 """The numbers in a kernel: scalars, vectors, and complex pairs of either."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.export import is_symbolic_dim
 
 from iree.jax.compiler import ops
-from iree.jax.compiler.rewrites import kernels
-from iree.jax.lowering.kernels import writer
+from iree.jax.compiler.kernels import writer
 
 # A Value, a Complex or a Python number.
 Number = Any
@@ -25,6 +24,7 @@ _ARITHMETIC = {
     "%": ("remf", "remsi", "remui"),
     "&": (None, "andi", "andi"),
     "|": (None, "ori", "ori"),
+    "^": (None, "xori", "xori"),
     "min": ("minimumf", "minsi", "minui"),
     "max": ("maximumf", "maxsi", "maxui"),
     "<": ("cmpf olt,", "cmpi slt,", "cmpi ult,"),
@@ -63,6 +63,7 @@ class Value:
     __mul__ = __rmul__ = _operator("*")
     __and__ = __rand__ = _operator("&")
     __or__ = __ror__ = _operator("|")
+    __xor__ = _operator("^")
     __sub__, __rsub__ = _operator("-"), _operator("-", swapped=True)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", swapped=True)
     __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
@@ -80,10 +81,10 @@ class Value:
         return _binary("==", self, False)
 
     def __neg__(self) -> Number:
-        return self._apply("arith.negf") if self.is_float else 0 - self
+        return apply("arith.negf", self) if self.is_float else 0 - self
 
     def __abs__(self) -> "Value":
-        return self._apply("math.absf")
+        return apply("math.absf", self)
 
     def __bool__(self) -> bool:
         raise TypeError("A kernel's value is not known while tracing. Use `when` or `where`.")
@@ -98,9 +99,6 @@ class Value:
 
     def conjugate(self) -> "Value":
         return self
-
-    def _apply(self, operation: str) -> "Value":
-        return define(f"{operation} {self.name} : {self.type}", self.dtype, self.lanes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,14 +159,19 @@ def define(operation: str, dtype: np.dtype[Any] | None, lanes: int = 1) -> Value
     return Value(writer.current().define(operation), dtype, lanes)
 
 
+def is_symbolic(number: Number) -> bool:
+    """Whether it is a size that only a call decides: one of JAX's, or one that the host computes."""
+    return not isinstance(number, Value | Complex | int | float | complex | np.generic | np.ndarray)
+
+
 def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
     """A Python number or a symbolic size as a value. A value stays as it is."""
     if isinstance(number, Value):
         return number
-    if is_symbolic_dim(number):
+    if is_symbolic(number):
         sizes = writer.current().sizes
         sizes += [number] * (number not in sizes)
-        return Value(kernels.size_name(sizes.index(number)), INDEX)
+        return Value(writer.size_name(sizes.index(number)), INDEX)
     model = Value("", dtype)
     if model.is_float:
         text = hex(int(np.array(number, dtype).view(f"u{np.dtype(dtype).itemsize}")))
@@ -179,7 +182,7 @@ def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
 
 def extent(size: Number) -> Number:
     """An array's size, for a kernel's arithmetic."""
-    return constant(size) if is_symbolic_dim(size) else size
+    return constant(size) if is_symbolic(size) else size
 
 
 def like(model: Number, number: Number) -> Number:
@@ -189,15 +192,54 @@ def like(model: Number, number: Number) -> Number:
     return _widen(constant(number, model.dtype), model.lanes)
 
 
+def apply(operation: str, *operands: Value) -> Value:
+    """An operation whose operands and result have one type."""
+    lanes = max(operand.lanes for operand in operands)
+    wide = [_widen(operand, lanes) for operand in operands]
+    names = ", ".join(operand.name for operand in wide)
+    return define(f"{operation} {names} : {wide[0].type}", wide[0].dtype, lanes)
+
+
+def cast(operation: str, value: Value, dtype: np.dtype[Any] | None) -> Value:
+    target = Value("", dtype, value.lanes).type
+    if target == value.type:
+        return Value(value.name, dtype, value.lanes)
+    return define(f"arith.{operation} {value.name} : {value.type} to {target}", dtype, value.lanes)
+
+
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, in one instruction if the target has one."""
+    return apply("vector.fma", a, b, c) if c.lanes > 1 else a * b + c
+
+
+def gathered(scalars: Sequence[Value]) -> Value:
+    vector = Value("", scalars[0].dtype, len(scalars))
+    names = ", ".join(scalar.name for scalar in scalars)
+    return define(f"vector.from_elements {names} : {vector.type}", vector.dtype, vector.lanes)
+
+
+def part(vector: Value, start: int, count: int) -> Value:
+    """Some adjacent lanes."""
+    if count == 1:
+        scalar = Value("", vector.dtype).type
+        text = f"vector.extract {vector.name}[{start}] : {scalar} from {vector.type}"
+    else:
+        picked = list(range(start, start + count))
+        text = (
+            f"vector.shuffle {vector.name}, {vector.name} {picked} : {vector.type}, {vector.type}"
+        )
+    return define(text, vector.dtype, count)
+
+
 def as_index(value: Value) -> Value:
-    return define(f"arith.index_cast {value.name} : {value.type} to index", INDEX)
+    return cast("index_cast", value, INDEX)
 
 
 def where(condition: Value, then: Number, otherwise: Number) -> Number:
     if _is_complex(then) or _is_complex(otherwise):
         real = where(condition, then.real, otherwise.real)
         return Complex(real, where(condition, like(real, then.imag), otherwise.imag))
-    a, b = _unify(then, otherwise)
+    a, b = (_widen(x, condition.lanes) for x in _unify(then, otherwise))
     types = a.type if condition.lanes == 1 else f"{condition.type}, {a.type}"
     return define(f"arith.select {condition.name}, {a.name}, {b.name} : {types}", a.dtype, a.lanes)
 
@@ -211,7 +253,7 @@ def maximum(a: Number, b: Number) -> Value:
 
 
 def sqrt(x: Value) -> Value:
-    return x._apply("math.sqrt")
+    return apply("math.sqrt", x)
 
 
 def squared(x: Number) -> Number:

@@ -2,5 +2,5 @@
 
 A loop in StableHLO runs on IREE's host, at some ten microseconds a turn, and copies what it
 updates. A kernel is Python that is traced once into scalar and vector MLIR: `values` has its
-arithmetic, `statements` its control flow and memory, and `call` runs it from JAX.
+arithmetic, `statements` its control flow and memory, and `calls` puts it in a module.
 """

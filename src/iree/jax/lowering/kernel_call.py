@@ -13,11 +13,10 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from iree.jax.compiler.rewrites import kernels
+from iree.jax.compiler.kernels import calls, statements, values, writer
+from iree.jax.compiler.kernels.statements import Array
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import custom_call
-from iree.jax.lowering.kernels import values, writer
-from iree.jax.lowering.kernels.statements import Array
 
 # The shape of one item of the batch, and the dtype.
 Type = tuple[Sequence[int], Any]
@@ -51,11 +50,10 @@ def call(
         ]
 
     with writer.writing() as text:
-        item = values.define("stream.dispatch.workgroup.id[0] : index", values.INDEX)
-        bindings: list[str] = []
-        arrays = [_bind(bindings, type_, count, item) for type_ in given]
-        arrays += [_bind(bindings, (x.shape, x.dtype), 1, 0) for x in shared]
-        arrays += [_bind(bindings, type_, count, item) for type_ in outputs]
+        item = statements.workgroup()
+        arrays = [_bind(type_, count, item) for type_ in given]
+        arrays += [_bind((x.shape, x.dtype), 1, 0) for x in shared]
+        arrays += [_bind(type_, count, item) for type_ in outputs]
         kernel(*arrays)
 
     # IREE cannot bind an empty array, so one element stands in for it.
@@ -75,7 +73,7 @@ def call(
         kernel_p.bind(
             *operands,
             label=getattr(kernel, "__name__", "kernel").strip("_"),
-            body="\n".join(text.lines),
+            **text.attributes(),
             results=tuple(results),
             updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
             sizes=(count, *open_sizes, *text.sizes),
@@ -90,34 +88,18 @@ def call(
     ]
 
 
-def lower(ctx: Any, *operands: Any, label: str, body: str, updates: int, **params: Any) -> Any:
-    attributes = {
-        "label": ir.StringAttr.get(label),
-        "body": ir.StringAttr.get(body),
-        "updates": mlir.i64_attr(updates),
-    }
+def lower(ctx: Any, *operands: Any, updates: int, **params: Any) -> Any:
+    attributes = {name: ir.StringAttr.get(params[name]) for name in ("label", "body", "memrefs")}
+    attributes["updates"] = mlir.i64_attr(updates)
     sizes = internals.sizes_as_array(ctx, params["sizes"])
-    return custom_call(ctx, kernels.KERNEL_CALL, [*operands, sizes], attributes)
+    return custom_call(ctx, calls.KERNEL_CALL, [*operands, sizes], attributes)
 
 
-def _bind(bindings: list[str], type_: Type, count: int, item: values.Number) -> Array:
+def _bind(type_: Type, count: int, item: values.Number) -> Array:
     shape, dtypes = tuple(map(values.extent, type_[0])), _plane_dtypes(np.dtype(type_[1]))
-    dtype = np.dtype(np.uint8) if dtypes[0].kind == "b" else dtypes[0]
-    size, element = count * math.prod(type_[0]) or 1, values.Value("", dtype).type
-    length, given = (
-        ("?", f"{{{values.constant(size).name}}}") if is_symbolic_dim(size) else (size, "")
-    )
-    # IREE may place an array at an offset in the buffer it binds. Outside LLVM it resolves that
-    # only while it flattens the array, and only if the offset is not a constant: hence a first
-    # axis of one, and a zero that it cannot see.
-    memref = f"memref<1x{length}x{element}, strided<[{length}, 1], offset: ?>>"
-    zero = values.define("stream.dispatch.workgroup.id[1] : index", values.INDEX) * 64
-    planes = []
-    for _ in dtypes:
-        bindings.append(kernels.binding_name(len(bindings)))
-        view = f"{bindings[-1]}[{zero.name}] : !stream.binding -> {memref}{given}"
-        planes.append((writer.current().define(f"stream.binding.subspan {view}"), memref))
-    return Array(tuple(planes), dtype, shape, item * math.prod(shape))
+    size = count * math.prod(type_[0]) or 1
+    planes = tuple(statements.next_binding(dtype, size) for dtype in dtypes)
+    return Array(planes, statements.stored_dtype(dtypes[0]), shape, item * math.prod(shape))
 
 
 def _planes(x: jax.Array) -> list[jax.Array]:

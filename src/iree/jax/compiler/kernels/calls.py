@@ -1,28 +1,44 @@
-"""Turns the custom calls that carry a kernel's MLIR into dispatches of it."""
+"""The custom calls that carry a kernel's MLIR, and the dispatches that they become."""
+
+from collections.abc import Sequence
 
 from iree.compiler import ir
 
 from iree.jax.compiler import host, ops
+from iree.jax.compiler.kernels import writer
+from iree.jax.compiler.ops import Size
 
-# Its attributes are `label`, `body`, and `updates`: how many of the first operands are changed in
-# place and returned. Its last operand lists sizes: the number of workgroups, each dynamic size of
-# each result, and those that the body uses.
+# Its attributes are `label`, `body`, `memrefs`, and `updates`: how many of the first operands are
+# changed in place and returned. `memrefs` has a line with the type of each operand, and then of
+# each result that is not an update. Its last operand lists sizes: the number of workgroups, each
+# dynamic size of each result, and those that the body uses.
 KERNEL_CALL = "iree_jax.kernel"
-# In a body, a constant that is false where the target lacks vectors, so their code folds away.
-HAS_VECTORS = "%has_vectors"
-
-
-def binding_name(index: int) -> str:
-    """In a body, the operands and then the results that are not updates."""
-    return f"%binding{index}"
-
-
-def size_name(index: int) -> str:
-    return f"%size{index}"
 
 
 def updated_operands(op: ir.Operation) -> int:
     return int(op.attributes["updates"].value) if ops.is_call_to(op, KERNEL_CALL) else 0
+
+
+def memrefs(call: ir.Operation) -> list[str]:
+    return str(call.attributes["memrefs"].value).splitlines()
+
+
+def create(
+    label: str,
+    text: writer.Writer,
+    operands: Sequence[ir.Value],
+    results: Sequence[ir.Type],
+    sizes: Sequence[Size],
+    updates: int = 0,
+) -> ir.Operation:
+    """`sizes` are the number of workgroups and the results' dynamic sizes."""
+    listed = [ops.index(size) for size in (*sizes, *text.sizes)]
+    listing = ir.RankedTensorType.get([len(listed)], ir.IndexType.get())
+    texts = {"call_target_name": KERNEL_CALL, "label": label, **text.attributes()}
+    attributes = {name: ir.StringAttr.get(value) for name, value in texts.items()}
+    attributes["updates"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), updates)
+    last = ops.build("tensor.from_elements", listing, *listed)
+    return ir.Operation.create("stablehlo.custom_call", results, [*operands, last], attributes)
 
 
 def outline(module: ir.Module, has_vectors: bool) -> None:
@@ -30,7 +46,7 @@ def outline(module: ir.Module, has_vectors: bool) -> None:
     for call in ops.find(module.operation, "stablehlo.custom_call"):
         if not ops.is_call_to(call, KERNEL_CALL):
             continue
-        key = call.attributes["label"], call.attributes["body"]
+        key = tuple(call.attributes[name] for name in ("label", "body", "memrefs"))
         if key not in names:
             # IREE links all kernels into one library, so the names must differ.
             names[key] = f"{key[0].value}_{len(names)}"
@@ -44,21 +60,31 @@ def outline(module: ir.Module, has_vectors: bool) -> None:
 
 
 def _executable(call: ir.Operation, name: str, has_vectors: bool) -> str:
-    arrays = len(call.operands) - 1
+    types, arrays = memrefs(call), len(call.operands) - 1
     used = call.operands[-1].type.shape[0] - 1 - _open_sizes(call)
-    bindings = [
-        f"{binding_name(index)}: !stream.binding"
-        for index in range(arrays + len(call.results) - updated_operands(call))
-    ]
-    bindings[arrays:arrays] = [f"{size_name(index)}: index" for index in range(used)]
+    parameters = [f"{writer.binding_name(index)}: !stream.binding" for index in range(len(types))]
+    parameters[arrays:arrays] = [f"{writer.size_name(index)}: index" for index in range(used)]
+    # IREE may place an array at an offset in the buffer it binds. Outside LLVM it resolves that
+    # only while it flattens the array, and only if the offset is not a constant: hence a zero that
+    # it cannot see.
+    views = "\n".join(
+        f"{writer.array_name(index)} = stream.binding.subspan {writer.binding_name(index)}"
+        f"[%hidden_zero] : !stream.binding -> {type_}"
+        for index, type_ in enumerate(types)
+    )
     return f"""stream.executable private @{name}$kernel {{
         stream.executable.export public @{name} workgroups(%n: index) -> (index, index, index) {{
             %one = arith.constant 1 : index
             stream.return %n, %one, %one : index, index, index
         }}
         builtin.module {{
-            func.func @{name}({", ".join(bindings)}) {{
-                {HAS_VECTORS} = arith.constant {str(has_vectors).lower()}
+            func.func @{name}({", ".join(parameters)}) {{
+                {writer.HAS_VECTORS} = arith.constant {str(has_vectors).lower()}
+                {writer.WORKGROUP} = stream.dispatch.workgroup.id[0] : index
+                %row = stream.dispatch.workgroup.id[1] : index
+                %alignment = arith.constant 64 : index
+                %hidden_zero = arith.muli %row, %alignment : index
+                {views}
                 {call.attributes["body"].value}
                 return
             }}

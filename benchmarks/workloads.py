@@ -1,0 +1,125 @@
+"""The models of the benchmark, written as their users write them."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+@dataclass(frozen=True)
+class Inference:
+    """`apply(weights, x)` is what is timed."""
+
+    apply: Callable[[Any, Any], Any]
+    weights: Any
+    x: np.ndarray
+
+
+class Mlp(nn.Module):
+    widths: tuple[int, ...] = (1024, 1024, 10)
+    activation: Callable[[Array], Array] = nn.relu
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for width in self.widths[:-1]:
+            x = self.activation(nn.Dense(width)(x))
+        return nn.Dense(self.widths[-1])(x)
+
+
+class Encoder(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        width = x.shape[-1]
+        for _ in range(4):
+            x += nn.MultiHeadDotProductAttention(num_heads=4)(nn.LayerNorm()(x))
+            x += Mlp((4 * width, width), nn.gelu)(nn.LayerNorm()(x))
+        return nn.LayerNorm()(x)
+
+
+def _normed_conv(x: Array, features: int, size: int, stride: int = 1, groups: int = 1) -> Array:
+    x = nn.Conv(features, (size, size), stride, feature_group_count=groups, use_bias=False)(x)
+    return nn.BatchNorm(use_running_average=True)(x)
+
+
+class ResNet18(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = nn.max_pool(nn.relu(_normed_conv(x, 64, 7, 2)), (3, 3), (2, 2), "SAME")
+        for features in (64, 64, 128, 128, 256, 256, 512, 512):
+            stride = features // x.shape[-1]
+            y = _normed_conv(nn.relu(_normed_conv(x, features, 3, stride)), features, 3)
+            x = nn.relu(y + (x if stride == 1 else _normed_conv(x, features, 1, stride)))
+        return nn.Dense(1000)(x.mean((1, 2)))
+
+
+class MobileNet(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = nn.relu6(_normed_conv(x, 32, 3, 2))
+        for features in (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024):
+            stride = features // x.shape[-1] if features > 64 else 1
+            x = nn.relu6(_normed_conv(x, x.shape[-1], 3, stride, groups=x.shape[-1]))
+            x = nn.relu6(_normed_conv(x, features, 1))
+        return nn.Dense(1000)(x.mean((1, 2)))
+
+
+class Gru(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return nn.RNN(nn.GRUCell(128))(x)
+
+
+def kalman_filter(model: dict[str, Array], measurements: Array) -> Array:
+    motion, sensor = model["motion"], model["sensor"]
+
+    def step(belief: tuple[Array, Array], seen: Array) -> tuple[tuple[Array, Array], Array]:
+        mean = motion @ belief[0]
+        covariance = motion @ belief[1] @ motion.T + model["motion_noise"]
+        innovation = sensor @ covariance @ sensor.T + model["sensor_noise"]
+        gain = jnp.linalg.solve(innovation, sensor @ covariance).T
+        mean += gain @ (seen - sensor @ mean)
+        return (mean, covariance - gain @ sensor @ covariance), mean
+
+    return lax.scan(step, (jnp.zeros(6), jnp.eye(6)), measurements)[1]
+
+
+def normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def initialized(model: nn.Module, *shape: int) -> Inference:
+    """With every weight disturbed, so that no compiler finds a zero bias or a scale of one."""
+    x, rng = normal(*shape), np.random.default_rng(1)
+    weights = jax.tree.map(
+        lambda w: jnp.asarray(w + rng.uniform(-0.01, 0.01, w.shape).astype(np.float32)),
+        jax.jit(model.init)(jax.random.key(0), x),
+    )
+    return Inference(model.apply, weights, x)
+
+
+def _kalman() -> Inference:
+    model = {
+        "motion": jnp.eye(6) + 0.1 * jnp.eye(6, k=3),
+        "sensor": jnp.eye(3, 6),
+        "motion_noise": 0.01 * jnp.eye(6),
+        "sensor_noise": 0.25 * jnp.eye(3),
+    }
+    return Inference(kalman_filter, model, normal(100, 3))
+
+
+INFERENCE: dict[str, Callable[[], Inference]] = {
+    "MLP, batch 1": functools.partial(initialized, Mlp(), 1, 784),
+    "MLP, batch 64": functools.partial(initialized, Mlp(), 64, 784),
+    "Transformer encoder": functools.partial(initialized, Encoder(), 1, 128, 256),
+    "ResNet-18": functools.partial(initialized, ResNet18(), 1, 224, 224, 3),
+    "MobileNet": functools.partial(initialized, MobileNet(), 1, 224, 224, 3),
+    "GRU, 100 steps": functools.partial(initialized, Gru(), 1, 100, 64),
+    "Control policy": functools.partial(initialized, Mlp((64, 64, 6), nn.tanh), 17),
+    "Kalman filter, 100 steps": _kalman,
+}

@@ -1,0 +1,53 @@
+"""Memory for the arrays that a kernel computes on the way."""
+
+import math
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler import ops
+from iree.jax.compiler.kernels import statements, values, writer
+from iree.jax.compiler.kernels.statements import Array
+
+_ALIGNMENT = 64
+# LLVM keeps small arrays on the stack in registers. IREE allows a kernel 32 KiB of stack.
+_LARGEST_ON_STACK = 256
+_STACK = 24 * 2**10
+
+
+class Buffers:
+    """Make it after binding the operands, and call `bind_scratch` last."""
+
+    def __init__(self) -> None:
+        self._writer = writer.current()
+        self._binding = writer.binding_name(len(self._writer.memrefs))
+        self._declarations: list[str] = []
+        self._stack = self._scratch = 0
+
+    def new(self, value: ir.Value) -> Array:
+        dtype, length = statements.stored_dtype(ops.dtype(value)), ops.size(value)
+        size = math.ceil(length * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT
+        name, type_ = self._writer.new_name(), statements.memref_type(dtype, length)
+        if size <= _LARGEST_ON_STACK and self._stack + size <= _STACK:
+            plain = f"memref<1x{length}x{values.Value('', dtype).type}>"
+            self._declarations += [
+                f"{name}_plain = memref.alloca() : {plain}",
+                f"{name} = memref.cast {name}_plain : {plain} to {type_}",
+            ]
+            self._stack += size
+        else:
+            place = f"{self._binding}[{name}_offset] : !stream.binding"
+            self._declarations += [
+                f"{name}_offset = arith.constant {self._scratch} : index",
+                f"{name} = stream.binding.subspan {place} -> {type_}",
+            ]
+            self._scratch += size
+        return Array(((name, type_),), dtype, tuple(value.type.shape))
+
+    def bind_scratch(self) -> list[ir.Type]:
+        """The type of the result that holds the larger arrays, if there are any."""
+        self._writer.lines[:0] = self._declarations
+        if not self._scratch:
+            return []
+        statements.next_binding(np.dtype(np.int8), self._scratch)
+        return [ir.RankedTensorType.get([self._scratch], ir.IntegerType.get_signless(8))]
