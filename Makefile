@@ -30,15 +30,18 @@ lint: $(VENV)/installed
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-bench: $(VENV)/installed
-	$(VENV)/bin/python benchmarks/gpt2_decode.py
-	$(VENV)/bin/python benchmarks/linear_algebra.py
-	$(VENV)/bin/python benchmarks/backend_calls.py
+bench: .venv-bench/installed
+	.venv-bench/bin/python benchmarks/compare.py --write-docs
 
 # IREE's tools for Arm, in the version of the tests' environment.
 aarch64-runtime: $(VENV)/installed
 	$(VENV)/bin/pip install -q --upgrade --no-deps --only-binary :all: --target build/aarch64 \
 		--platform manylinux_2_28_aarch64 $$($(VENV)/bin/pip freeze | grep '^iree.base.runtime==')
+
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e '.[bench]' $(PINS)
+	touch $@
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

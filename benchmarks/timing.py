@@ -16,7 +16,7 @@ def interleaved(
         run()
     for _ in range(rounds):
         for name, run in rivals.items():
-            times[name].append(statistics.median(_seconds(run) for _ in range(calls)))
+            times[name].append(statistics.median(seconds(run) for _ in range(calls)))
     return times
 
 
@@ -33,7 +33,7 @@ def setting() -> str:
     return f"{platform.machine()}, JAX {version('jax')}, IREE {version('iree-base-runtime')}"
 
 
-def _seconds(run: Callable[[], object]) -> float:
+def seconds(run: Callable[[], object]) -> float:
     start = time.perf_counter()
     run()
     return time.perf_counter() - start

@@ -23,7 +23,9 @@ def add_commands(commands: Any) -> None:
         help="a Hugging Face name, a checkpoint's folder or an exported one (default: %(default)s)",
     )
     model.add_argument(
-        "--weight-dtype", choices=("float32", "float16"), help="float16 halves the matrices"
+        "--weight-dtype",
+        choices=("float32", "float16", "bfloat16", "int8"),
+        help="narrower matrices are smaller and faster (default: float32)",
     )
     group = commands.add_parser("gpt2", help="run, export and fine-tune GPT-2 models")
     actions = group.add_subparsers(required=True, metavar="COMMAND")

@@ -30,7 +30,8 @@ def export(
         target: The machine to compile for: one of `targets()`, or a `Target`.
         weights: "embedded" in the module, "external" in a file beside it, or "auto": external
             above 16 MiB.
-        weight_dtype: "float32" or "float16", for the immutable weights of matrix products.
+        weight_dtype: How the immutable weights of products and convolutions are stored:
+            "float32", "float16", "bfloat16" or "int8". The arithmetic stays float32.
         static_argnums: As for `jax.jit`.
         static_argnames: As for `jax.jit`.
         **example_kwargs: Examples of the function's keyword arguments.

@@ -124,11 +124,9 @@ def function_of(op: ir.Operation) -> Callable[..., Any] | None:
     match name:
         case "convert":
             return lambda x: convert(x, target)
-        case "bitcast_convert" if source.itemsize == target.itemsize and BOOL not in (
-            source,
-            target,
-        ):
-            return lambda x: cast("bitcast", x, target)
+        case "bitcast_convert" if BOOL not in (source, target):
+            is_alike = source.itemsize == target.itemsize
+            return (lambda x: cast("bitcast", x, target)) if is_alike else None
         case "compare" if "TOTALORDER" not in str(dict(op.attributes).get("compare_type")):
             direction = str(op.attributes["comparison_direction"])[-3:-1]
             return getattr(operator, direction.lower())  # type: ignore[no-any-return]

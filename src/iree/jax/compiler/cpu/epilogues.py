@@ -31,7 +31,8 @@ class Epilogue:
 
 def after(sums: ir.Value) -> Epilogue:
     """The longest that ends in one float32 array."""
-    best, steps, block = Epilogue(sums), [], ops.home(sums)
+    best, block = Epilogue(sums), ops.home(sums)
+    steps: list[ir.Operation] = []
     waiting = [(user, sums) for user in ops.users(sums)]
     while waiting and len(steps) < _MOST_STEPS and all(u.block == block for u, _ in waiting):
         step = waiting[0][0]

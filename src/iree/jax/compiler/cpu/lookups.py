@@ -4,7 +4,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import host, ops
 from iree.jax.compiler.cpu import views
-from iree.jax.compiler.cpu.weights import BFLOAT16_BITS, Weights
+from iree.jax.compiler.cpu.weights import BFLOAT16_BITS, Layout, Weights
 from iree.jax.compiler.snippets import Snippet
 
 
@@ -25,12 +25,13 @@ def rewrite(gather: ir.Operation, weights: Weights, panel: int) -> None:
     view = views.of(table)
     (rows, columns), weight = view.axes, weights.find(view.base)
     assert weight is not None
-    if not weights.is_packed(view, [], [rows], [columns], panel, columns.size):
+    layout = Layout(views.merged([]), views.merged([rows]), views.merged([columns]), panel, 0)
+    if not weights.is_packed(view, layout):
         if weights.dtype_for(weight) == weight.data.dtype:
             return
-        panel = 1
+        layout = layout._replace(panel=1)
     with ir.InsertionPoint(gather), gather.location:
-        packed = weights.pack(view, [], [rows], [columns], panel, columns.size)
+        packed = weights.pack(view, layout)
         ops.replace(gather, _look_up(packed.panels, indices, rows.size, gather.result.type))
 
 

@@ -22,11 +22,14 @@ from iree.jax.compiler.machines import Tiles
 
 _FLOAT32 = np.dtype(np.float32)
 _CACHE_LINE = 64
+_AHEAD = 4096
 # The elements of the left operand that one workgroup keeps in the second-level cache.
 _BLOCK_ELEMENTS = 2**16
 _FEWEST_BLOCK_ROWS = 64
 # The multiplications that are worth a workgroup.
 _WORKGROUP = 2**19
+# Reading an element from memory takes as long as multiplying it by this many rows.
+_ROWS_PER_READ = 32
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,11 @@ class Plan:
         return math.prod(axis.size for axis in self.depth[0])
 
     @property
+    def streams(self) -> bool:
+        """Whether each element of the right operand is read once, in the order of memory."""
+        return self._expected_rows <= self.tiles.rows and self.panel_stride > self.tiles.panel
+
+    @property
     def tile_rows(self) -> int:
         return _evenly(self._expected_rows, self.tiles.rows)
 
@@ -71,13 +79,12 @@ class Plan:
 
     @property
     def block_strips(self) -> int:
-        # One row takes as long as several, since it waits for memory.
-        each = max(self.block_rows, self.tiles.rows) * self.depth_size * self.strip
+        each = max(self.block_rows, _ROWS_PER_READ) * self.depth_size * self.strip
         return _evenly(_ceil(self.columns, self.strip), _ceil(_WORKGROUP, each))
 
     @property
     def column_blocks(self) -> int:
-        return _ceil(self.columns, self.strip * self.block_strips)
+        return math.ceil(self.columns / (self.strip * self.block_strips))
 
     @property
     def _expected_rows(self) -> int:
@@ -142,7 +149,7 @@ class _Block:
         sums = [[Variable(memory.result.zero(span.count)) for span in spans] for _ in rows]
         places = [self._place(column, span, plan.panel_stride) + self._right for span in spans]
         with self._summing(column, spans) as (left, right, scales):
-            self._prefetch(places, right, rows[0])
+            self._prefetch(places, right)
             vectors = [_widened(memory.right[place + right]) for place in places]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
@@ -152,8 +159,13 @@ class _Block:
                     total.value = values.multiply_add(element, vector, total.value)
         return [[total.value for total in totals] for totals in sums]
 
-    def _prefetch(self, places: list[Lanes], right: Number, first_row: Value) -> None:
-        pass
+    def _prefetch(self, places: list[Lanes], right: Number) -> None:
+        """With few rows the kernel waits for memory, and a CPU's prefetcher stops at each page."""
+        array, panel = self._memory.right, self._plan.tiles.panel
+        if self._plan.streams:
+            size = array.dtype.itemsize
+            for place in places[:: min(_CACHE_LINE // size, panel) // self._plan.tiles.lanes]:
+                array.prefetch(place.start + right + _AHEAD // size)
 
     def _place(self, column: Number, span: Lanes, panel_stride: int) -> Lanes:
         panel = self._plan.tiles.panel
@@ -168,7 +180,8 @@ class _Block:
         plan, stored_scales = self._plan, self._memory.scales
         *outer, run = (axis.size for axis in plan.depth[0])
         with contextlib.ExitStack() as stack:
-            index, start, end, scales = stack.enter_context(statements.loops(outer)), 0, run, []
+            index, scales = stack.enter_context(statements.loops(outer)), []
+            start, end = values.constant(0), values.constant(run)
             if stored_scales:
                 start = stack.enter_context(loop(0, run, GROUP))
                 end = values.minimum(start + GROUP, run)

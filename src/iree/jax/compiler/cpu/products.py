@@ -24,7 +24,7 @@ from iree.jax.compiler.cpu.epilogues import Epilogue
 from iree.jax.compiler.cpu.operands import Operand
 from iree.jax.compiler.cpu.product_kernel import Memory, Plan
 from iree.jax.compiler.cpu.views import Axis, Choice, View
-from iree.jax.compiler.cpu.weights import Packed, Weights
+from iree.jax.compiler.cpu.weights import Layout, Packed, Weights
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.kernels import calls, statements, writer
 from iree.jax.compiler.kernels.statements import Array, Lanes
@@ -166,9 +166,10 @@ class _Rewriter:
         """The right operand as the kernel reads it, the stride of its panels, and its scales."""
         panel, choices = self._tiles.panel, right.view.choices
         if self._is_weight(right):
-            groups = (right.axes(numbers) for numbers in (right.batch, right.free, right.depth))
+            groups = right.batch, right.free, right.depth
+            stacks, columns, summed = (views.merged(right.axes(numbers)) for numbers in groups)
             run = views.merged(left.axes(left.depth))[-1].size
-            packed = self._weights.pack(right.view, *groups, panel, run)
+            packed = self._weights.pack(right.view, Layout(stacks, columns, summed, panel, run))
         elif self._is_ready(right, rows):
             return right, panel, None
         else:
@@ -185,7 +186,8 @@ class _Rewriter:
 
         batch, free = len(right.batch), len(right.batch) + len(right.depth)
         operand = Operand(None, view_of(packed.panels), range(batch), [free], range(batch, free))
-        return operand, right.size(right.depth) * panel, packed.scales and view_of(packed.scales)
+        scales = None if packed.scales is None else view_of(packed.scales)
+        return operand, right.size(right.depth) * panel, scales
 
 
 def _swapping_transpose(dot: ir.Operation, left: Operand, right: Operand) -> ir.Operation | None:

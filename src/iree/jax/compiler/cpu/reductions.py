@@ -2,14 +2,14 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
 
 from iree.jax.compiler import ops
-from iree.jax.compiler.cpu import arithmetic, elements, indices, operands
+from iree.jax.compiler.cpu import elements, indices, operands
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.kernels import statements, values
@@ -21,6 +21,18 @@ Stored = Mapping[ir.Value, Array]
 _ASSOCIATIVE = tuple(
     f"stablehlo.{name}" for name in ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
 )
+
+
+@dataclass(frozen=True)
+class _Reduction:
+    """`depth` numbers the axes of `shape` that are reduced. `terms` takes a place and a step."""
+
+    shape: Sequence[int]
+    depth: Sequence[int]
+    starts: Sequence[Value]
+    terms: Callable[[Index, Index], list[Value]]
+    combine: Callable[..., list[Value]]
+    is_associative: bool
 
 
 def write_dot(dot: ir.Operation, stored: Stored, result: Array, lanes: int) -> None:
@@ -38,9 +50,7 @@ def write_dot(dot: ir.Operation, stored: Stored, result: Array, lanes: int) -> N
 
     larger = int(ops.size(dot.operands[1]) >= ops.size(dot.operands[0]))
     shape, depth = dot.operands[larger].type.shape, sides[larger][2]
-    is_along = indices.last_long_axis(shape) in depth
-    summed = [shape[axis] for axis in depth]
-    _write([result], summed, [zero], terms, operator.add, None, lanes, is_along)
+    _write(_Reduction(shape, depth, [zero], terms, lambda a, b: [a + b], True), [result], lanes)
 
 
 def write_reduce(op: ir.Operation, stored: Stored, results: Sequence[Array], lanes: int) -> None:
@@ -58,36 +68,32 @@ def write_reduce(op: ir.Operation, stored: Stored, results: Sequence[Array], lan
         return [reader.read(x, ()) for x in end.operands]
 
     starts = [Reader(stored).read(x, ()) for x in op.operands[len(results) :]]
-    is_simple = len(steps) == 1 and steps[0].name in _ASSOCIATIVE
-    is_simple = is_simple and set(steps[0].operands) == set(body.arguments)
-    simple = arithmetic.function_of(steps[0]) if is_simple else None
-    is_along = indices.last_long_axis(shape) in depth
-    summed = [shape[axis] for axis in depth]
-    _write(results, summed, starts, terms, simple, combine, lanes, is_along)
+    is_associative = (
+        len(steps) == 1
+        and steps[0].name in _ASSOCIATIVE
+        and set(steps[0].operands) == set(body.arguments)
+        and list(end.operands) == [steps[0].result]
+    )
+    _write(_Reduction(shape, depth, starts, terms, combine, is_associative), results, lanes)
 
 
-def _write(
-    results: Sequence[Array],
-    summed: Sequence[int],
-    starts: Sequence[Value],
-    terms: Callable[[Index, Index], list[Value]],
-    simple: Callable[..., Any] | None,
-    combine: Callable[..., list[Value]] | None,
-    lanes: int,
-    is_along: bool,
-) -> None:
-    """`simple` combines two terms in any order. If `is_along`, vectors lie along a summed axis."""
-    is_along = is_along and simple is not None and math.prod(summed) >= lanes
+def _write(reduction: _Reduction, results: Sequence[Array], lanes: int) -> None:
+    """Vectors lie where the elements are adjacent: along a summed axis, or across results."""
+    summed = [reduction.shape[axis] for axis in reduction.depth]
+    is_along = (
+        reduction.is_associative
+        and indices.last_long_axis(reduction.shape) in reduction.depth
+        and math.prod(summed) >= lanes
+    )
     for place in indices.everywhere(results[0].shape, 1 if is_along else lanes):
-        wide = indices.lane_count(place)
-        totals = [Variable(values.like(Value("", x.dtype, wide), x)) for x in starts]
-        if is_along and simple:
-            _along(totals[0], summed, functools.partial(terms, place), simple, lanes)
+        wide, terms = indices.lane_count(place), functools.partial(reduction.terms, place)
+        totals = [Variable(values.like(Value("", x.dtype, wide), x)) for x in reduction.starts]
+        if is_along:
+            _along(totals[0], summed, terms, lambda a, b: reduction.combine(a, b)[0], lanes)
         else:
             with statements.loops(summed) as step:
-                parts = [*(total.value for total in totals), *terms(place, tuple(step))]
-                combined = [simple(*parts)] if simple else combine(*parts)  # type: ignore[misc]
-                for total, value in zip(totals, combined, strict=True):
+                parts = *(total.value for total in totals), *terms(tuple(step))
+                for total, value in zip(totals, reduction.combine(*parts), strict=True):
                     total.value = value
         for result, total in zip(results, totals, strict=True):
             elements.store(result, place, total.value)

@@ -9,16 +9,14 @@ from iree.jax.compiler import host, ops
 from iree.jax.compiler.cpu import arithmetic, elements, indices, reductions, schedules
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.schedules import Schedule, is_table
+from iree.jax.compiler.cpu.schedules import UPDATE, Schedule, is_table
 from iree.jax.compiler.kernels import calls, statements, values, writer
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Number
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
-_STEPS = (
-    *(WHILE, *BRANCHES, schedules.UPDATE),
-    *(f"stablehlo.{name}" for name in ("concatenate", "optimization_barrier", "return")),
-)
+_STEPS = WHILE, *BRANCHES, UPDATE, "stablehlo.concatenate", "stablehlo.optimization_barrier"
+_ON_SCALARS = "stablehlo.constant", "stablehlo.return"
 # What lists a kernel's sizes.
 _SIZES = ("arith.constant", "tensor.from_elements")
 _LARGEST_COPY = 2**20
@@ -62,7 +60,7 @@ def _can_run(op: ir.Operation) -> bool:
         return all(user.name in (*_SIZES, "stablehlo.custom_call") for user in ops.users(op.result))
     if not all(map(arithmetic.is_supported, (*inputs(op), *op.results))):
         return False
-    is_scalar = bool(arithmetic.function_of(op)) or op.name in ("stablehlo.constant", _STEPS[-1])
+    is_scalar = bool(arithmetic.function_of(op)) or op.name in _ON_SCALARS
     if op.parent.name == "stablehlo.reduce":
         return is_scalar and not any(x.type.rank for x in (*op.operands, *op.results))
     match op.name.removeprefix("stablehlo."):
@@ -72,15 +70,11 @@ def _can_run(op: ir.Operation) -> bool:
             dtypes = set(map(ops.dtype, (*op.operands, op.result)))
             return len(dtypes) == 1 and values.BOOL not in dtypes
         case "reduce":
-            starts = op.operands[len(op.results) :]
-            return list(map(ops.dtype, op.operands[: len(starts)])) == list(
-                map(ops.dtype, op.results)
-            )
+            pairs = zip(op.operands, op.results, strict=False)
+            return all(ops.dtype(x) == ops.dtype(result) for x, result in pairs)
         case "pad":
-            return (
-                min((0, *op.attributes["edge_padding_low"], *op.attributes["edge_padding_high"]))
-                == 0
-            )
+            edges = *op.attributes["edge_padding_low"], *op.attributes["edge_padding_high"]
+            return all(amount >= 0 for amount in edges)
     return is_scalar or elements.is_view(op) or op.name in _STEPS
 
 
@@ -127,7 +121,8 @@ class Sequencer:
                 for index, value in enumerate(op.operands[:count])
             ]
             results += map(self._buffers.new, op.results[count:])
-            self._write(op, results)
+            with statements.scope():
+                self._write(op, results)
             self._stored.update(zip(op.results, results, strict=True))
         return list(block.operations[-1].operands)
 
@@ -160,8 +155,8 @@ class Sequencer:
                 _, update, *starts = op.operands
                 room = zip(starts, results[0].shape, update.type.shape, strict=True)
                 read = Reader(self._stored).read
-                corner = [elements.clamped(read(start, ()), n - k) for start, n, k in room]
-                self._place(update, results[0], corner)
+                window = [elements.clamped(read(start, ()), n - k) for start, n, k in room]
+                self._place(update, results[0], window)
             case _:
                 for index in indices.everywhere(results[0].shape, self._lanes):
                     elements.store(results[0], index, Reader(self._stored).evaluate(op, index))

@@ -7,7 +7,7 @@ through it once, straight from the mapped file. Any other use keeps the weight's
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from iree.compiler import ir
@@ -33,6 +33,16 @@ class Weight:
 
     parts: tuple[ir.Operation, ...]
     data: Array
+
+
+class Layout(NamedTuple):
+    """A view's axes, merged. No group of scales crosses a `run` of the innermost summed axis."""
+
+    batch: tuple[Axis, ...]
+    free: tuple[Axis, ...]
+    depth: tuple[Axis, ...]
+    panel: int
+    run: int
 
 
 @dataclass(frozen=True)
@@ -70,45 +80,36 @@ class Weights:
         dtype = np.dtype(np.float16) if is_table and self._dtype == np.int8 else self._dtype
         return weight.data.dtype if weight.data.itemsize <= dtype.itemsize else dtype
 
-    def is_packed(self, view: View, *layout: Any) -> bool:
-        return self._key(view, *layout) in self._packed
+    def is_packed(self, view: View, layout: Layout) -> bool:
+        return self._key(view, layout) in self._packed
 
-    def pack(
-        self,
-        view: View,
-        batch: Sequence[Axis],
-        free: Sequence[Axis],
-        depth: Sequence[Axis],
-        panel: int,
-        run: int,
-    ) -> Packed:
-        """`run` is the length of the innermost summed axis, which no group of scales crosses."""
-        weight, key = self._weight(view), self._key(view, batch, free, depth, panel, run)
+    def pack(self, view: View, layout: Layout) -> Packed:
+        weight, key = self._weight(view), self._key(view, layout)
         if key not in self._packed:
-            stacks = [*(choice.axis for choice in view.choices), *batch]
-            sizes = [math.prod(axis.size for axis in axes) for axes in (stacks, free, depth)]
-            matrices = _strided(weight.data, view.offset, [*stacks, *free, *depth]).reshape(sizes)
+            stacks = *(choice.axis for choice in view.choices), *layout.batch
+            groups = stacks, layout.free, layout.depth
+            sizes = [math.prod(axis.size for axis in axes) for axes in groups]
+            matrices = _strided(weight.data, view.offset, sum(groups, ())).reshape(sizes)
             source = self._declared[globals_.symbol_of(weight.parts[0])]
-            arrays = _narrowed(
-                _in_panels(matrices, panel), self.dtype_for(weight), run, source.path
-            )
+            panels = _in_panels(matrices, layout.panel)
+            arrays = _narrowed(panels, self.dtype_for(weight), layout.run, source.path)
             self._packed[key] = [self._declare(source, array) for array in arrays]
         with ir.InsertionPoint(weight.parts[0]):
-            panels, *scales = map(globals_.load, self._packed[key])
-        return Packed(panels, scales[0] if scales else None)
+            loaded, *scales = map(globals_.load, self._packed[key])
+        return Packed(loaded, scales[0] if scales else None)
 
     def _weight(self, view: View) -> Weight:
         weight = self.find(view.base)
         assert weight is not None
         return weight
 
-    def _key(self, view: View, *layout: Any) -> tuple[object, ...]:
-        weight, (*groups, panel, run) = self._weight(view), layout
+    def _key(self, view: View, layout: Layout) -> tuple[object, ...]:
+        weight = self._weight(view)
         # Each function loads a weight anew, and each use may join weights in a way of its own.
         source = globals_.symbol_of(weight.parts[0]) if len(weight.parts) == 1 else view.base
         stacks = tuple(choice.axis for choice in view.choices)
-        scaled = run if self.dtype_for(weight) == np.int8 else None
-        return source, view.offset, stacks, *map(views.merged, groups), panel, scaled
+        has_scales = self.dtype_for(weight) == np.int8
+        return source, view.offset, stacks, layout if has_scales else layout._replace(run=0)
 
     def _declare(self, source: Global, array: Array) -> Global:
         array.flags.writeable = False
@@ -125,7 +126,8 @@ class Weights:
             return self.find(op.operands[0])
         if op.name != "stablehlo.concatenate" or len(op.operands) < 2:
             return None
-        parts, pieces = [], []
+        parts: list[ir.Operation] = []
+        pieces = []
         for view in map(views.of, op.operands):
             if view.choices or not (weight := self.find(view.base)):
                 return None

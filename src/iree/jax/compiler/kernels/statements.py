@@ -139,6 +139,15 @@ def workgroup() -> Value:
 
 
 @contextlib.contextmanager
+def scope() -> Iterator[None]:
+    """Ends the variables that are made inside it."""
+    variables = writer.current().variables
+    count = len(variables)
+    yield
+    del variables[count:]
+
+
+@contextlib.contextmanager
 def loop(start: Number, stop: Number, step: int = 1, *, reverse: bool = False) -> Iterator[Number]:
     """`for index in range(start, stop, step)`, or with `reverse`, from `stop - 1` down."""
     first, end, stride = (constant(bound).name for bound in (start, stop, step))
@@ -159,7 +168,8 @@ def loops(shape: Sequence[Number]) -> Iterator[list[Number]]:
 def while_(condition: Callable[[], Value]) -> Iterator[None]:
     state, lines = _State(), writer.current().lines
     state.open(f"scf.while ({state.bind()}) : ({state.types})")
-    holds = condition()
+    with scope():
+        holds = condition()
     lines.append(f"scf.condition({holds.name}) {state.listing(state.now())}\n}} do {{")
     lines.append(f"^bb0({', '.join(f'{v.name}: {v.type}' for v in state.rename())}):")
     yield

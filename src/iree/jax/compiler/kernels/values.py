@@ -160,7 +160,7 @@ def define(operation: str, dtype: np.dtype[Any] | None, lanes: int = 1) -> Value
 
 
 def is_symbolic(number: Number) -> bool:
-    """Whether it is a size that only a call decides: one of JAX's, or one that the host computes."""
+    """Whether it is a size that only a call decides: JAX's, or one that the host computes."""
     return not isinstance(number, Value | Complex | int | float | complex | np.generic | np.ndarray)
 
 
