@@ -50,7 +50,8 @@ def _normed_conv(x: Array, features: int, size: int, stride: int = 1, groups: in
 class ResNet18(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = nn.max_pool(nn.relu(_normed_conv(x, 64, 7, 2)), (3, 3), (2, 2), "SAME")
+        x = nn.relu(_normed_conv(x, 64, 7, 2))
+        x = nn.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding="SAME")
         for features in (64, 64, 128, 128, 256, 256, 512, 512):
             stride = features // x.shape[-1]
             y = _normed_conv(nn.relu(_normed_conv(x, features, 3, stride)), features, 3)
@@ -120,6 +121,6 @@ INFERENCE: dict[str, Callable[[], Inference]] = {
     "ResNet-18": functools.partial(initialized, ResNet18(), 1, 224, 224, 3),
     "MobileNet": functools.partial(initialized, MobileNet(), 1, 224, 224, 3),
     "GRU, 100 steps": functools.partial(initialized, Gru(), 1, 100, 64),
-    "Control policy": functools.partial(initialized, Mlp((64, 64, 6), nn.tanh), 17),
+    "Control policy": functools.partial(initialized, Mlp((64, 64, 6), nn.tanh), 1, 17),
     "Kalman filter, 100 steps": _kalman,
 }

@@ -54,7 +54,8 @@ def profile(
         for index, array in enumerate(flatten_call(signatures[procedure], (), arguments)):
             (folder / f"{index}.bin").write_bytes(as_bytes(array).data)
             type_ = "x".join(map(str, (*array.shape, f"*{8 * array.itemsize}")))
-            flags.append(f"--input={type_}=@{index}.bin")
+            # Without the quotes, a scalar's leading star would mean a file of many arrays.
+            flags.append(f'--input="{type_}"=@{index}.bin')
         tools.run("iree-benchmark-module", *flags, folder=folder)
         table = tools.run("iree-profile", "statistics", "--format=jsonl", "profile", folder=folder)
     lines = envelope.kernel_lines(data)
