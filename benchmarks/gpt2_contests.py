@@ -36,7 +36,8 @@ class Gpt2Contests:
         """One more token for each row, after a prompt. The peers' weights are always float32."""
         prompt, module = self._text(batch, _PROMPT), self._load(batch, weight_dtype)
         tokens = prompt[:, :1]
-        _encode(module, prompt)
+        for start in range(0, _PROMPT, _CHUNK):
+            module.encode(prompt[:, start : start + _CHUNK], start, [_PROMPT] * batch)
         peers = {
             JAX: [_continuing(self._jax, jax_gpt2.empty_cache(batch, _SLOTS), prompt, tokens)],
             ONNX: [_continuing(self._onnx, self._onnx.empty_cache(batch), prompt, tokens)],
@@ -56,7 +57,8 @@ class Gpt2Contests:
             JAX: [under_jit],
             ONNX: [lambda: self._onnx(self._onnx.empty_cache(1), prompt, 0)[0]],
         }
-        return Contest(functools.partial(_encode, self._load(1, "float32"), prompt), peers)
+        ours = functools.partial(self._load(1, "float32").encode_two, prompt, 0, [_PREFILL])
+        return Contest(ours, peers)
 
     def cold_start(self) -> Contest:
         """A new process prints a prompt's next token. Both sides' files are in the page cache."""
@@ -102,13 +104,6 @@ class Gpt2Contests:
         if not folder.exists():
             gpt2.export(folder, batch_size=batch, weight_dtype=weight_dtype)
         return folder
-
-
-def _encode(module: ij.Module, prompt: np.ndarray) -> Any:
-    batch, length = prompt.shape
-    for start in range(0, length, _CHUNK):
-        logits = module.encode(prompt[:, start : start + _CHUNK], start, [length] * batch)
-    return logits
 
 
 def _continuing(step: Callable[..., Any], cache: Any, prompt: Any, tokens: Any) -> Rival:

@@ -192,6 +192,11 @@ def home(value: ir.Value) -> ir.Block:
     return value.owner if op is None else op.block
 
 
+def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
+    """The operation of `block` that is `op`, or that has it in a region."""
+    return op if op.block == block else holder(op.parent, block)
+
+
 def fused_inputs(value: ir.Value) -> set[ir.Value]:
     """`value`, and the arrays that IREE might compute or read in the same dispatch as it."""
     pending, found = [value], {value}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import invariants, loops, products, work
+from iree.jax.compiler.cpu import invariants, loops, products, rows, updates, work
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.machines import Machine
 
@@ -19,6 +19,8 @@ def tune(
         products.rewrite(module, declared, machine.tiles, weight_dtype)
         invariants.hoist(module)
         loops.fuse(module, machine.tiles.lanes)
+        rows.fuse(module, machine.tiles.lanes)
+        updates.fuse(module, machine.tiles.lanes)
     if machine.platform.driver != "local-task" or not work.is_small(module):
         return machine
     platform = dataclasses.replace(machine.platform, driver="local-sync")

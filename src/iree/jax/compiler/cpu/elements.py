@@ -21,9 +21,13 @@ VIEWS = (*FREE, *(f"stablehlo.{name}" for name in _MOVES))
 
 def is_view(op: ir.Operation) -> bool:
     """Whether a Reader can see through an operation without computing."""
-    if op.name == "stablehlo.constant" and not op.attributes["value"].is_splat:
-        return False
-    return op.name in VIEWS and all(map(arithmetic.is_supported, (*op.operands, op.result)))
+    is_known = op.name in VIEWS and not is_table(op)
+    return is_known and all(map(arithmetic.is_supported, (*op.operands, op.result)))
+
+
+def is_table(op: ir.Operation) -> bool:
+    """Whether it is a constant whose elements differ."""
+    return bool(op.name == "stablehlo.constant" and not op.attributes["value"].is_splat)
 
 
 def sources(arrays: Iterable[ir.Value]) -> list[ir.Value]:
@@ -31,9 +35,13 @@ def sources(arrays: Iterable[ir.Value]) -> list[ir.Value]:
     found: dict[ir.Value, None] = {}
     for array in arrays:
         op = ops.producer(array)
-        is_free = op and is_view(op) and op.name in (*FREE, "stablehlo.reshape")
-        found |= dict.fromkeys(sources(op.operands) if op and is_free else [array])
+        found |= dict.fromkeys(sources(op.operands) if op and _is_read_through(op) else [array])
     return list(found)
+
+
+def _is_read_through(op: ir.Operation) -> bool:
+    is_window = op.name == "stablehlo.slice" and set(op.attributes["strides"]) <= {1}
+    return is_view(op) and (is_window or op.name in (*FREE, "stablehlo.reshape"))
 
 
 def bind(value: ir.Value) -> Array:
@@ -171,7 +179,9 @@ class Reader:
 
 
 def _position(array: Array, index: Index) -> Number:
-    steps = zip(index, indices.row_major(array.shape), strict=True)
+    """An axis of one stands for an axis of any length, of which one place is in use at a time."""
+    strides = zip(array.shape, indices.row_major(array.shape), strict=True)
+    steps = zip(index, (stride if size > 1 else 0 for size, stride in strides), strict=True)
     start = sum((i.start if isinstance(i, Lanes) else i) * stride for i, stride in steps)
     return Lanes(start, indices.lane_count(index))
 

@@ -30,8 +30,12 @@ def last_long_axis(shape: Sequence[int]) -> int | None:
     return max((axis for axis, size in enumerate(shape) if size > 1), default=None)
 
 
-def everywhere(shape: Sequence[int], lanes: int) -> Iterator[Index]:
-    """Loops over a shape, with vectors along its last long axis. Traces the body once or twice."""
+def everywhere(shape: Sequence[int], lanes: int, row: Index = ()) -> Iterator[Index]:
+    """Loops over a shape, with vectors along its last long axis. Traces the body once or twice.
+
+    Every index begins with `row`.
+    """
+    shape = shape[len(row) :]
     last = last_long_axis(shape)
     with contextlib.ExitStack() as stack:
         index = [
@@ -39,10 +43,10 @@ def everywhere(shape: Sequence[int], lanes: int) -> Iterator[Index]:
             for axis, size in enumerate(shape)
         ]
         if last is None:
-            yield tuple(index)
+            yield *row, *index
             return
         for span in statements.cover(0, shape[last], lanes):
-            yield *index[:last], span if span.count > 1 else span.start, *index[last + 1 :]
+            yield *row, *index[:last], span if span.count > 1 else span.start, *index[last + 1 :]
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:

@@ -8,19 +8,16 @@ from iree.compiler import ir
 from iree.jax.compiler import ops
 from iree.jax.compiler.cpu import arithmetic, elements, sequences, work
 from iree.jax.compiler.cpu.buffers import Buffers
-from iree.jax.compiler.cpu.schedules import is_table
 from iree.jax.compiler.cpu.sequences import Sequencer
 from iree.jax.compiler.kernels import calls, writer
 from iree.jax.compiler.rewrites.control_flow import WHILE
 
-# IREE's CPU kernels take 64 buffers, and 64 numbers, of which an offset needs two.
-_MOST_ARRAYS = 60
 _MOST_OPERATIONS = 5000
 
 
 def fuse(module: ir.Module, lanes: int) -> None:
     _fuse_within(module.operation, lanes)
-    ops.erase_unused(module.operation, "tensor.from_elements", *elements.FREE)
+    ops.erase_unused(module.operation, "tensor.from_elements", *elements.VIEWS)
 
 
 def _fuse_within(parent: ir.Operation, lanes: int) -> None:
@@ -36,27 +33,15 @@ def _is_worth_fusing(loop: ir.Operation) -> bool:
     return (
         len(ops.find(loop)) <= _MOST_OPERATIONS
         and sequences.can_run(loop)
-        and all(map(arithmetic.is_supported, captured := _captured(loop)))
-        and len(loop.operands) + len(captured) <= _MOST_ARRAYS
+        and all(map(arithmetic.is_supported, captured := sequences.captured(loop)))
+        and len(loop.operands) + len(captured) <= calls.MOST_ARRAYS
         and work.is_short(loop)
         and sequences.copies_little(loop)
     )
 
 
-def _captured(loop: ir.Operation) -> list[ir.Value]:
-    """The arrays that a loop reads from around it, and its own constants that are tables."""
-    inner = ops.find(loop)[:-1]
-    blocks = {block for op in (loop, *inner) for region in op.regions for block in region.blocks}
-    used = (x for op in inner for x in sequences.inputs(op))
-    outer = [x for x in used if ops.home(x) not in blocks or is_table(x)]
-    return elements.sources(outer)
-
-
 def _fuse(loop: ir.Operation, lanes: int) -> None:
-    captured = _captured(loop)
-    for table in filter(is_table, captured):
-        if loop in _ancestors(table.owner.operation):
-            table.owner.move_before(loop)
+    captured = sequences.captured(loop)
     with writer.writing() as text:
         carried = [elements.bind(value) for value in loop.operands]
         stored = {value: elements.bind(value) for value in captured}
@@ -69,7 +54,3 @@ def _fuse(loop: ir.Operation, lanes: int) -> None:
     # However long it takes, it has no use for a second thread.
     work.record(call, 0)
     ops.replace(loop, *call.results[: len(carried)])
-
-
-def _ancestors(op: ir.Operation) -> list[ir.Operation]:
-    return [] if op.parent is None else [op.parent, *_ancestors(op.parent)]

@@ -57,11 +57,6 @@ class Plan:
         return math.prod(axis.size for axis in self.depth[0])
 
     @property
-    def streams(self) -> bool:
-        """Whether each element of the right operand is read once, in the order of memory."""
-        return self._expected_rows <= self.tiles.rows and self.panel_stride > self.tiles.panel
-
-    @property
     def tile_rows(self) -> int:
         return _evenly(self._expected_rows, self.tiles.rows)
 
@@ -111,12 +106,14 @@ def write(plan: Plan, memory: Memory) -> None:
     first_row = rest % row_blocks * plan.block_rows
     block = _Block(plan, memory, rest // row_blocks, first_row)
     whole, ragged = divmod(plan.columns, plan.strip)
-    if whole:
-        with loop(first_strip, values.minimum(first_strip + plan.block_strips, whole)) as strip:
-            block.write_strip(strip * plan.strip, plan.strip)
-    if ragged:
-        with when(first_strip + plan.block_strips > whole):
-            block.write_strip(whole * plan.strip, ragged)
+    # Not in one loop: LLVM would hold the epilogue's constants in the registers of the sums.
+    for write_strip in (block.multiply, block.finish) if memory.finish else (block.multiply,):
+        if whole:
+            with loop(first_strip, values.minimum(first_strip + plan.block_strips, whole)) as strip:
+                write_strip(strip * plan.strip, plan.strip)
+        if ragged:
+            with when(first_strip + plan.block_strips > whole):
+                write_strip(whole * plan.strip, ragged)
 
 
 class _Block:
@@ -127,7 +124,7 @@ class _Block:
         self._end_row = values.minimum(first_row + plan.block_rows, self._rows)
         self._left, self._right = (_offset(item, axes) for axes in plan.batch)
 
-    def write_strip(self, column: Number, width: int) -> None:
+    def multiply(self, column: Number, width: int) -> None:
         plan, memory, lanes = self._plan, self._memory, self._plan.tiles.lanes
         spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
         result = memory.result.reshape(-1, plan.columns)
@@ -137,11 +134,14 @@ class _Block:
             for row, sums in zip(rows, self._tile(rows, column, spans), strict=True):
                 for span, total in zip(spans, sums, strict=True):
                     result[self._item * self._rows + row, span + column] = total
-            if memory.finish:
-                with loop(first, rows[-1] + 1) as row:
-                    row += self._item * self._rows
-                    for span in statements.cover(column, width, lanes):
-                        result[row, span] = memory.finish(row, span, result[row, span])
+
+    def finish(self, column: Number, width: int) -> None:
+        result, finish = self._memory.result.reshape(-1, self._plan.columns), self._memory.finish
+        assert finish is not None
+        with loop(self._first_row, self._end_row) as row:
+            row += self._item * self._rows
+            for span in statements.cover(column, width, self._plan.tiles.lanes):
+                result[row, span] = finish(row, span, result[row, span])
 
     def _tile(self, rows: list[Value], column: Number, spans: list[Lanes]) -> list[list[Value]]:
         plan, memory = self._plan, self._memory
@@ -160,12 +160,12 @@ class _Block:
         return [[total.value for total in totals] for totals in sums]
 
     def _prefetch(self, places: list[Lanes], right: Number) -> None:
-        """With few rows the kernel waits for memory, and a CPU's prefetcher stops at each page."""
-        array, panel = self._memory.right, self._plan.tiles.panel
-        if self._plan.streams:
-            size = array.dtype.itemsize
-            for place in places[:: min(_CACHE_LINE // size, panel) // self._plan.tiles.lanes]:
-                array.prefetch(place.start + right + _AHEAD // size)
+        """Packed panels lie in the order of reading, but a CPU's prefetcher stops at each page."""
+        array, tiles = self._memory.right, self._plan.tiles
+        if self._plan.panel_stride * array.dtype.itemsize > _AHEAD:
+            line = min(_CACHE_LINE // array.dtype.itemsize, tiles.panel)
+            for place in places[:: line // tiles.lanes]:
+                array.prefetch(place.start + right + _AHEAD // array.dtype.itemsize)
 
     def _place(self, column: Number, span: Lanes, panel_stride: int) -> Lanes:
         panel = self._plan.tiles.panel

@@ -36,6 +36,9 @@ from iree.jax.compiler.ops import Size
 _FEWEST_COLUMNS = 4
 # A right operand that spans no more elements stays in the cache as it is.
 _CACHED_ELEMENTS = 2**17
+# With this many, a copy of the left operand is a small part of the work.
+_MANY_COLUMNS = 256
+_PAGE_ELEMENTS = 1024
 # What moving one element costs, in multiplications of a vector.
 _COPY, _TRANSPOSITION = 0.5, 2.0
 
@@ -136,6 +139,8 @@ class _Rewriter:
     ) -> None:
         """`order` transposes the kernel's [batch, rows, columns] into the result of `op`."""
         left, right = operands.in_memory_order(left, right)
+        if right.size(right.free) >= _MANY_COLUMNS:
+            left = _without_cache_conflicts(left)
         epilogue = Epilogue(op.result) if order else epilogues.after(op.result)
         last = epilogue.result.owner.operation
         with ir.InsertionPoint(last):
@@ -202,6 +207,15 @@ def _swapping_transpose(dot: ir.Operation, left: Operand, right: Operand) -> ir.
         case [user] if user.name == "stablehlo.transpose" and user.block == dot.block:
             return user if list(user.attributes["permutation"]) == swap else None
     return None
+
+
+def _without_cache_conflicts(left: Operand) -> Operand:
+    """Copies an operand whose summed elements lie whole pages apart, in one set of the cache."""
+    if left.value is None or not left.depth or left.axes(left.depth)[-1].stride % _PAGE_ELEMENTS:
+        return left
+    value = ops.transpose(left.value, [*left.batch, *left.free, *left.depth])
+    free, depth, rank = len(left.batch), len(left.batch) + len(left.free), value.type.rank
+    return Operand(value, views.whole(value), range(free), range(free, depth), range(depth, rank))
 
 
 def _packed_at_run_time(right: Operand, panel: int) -> ir.Value:

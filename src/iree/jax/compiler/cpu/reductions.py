@@ -53,7 +53,10 @@ def write_dot(dot: ir.Operation, stored: Stored, result: Array, lanes: int) -> N
     _write(_Reduction(shape, depth, [zero], terms, lambda a, b: [a + b], True), [result], lanes)
 
 
-def write_reduce(op: ir.Operation, stored: Stored, results: Sequence[Array], lanes: int) -> None:
+def write_reduce(
+    op: ir.Operation, stored: Stored, results: Sequence[Array], lanes: int, row: Index = ()
+) -> None:
+    """Writes the results whose indices begin with `row`."""
     arrays, body = op.operands[: len(results)], op.regions[0].blocks[0]
     shape, depth = arrays[0].type.shape, sorted(op.attributes["dimensions"])
     kept = [axis for axis in range(len(shape)) if axis not in depth]
@@ -74,10 +77,10 @@ def write_reduce(op: ir.Operation, stored: Stored, results: Sequence[Array], lan
         and set(steps[0].operands) == set(body.arguments)
         and list(end.operands) == [steps[0].result]
     )
-    _write(_Reduction(shape, depth, starts, terms, combine, is_associative), results, lanes)
+    _write(_Reduction(shape, depth, starts, terms, combine, is_associative), results, lanes, row)
 
 
-def _write(reduction: _Reduction, results: Sequence[Array], lanes: int) -> None:
+def _write(reduction: _Reduction, results: Sequence[Array], lanes: int, row: Index = ()) -> None:
     """Vectors lie where the elements are adjacent: along a summed axis, or across results."""
     summed = [reduction.shape[axis] for axis in reduction.depth]
     is_along = (
@@ -85,7 +88,7 @@ def _write(reduction: _Reduction, results: Sequence[Array], lanes: int) -> None:
         and indices.last_long_axis(reduction.shape) in reduction.depth
         and math.prod(summed) >= lanes
     )
-    for place in indices.everywhere(results[0].shape, 1 if is_along else lanes):
+    for place in indices.everywhere(results[0].shape, 1 if is_along else lanes, row):
         wide, terms = indices.lane_count(place), functools.partial(reduction.terms, place)
         totals = [Variable(values.like(Value("", x.dtype, wide), x)) for x in reduction.starts]
         if is_along:

@@ -35,7 +35,7 @@ class Schedule:
         """Whether a step is the last to need an operand that has memory of its own."""
         value = step.operands[index]
         op = ops.producer(value)
-        if ops.home(value) != self._block or op in self._readers or is_table(value):
+        if ops.home(value) != self._block or op in self._readers:
             return False
         others = [
             reader
@@ -66,16 +66,9 @@ class Schedule:
         )
 
     def _readers_through(self, user: ir.Operation) -> set[ir.Operation]:
-        while user.block != self._block:
-            user = user.parent
+        user = ops.holder(user, self._block)
         return self._readers.get(user, {user})
 
 
 def updated_operands(op: ir.Operation) -> int:
     return 1 if op.name == UPDATE else calls.updated_operands(op)
-
-
-def is_table(value: ir.Value) -> bool:
-    """Whether it is a constant whose elements differ."""
-    op = ops.producer(value)
-    return bool(op and op.name == "stablehlo.constant" and not op.attributes["value"].is_splat)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler import host, ops
+from iree.jax.compiler import ops
 from iree.jax.compiler.cpu import arithmetic, elements, indices, reductions, schedules
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.schedules import UPDATE, Schedule, is_table
+from iree.jax.compiler.cpu.schedules import UPDATE, Schedule
 from iree.jax.compiler.kernels import calls, statements, values, writer
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Number
@@ -26,7 +26,16 @@ def can_run(root: ir.Operation) -> bool:
     return all(map(_can_run, ops.find(root)))
 
 
-def inputs(op: ir.Operation) -> list[ir.Value]:
+def captured(root: ir.Operation) -> list[ir.Value]:
+    """The arrays that an operation's regions read from around it. Moves their tables there too."""
+    for table in filter(elements.is_table, ops.find(root)):
+        table.move_before(root)
+    inner = ops.find(root)[:-1]
+    blocks = {block for op in (root, *inner) for region in op.regions for block in region.blocks}
+    return elements.sources(x for op in inner for x in _inputs(op) if ops.home(x) not in blocks)
+
+
+def _inputs(op: ir.Operation) -> list[ir.Value]:
     """The operands that are arrays."""
     if op.name in _SIZES:
         return []
@@ -58,14 +67,14 @@ def _origin(value: ir.Value, schedule: Schedule) -> ir.Value:
 def _can_run(op: ir.Operation) -> bool:
     if op.name in _SIZES:
         return all(user.name in (*_SIZES, "stablehlo.custom_call") for user in ops.users(op.result))
-    if not all(map(arithmetic.is_supported, (*inputs(op), *op.results))):
+    if not all(map(arithmetic.is_supported, (*_inputs(op), *op.results))):
         return False
     is_scalar = bool(arithmetic.function_of(op)) or op.name in _ON_SCALARS
     if op.parent.name == "stablehlo.reduce":
         return is_scalar and not any(x.type.rank for x in (*op.operands, *op.results))
     match op.name.removeprefix("stablehlo."):
         case "custom_call":
-            return ops.is_call_to(op, calls.KERNEL_CALL) and _workgroups(op) is not None
+            return ops.is_call_to(op, calls.KERNEL_CALL) and calls.workgroups(op) is not None
         case "dot_general":
             dtypes = set(map(ops.dtype, (*op.operands, op.result)))
             return len(dtypes) == 1 and values.BOOL not in dtypes
@@ -76,12 +85,6 @@ def _can_run(op: ir.Operation) -> bool:
             edges = *op.attributes["edge_padding_low"], *op.attributes["edge_padding_high"]
             return all(amount >= 0 for amount in edges)
     return is_scalar or elements.is_view(op) or op.name in _STEPS
-
-
-def _workgroups(call: ir.Operation) -> int | None:
-    """None unless it is the call's only size, and a constant."""
-    sizes = call.operands[-1]
-    return host.constant(sizes) if sizes.type.shape == [1] else None
 
 
 class Sequencer:
@@ -111,7 +114,7 @@ class Sequencer:
     def _run(self, block: ir.Block, may_overwrite: bool = True) -> list[ir.Value]:
         schedule = Schedule(block)
         for op in schedule.steps:
-            if op.name in _SIZES or (op.results and is_table(op.results[0])):
+            if op.name in _SIZES:
                 continue
             count = len(op.operands) if op.name == WHILE else schedules.updated_operands(op)
             results = [
@@ -174,9 +177,9 @@ class Sequencer:
 
     def _inline(self, call: ir.Operation, results: Sequence[Array]) -> None:
         updates = calls.updated_operands(call)
-        given = [self._in_memory(value) for value in inputs(call)[updates:]]
+        given = [self._in_memory(value) for value in _inputs(call)[updates:]]
         arrays = [*results[:updates], *given, *results[updates:]]
-        with statements.loop(0, _workgroups(call)) as workgroup:
+        with statements.loop(0, calls.workgroups(call)) as workgroup:
             writer.current().inline(
                 call.attributes["body"].value, workgroup.name, [x.planes[0][0] for x in arrays]
             )

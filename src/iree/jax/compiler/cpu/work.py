@@ -26,8 +26,12 @@ def is_small(module: ir.Module) -> bool:
 
 
 def is_short(root: ir.Operation) -> bool:
-    """Whether one pass through the operations under `root`, loops included, is for one thread."""
-    return sum(map(_nanoseconds, ops.find(root))) < _WORTH_SHARING
+    return of(root) < _WORTH_SHARING
+
+
+def of(root: ir.Operation) -> float:
+    """The time of one pass through the operations under `root`, loops included."""
+    return sum(map(_nanoseconds, ops.find(root)))
 
 
 def of_product(multiplications: float, elements: float) -> float:

@@ -13,6 +13,11 @@ from iree.jax.compiler.ops import Size
 # each result that is not an update. Its last operand lists sizes: the number of workgroups, each
 # dynamic size of each result, and those that the body uses.
 KERNEL_CALL = "iree_jax.kernel"
+# IREE's CPU kernels take 64 buffers.
+MOST_ARRAYS = 60
+# In a grid of 16 workgroups or more, IREE's CPU workers claim eight at a time, so 24 would be
+# shared 16 to 8. Where that matters, only every eighth workgroup gets work.
+_CLAIM, _UNEVEN_GRIDS = 8, range(16, 512)
 
 
 def updated_operands(op: ir.Operation) -> int:
@@ -21,6 +26,12 @@ def updated_operands(op: ir.Operation) -> int:
 
 def memrefs(call: ir.Operation) -> list[str]:
     return str(call.attributes["memrefs"].value).splitlines()
+
+
+def workgroups(call: ir.Operation) -> int | None:
+    """None unless their number is the call's only size, and a constant."""
+    sizes = call.operands[-1]
+    return host.constant(sizes) if sizes.type.shape == [1] else None
 
 
 def create(
@@ -41,16 +52,18 @@ def create(
     return ir.Operation.create("stablehlo.custom_call", results, [*operands, last], attributes)
 
 
-def outline(module: ir.Module, has_vectors: bool) -> None:
-    names: dict[tuple[ir.Attribute, ...], str] = {}
+def outline(module: ir.Module, is_cpu: bool) -> None:
+    names: dict[tuple[object, ...], str] = {}
     for call in ops.find(module.operation, "stablehlo.custom_call"):
         if not ops.is_call_to(call, KERNEL_CALL):
             continue
-        key = tuple(call.attributes[name] for name in ("label", "body", "memrefs"))
+        spacing = _CLAIM if is_cpu and workgroups(call) in _UNEVEN_GRIDS else 1
+        label, *texts = (call.attributes[name] for name in ("label", "body", "memrefs"))
+        key = label, *texts, spacing
         if key not in names:
             # IREE links all kernels into one library, so the names must differ.
-            names[key] = f"{key[0].value}_{len(names)}"
-            parsed = ir.Module.parse(_executable(call, names[key], has_vectors))
+            names[key] = f"{label.value}_{len(names)}"
+            parsed = ir.Module.parse(_executable(call, names[key], is_cpu, spacing))
             ops.run_passes(parsed, "canonicalize,cse")
             ops.relocate(parsed.operation, call.location)
             module.body.append(parsed.body.operations[0])
@@ -59,7 +72,7 @@ def outline(module: ir.Module, has_vectors: bool) -> None:
             ops.replace(call, *_dispatch(call, entry_point))
 
 
-def _executable(call: ir.Operation, name: str, has_vectors: bool) -> str:
+def _executable(call: ir.Operation, name: str, has_vectors: bool, spacing: int) -> str:
     types, arrays = memrefs(call), len(call.operands) - 1
     used = call.operands[-1].type.shape[0] - 1 - _open_sizes(call)
     parameters = [f"{writer.binding_name(index)}: !stream.binding" for index in range(len(types))]
@@ -75,17 +88,26 @@ def _executable(call: ir.Operation, name: str, has_vectors: bool) -> str:
     return f"""stream.executable private @{name}$kernel {{
         stream.executable.export public @{name} workgroups(%n: index) -> (index, index, index) {{
             %one = arith.constant 1 : index
-            stream.return %n, %one, %one : index, index, index
+            %spacing = arith.constant {spacing} : index
+            %count = arith.muli %n, %spacing : index
+            stream.return %count, %one, %one : index, index, index
         }}
         builtin.module {{
             func.func @{name}({", ".join(parameters)}) {{
                 {writer.HAS_VECTORS} = arith.constant {str(has_vectors).lower()}
-                {writer.WORKGROUP} = stream.dispatch.workgroup.id[0] : index
+                %id = stream.dispatch.workgroup.id[0] : index
+                %spacing = arith.constant {spacing} : index
+                {writer.WORKGROUP} = arith.divui %id, %spacing : index
+                %rest = arith.remui %id, %spacing : index
+                %none = arith.constant 0 : index
+                %has_work = arith.cmpi eq, %rest, %none : index
                 %row = stream.dispatch.workgroup.id[1] : index
                 %alignment = arith.constant 64 : index
                 %hidden_zero = arith.muli %row, %alignment : index
                 {views}
-                {call.attributes["body"].value}
+                scf.if %has_work {{
+                    {call.attributes["body"].value}
+                }}
                 return
             }}
         }}
@@ -94,10 +116,10 @@ def _executable(call: ir.Operation, name: str, has_vectors: bool) -> str:
 
 def _dispatch(call: ir.Operation, entry_point: ir.Attribute) -> list[ir.Value]:
     arrays = [ops.signless(operand) for operand in call.operands[:-1]]
-    workgroups, *sizes = map(ops.index, host.elements(call.operands[-1]))
+    count, *sizes = map(ops.index, host.elements(call.operands[-1]))
     of_results, used = sizes[: _open_sizes(call)], sizes[_open_sizes(call) :]
     of_arrays = [size for x in arrays for size in ops.shape_of(x) if not isinstance(size, int)]
-    groups = [[workgroups], arrays + used, of_arrays, of_results]
+    groups = [[count], arrays + used, of_arrays, of_results]
     ties = [i if i < updated_operands(call) else -1 for i in range(len(call.results))]
     dispatch = ir.Operation.create(
         "flow.dispatch",

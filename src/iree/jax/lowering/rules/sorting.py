@@ -10,12 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from iree.jax.compiler.kernels import statements
-from iree.jax.compiler.kernels.statements import Variable, loop, while_
-from iree.jax.compiler.kernels.values import Number, as_index, minimum, where
+from iree.jax.compiler.kernels.statements import Variable, loop, when, while_
+from iree.jax.compiler.kernels.values import Number, as_index, maximum, minimum, where
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 
 rule = Rules()
+
+# Up to this many, inserting into a sorted list is about as fast as a sort on its worst input.
+_MOST_INSERTED = 128
 
 
 @rule("sort")
@@ -44,7 +47,12 @@ def _approx_top_k(x: Array, **params: Any) -> tuple[Array, Array]:
 
 
 def _first(count: int, key: Array, x: Array, axis: int) -> tuple[Array, Array]:
-    order = lax.slice_in_dim(_stable_order([key], axis), 0, count, axis=axis % x.ndim)
+    if isinstance(count, int) and 0 < count <= _MOST_INSERTED:
+        rows = jnp.moveaxis(key, axis, -1)
+        outputs = [((count,), np.int32), ((count,), rows.dtype)]
+        order = jnp.moveaxis(call(_smallest, [rows], outputs, batch=rows.shape[:-1])[0], -1, axis)
+    else:
+        order = lax.slice_in_dim(_stable_order([key], axis), 0, count, axis=axis % x.ndim)
     return jnp.take_along_axis(x, order, axis, mode="clip"), order
 
 
@@ -64,6 +72,23 @@ def _stable_order(keys: Sequence[Array], axis: int) -> Array:
         return jnp.moveaxis(jnp.zeros(keys[0].shape, np.int32), -1, axis)
     (orders,) = call(_merge_sort, keys, [((2, size), np.int32)], batch=batch)
     return jnp.moveaxis(orders[..., 0, :], -1, axis)
+
+
+def _smallest(keys: statements.Array, order: statements.Array, kept: statements.Array) -> None:
+    """Keeps the smallest keys so far in a sorted list, which most keys do not enter."""
+    last = order.shape[0] - 1
+
+    def insert(i: Number, end: Number) -> None:
+        key, place = keys[i], Variable(end)
+        with while_(lambda: (place.value > 0) & (key < kept[maximum(place.value, 1) - 1])):
+            kept[place.value], order[place.value] = kept[place.value - 1], order[place.value - 1]
+            place.value -= 1
+        kept[place.value], order[place.value] = key, i
+
+    with loop(0, last + 1) as i:
+        insert(i, i)
+    with loop(last + 1, keys.shape[0]) as i, when(keys[i] < kept[last]):
+        insert(i, last)
 
 
 def _merge_sort(*arrays: statements.Array) -> None:

@@ -124,9 +124,14 @@ class Generator:
         for index, row in enumerate(rows):
             tokens[index, : len(row)], lengths[index] = row, len(row)
         logits = np.empty((size, self._settings.vocabulary), np.float32)
-        for start in range(0, longest, chunk):
-            found = self._module.encode(tokens[:, start : start + chunk], start, lengths)
-            logits[lengths > start] = found[lengths > start]
+        start = 0
+        while start < longest:
+            # Folders from earlier releases lack it.
+            takes_two = longest - start > chunk and hasattr(self._module, "encode_two")
+            encode = self._module.encode_two if takes_two else self._module.encode
+            end = start + chunk * (1 + takes_two)
+            logits[lengths > start] = encode(tokens[:, start:end], start, lengths)[lengths > start]
+            start = end
         return logits
 
 

@@ -158,4 +158,4 @@ def _attend_within(
     scores = jnp.einsum("bhdq,bhdk->bhqk", queries, keys[..., :span])
     visible = jnp.arange(span) <= positions[:, None, :, None]
     weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
-    return (weights[:, :, :, None] * values[:, :, None, :, :span]).sum(-1)
+    return jnp.einsum("bhqk,bhdk->bhqd", weights, values[..., :span])

@@ -1,5 +1,7 @@
 """GPT-2 as a Program."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +19,14 @@ def gpt2_program(
     """A Program that continues `batch_size` texts, and reads prompts `chunk` tokens at a time."""
     per_row = jax.ShapeDtypeStruct((batch_size,), np.int32)
     per_token = jax.ShapeDtypeStruct((batch_size, chunk), np.int32)
+    per_token_of_two = jax.ShapeDtypeStruct((batch_size, 2 * chunk), np.int32)
+
+    def read(self: Any, tokens: Array, start: Array, lengths: Array) -> Array:
+        starts = jnp.full(batch_size, start)
+        hidden, self.cache = model.forward(config, self.params, self.cache, tokens, starts)
+        self.positions = lengths
+        last = jnp.take_along_axis(hidden, (lengths - 1 - start)[:, None, None], 1, mode="clip")
+        return model.logits(config, self.params, last[:, 0])
 
     class Gpt2(ij.Program):
         params = weights
@@ -34,11 +44,16 @@ def gpt2_program(
             A row's logits are those of its next token, if its prompt ends in this chunk. Padding
             enters the cache too, where `decode` overwrites it before attending to it.
             """
-            starts = jnp.full(batch_size, start)
-            hidden, self.cache = model.forward(config, self.params, self.cache, tokens, starts)
-            self.positions = lengths
-            last = jnp.take_along_axis(hidden, (lengths - 1 - start)[:, None, None], 1, mode="clip")
-            return model.logits(config, self.params, last[:, 0])
+            return read(self, tokens, start, lengths)
+
+        def encode_two(
+            self,
+            tokens: Array = ij.like(per_token_of_two),
+            start: Array = ij.like(np.int32(0)),
+            lengths: Array = ij.like(per_row),
+        ) -> Array:
+            """Reads two chunks in one pass over the weights. Each must begin within the context."""
+            return read(self, tokens, start, lengths)
 
         def decode(self, tokens: Array = ij.like(per_row)) -> Array:
             """Appends one token to each row, and returns the logits of the next."""
