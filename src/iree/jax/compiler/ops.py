@@ -1,5 +1,6 @@
 """Small helpers for reading and building MLIR. IREE's wheel has no bindings for StableHLO."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -184,7 +185,8 @@ def is_call_to(op: ir.Operation, target: str) -> bool:
 
 def producer(value: ir.Value) -> ir.Operation | None:
     """The operation whose result `value` is, or None for a block's argument."""
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
 
 
 def home(value: ir.Value) -> ir.Block:
@@ -195,6 +197,15 @@ def home(value: ir.Value) -> ir.Block:
 def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
     """The operation of `block` that is `op`, or that has it in a region."""
     return op if op.block == block else holder(op.parent, block)
+
+
+def in_order(operations: Iterable[ir.Operation]) -> list[ir.Operation]:
+    """Operations of one block, as they stand in it."""
+
+    def compare(a: ir.Operation, b: ir.Operation) -> int:
+        return -1 if a.is_before_in_block(b) else 1
+
+    return sorted(operations, key=functools.cmp_to_key(compare))
 
 
 def fused_inputs(value: ir.Value) -> set[ir.Value]:

@@ -35,9 +35,7 @@ def after(sums: ir.Value) -> Epilogue:
     steps: list[ir.Operation] = []
     waiting = [(user, sums) for user in ops.users(sums)]
     while waiting and len(steps) < _MOST_STEPS and all(u.block == block for u, _ in waiting):
-        step = waiting[0][0]
-        for user, _ in waiting:
-            step = user if user.is_before_in_block(step) else step
+        step = ops.in_order(user for user, _ in waiting)[0]
         if not _keeps_places(step, sums):
             break
         steps.append(step)

@@ -62,20 +62,26 @@ def _is_by_row(op: ir.Operation, rows: Sequence[int]) -> bool:
 
 def _group(first: ir.Operation, rows: Sequence[int]) -> list[ir.Operation]:
     """What follows from a reduction until anything else needs it, and what only all that needs."""
-    block = [op.operation for op in first.block.operations]
-    group, users = {first}, set(_users(first))
-    for op in block[block.index(first) + 1 :]:
-        if op in users:
-            if len(group) >= _MOST_STEPS or not _is_by_row(op, rows):
-                break
-            group.add(op)
-            users.update(_users(op))
-    for op in reversed(block):
+    group: set[ir.Operation] = set()
+    waiting = {first}
+    while waiting and len(group) < _MOST_STEPS:
+        if not _is_by_row(op := ops.in_order(waiting)[0], rows):
+            break
+        group.add(op)
+        waiting = waiting.union(_users(op)) - group
+    waiting = set(group)
+    while waiting:
+        waiting.remove(op := ops.in_order(waiting)[-1])
         if op in group and elements.is_view(op) and group.isdisjoint(_users(op)):
             group.remove(op)
-        elif (needed := set(_users(op))) and needed <= group and _is_by_row(op, rows):
+        elif op in group or (_is_by_row(op, rows) and group.issuperset(_users(op))):
             group.add(op)
-    return [op for op in block if op in group]
+            waiting.update(ops.producer(x) for x in op.operands if _is_computed_beside(x, op))
+    return ops.in_order(group)
+
+
+def _is_computed_beside(value: ir.Value, op: ir.Operation) -> bool:
+    return ops.producer(value) is not None and ops.home(value) == op.block
 
 
 def _users(op: ir.Operation) -> list[ir.Operation]:
@@ -109,7 +115,15 @@ def _enclose(group: Sequence[ir.Operation]) -> ir.Operation:
         end = ir.Operation.create("stablehlo.return", operands=outputs)
     for op in group:
         op.move_before(end)
+    _move_users_after(holder)
     return holder
+
+
+def _move_users_after(op: ir.Operation) -> None:
+    for user in _users(op):
+        if user.is_before_in_block(op):
+            user.move_after(op)
+            _move_users_after(user)
 
 
 def _fuse(holder: ir.Operation, rows: Sequence[int], lanes: int) -> None:

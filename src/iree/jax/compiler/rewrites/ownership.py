@@ -7,7 +7,7 @@ mutable global, a donated argument or a copy; wherever the chain breaks, a copy 
 """
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from iree.compiler import ir
 
@@ -39,13 +39,13 @@ def guard_updates(
     module: ir.Module, declared: Mapping[str, Global], donated: Mapping[ir.Value, int]
 ) -> tuple[set[str], set[ir.Value]]:
     """Inserts the copies that are needed. Returns the globals and arguments updated in place."""
-    owner = _Owner(declared, donated)
+    stores = ops.find(module.operation, globals_.STORE)
+    owner = _Owner(declared, donated, stores)
     updates = ops.find(module.operation, _UPDATE, "stablehlo.custom_call")
     destinations = [(update, i) for update in updates for i in range(_updated_operands(update))]
     for destination in destinations:
         owner.claim(*destination)
     # Such a global must hold a buffer of its own between calls, which may involve more globals.
-    stores = ops.find(module.operation, globals_.STORE)
     while due := [store for store in stores if globals_.symbol_of(store) in owner.in_place]:
         stores = [store for store in stores if store not in due]
         for store in due:
@@ -80,11 +80,17 @@ def _add_barriers(update: ir.Operation, index: int) -> None:
 
 
 class _Owner:
-    def __init__(self, declared: Mapping[str, Global], donated: Container[ir.Value]) -> None:
+    def __init__(
+        self,
+        declared: Mapping[str, Global],
+        donated: Container[ir.Value],
+        stores: Iterable[ir.Operation],
+    ) -> None:
         self.in_place: set[str] = set()
         self.overwritten: set[ir.Value] = set()
         self._donated = donated
         self._declared = declared
+        self._stored = {(store.block, globals_.symbol_of(store)) for store in stores}
         # No sets: an operation's hash changes with its operands.
         self._claimed: list[tuple[ir.Operation, int]] = []
         self._copies: list[ir.Operation] = []
@@ -150,11 +156,7 @@ class _Owner:
     def _is_replaced(self, load: ir.Operation) -> bool:
         """Whether the function that loads a global also stores it, giving up its old value."""
         symbol = globals_.symbol_of(load)
-        return self._declared[symbol].mutable and any(
-            globals_.symbol_of(op) == symbol
-            for op in load.block.operations
-            if op.operation.name == globals_.STORE
-        )
+        return self._declared[symbol].mutable and (load.block, symbol) in self._stored
 
     def _holders(
         self, value: ir.Value, *claimants: ir.Operation

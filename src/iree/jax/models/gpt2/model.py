@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from iree.jax.models.gpt2.config import Config
 
+T = TypeVar("T")
 Params = Mapping[str, Any]
 # Keys and values for each layer, both [batch, heads, head size, slots]. With the slots last,
 # attention runs along long rows, at the speed of memory.
@@ -62,15 +63,24 @@ def forward(
 ) -> tuple[Array, Cache]:
     """The hidden states of `tokens` [batch, length], whose rows begin at the positions `starts`."""
     positions = starts[:, None] + jnp.arange(tokens.shape[1])
-    updated = []
+    by_span = functools.partial(_with_shortest_span, config, positions)
 
-    def attend(layer: int, queries: Array, new_keys: Array, new_values: Array) -> Array:
-        keys, values = cache[layer]
-        keys, values = _write(keys, new_keys, starts), _write(values, new_values, starts)
-        updated.append((keys, values))
-        return _attend(config, queries, keys, values, positions)
+    def run(attend_over: Callable[..., Array]) -> tuple[Array, Cache]:
+        updated = []
 
-    return _layers(config, params, tokens, positions, attend), updated
+        def attend(layer: int, queries: Array, new_keys: Array, new_values: Array) -> Array:
+            keys, values = cache[layer]
+            keys, values = _write(keys, new_keys, starts), _write(values, new_values, starts)
+            updated.append((keys, values))
+            return attend_over(queries, keys, values, positions).transpose(0, 2, 1, 3)
+
+        return _layers(config, params, tokens, positions, attend), updated
+
+    # At a branch IREE's workers fall asleep, so a single token takes one for all layers. That
+    # compiles the model once for each span, which would not pay for a prompt.
+    if tokens.shape[1] == 1:
+        return by_span(lambda span: run(functools.partial(_attend_within, span)))
+    return run(functools.partial(by_span, _attend_within))
 
 
 def loss(config: Config, params: Params, tokens: Array, lengths: Array) -> Array:
@@ -141,15 +151,16 @@ def _attention_scale(config: Config, layer: int) -> float:
     return scale / (layer + 1) if config.scale_attn_by_inverse_layer_idx else scale
 
 
-def _attend(config: Config, queries: Array, keys: Array, values: Array, positions: Array) -> Array:
-    """Attends over the shortest of a few spans of the cache that holds every position."""
+def _with_shortest_span(
+    config: Config, positions: Array, function: Callable[..., T], *operands: Array
+) -> T:
+    """`function(span, *operands)`, for the shortest of a few spans that holds every position."""
     spans = [config.n_positions]
     while spans[0] // 2 >= _SHORTEST_SPAN:
         spans.insert(0, spans[0] // 2)
     needed = sum(positions.max() >= span for span in spans[:-1])
-    branches = [functools.partial(_attend_within, span) for span in spans]
-    mixed: Array = lax.switch(needed, branches, queries, keys, values, positions)
-    return mixed.transpose(0, 2, 1, 3)
+    result: T = lax.switch(needed, [functools.partial(function, s) for s in spans], *operands)
+    return result
 
 
 def _attend_within(
