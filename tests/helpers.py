@@ -10,6 +10,7 @@ from iree import runtime as rt
 from iree.compiler import compile_str
 
 import iree.jax as ij
+from iree.jax.format import envelope
 
 ROOT = Path(__file__).parents[1]
 needs_vulkan = pytest.mark.skipif(
@@ -36,6 +37,11 @@ def assert_close(actual, expected, tolerance=1e-5):
 def assert_matches_jax(function, *args, tolerance=1e-5, **options):
     module = ij.export(function, *args, **options).load()
     assert_close(module(*args), jax.jit(function)(*args), tolerance)
+
+
+def kernels_of(artifact):
+    """The first word of each kernel's name. IREE's own begin with a procedure's."""
+    return [name.partition("_")[0] for name in envelope.kernel_lines(artifact._compiled)]
 
 
 def slow(*cases):

@@ -13,7 +13,7 @@ import iree.jax as ij
 from iree.jax.compiler import branch_moves
 from iree.jax.runtime import cpu
 
-from helpers import ROOT, assert_close, needs_vulkan, normal, run_python
+from helpers import ROOT, assert_close, needs_vulkan, normal, run_python, stock_module
 
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
@@ -209,9 +209,10 @@ def test_packed_products_on_older_cpus(cpu_name):
 
 
 def test_irees_own_product_kernel_is_still_wrong_without_avx2():
-    target = ij.Target("x86_64-linux", flags="--iree-llvmcpu-enable-ukernels=default")
-    w = normal(16, 24)
-    assert not ij.verify(lambda x: x @ w, XS[0], target=target).ok
+    x, w = normal(1, 16), normal(16, 24)
+    flags = "--iree-opt-data-tiling", "--iree-llvmcpu-target-cpu-features=+sse4.2"
+    found = stock_module(jax.jit(jnp.matmul).lower(x, w).as_text(), *flags).main(x, w)
+    assert not np.allclose(found.to_host(), x @ w, atol=1e-3)
 
 
 def test_a_gpus_architecture_reaches_the_code(tmp_path):

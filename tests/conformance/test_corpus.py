@@ -34,6 +34,20 @@ def test_case_through_the_backend(name):
     assert_agree(actual, expected)
 
 
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 9))
+def test_case_inside_a_loop(name):
+    """There the operations become part of one kernel, where it can run them all."""
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        stacked = jax.tree.map(lambda x: np.stack([x, x]), args)
+
+        def twice(stacked):
+            return jax.lax.map(lambda args: function(*args), stacked)
+
+        assert_agree(ij.export(twice, stacked).load()(stacked), jax.jit(twice)(stacked))
+
+
 def assert_agree(actual, expected):
     for ours, theirs in zip(leaves_by_path(actual), leaves_by_path(expected), strict=True):
         assert_close(ours, theirs, 1e-1 if theirs.dtype.itemsize == 2 else 1e-3)

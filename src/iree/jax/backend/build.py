@@ -1,6 +1,7 @@
 """From an incoming program to a module, through the linker and the driver that `export` uses."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 import numpy as np
 from iree.compiler import ir
@@ -32,6 +33,11 @@ class Built:
 def build(program: Incoming, may_overwrite: bool) -> Built:
     chosen = options.current()
     machine = machines.resolve(Target(chosen.target, flags=chosen.flags))
+    built = cpu.with_fallback(functools.partial(_build, program, may_overwrite), machine)
+    return built if chosen.driver == options.AUTO else replace(built, driver=chosen.driver)
+
+
+def _build(program: Incoming, may_overwrite: bool, machine: machines.Machine) -> Built:
     weights = [
         Global(f"weight{index}", f"constant {index}", ArraySpec.of(array), array)
         for index, array in enumerate(program.weights)
@@ -66,7 +72,7 @@ def build(program: Incoming, may_overwrite: bool) -> Built:
     return Built(
         code,
         {key: global_.stored_value for key, global_ in stored.items()},
-        machine.platform.driver if chosen.driver == options.AUTO else chosen.driver,
+        machine.platform.driver,
         places,
         [*shared.values(), *updated.values()],
     )

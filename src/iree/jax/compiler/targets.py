@@ -57,12 +57,14 @@ class Kind:
     architecture_flag: str | None = None
 
 
+# For the products that are left to IREE. No other flag has shown a gain.
+TUNED_FLAGS = ("--iree-llvmcpu-matmul-tile-bytes=1048576",)
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM = (
     _LOCAL,
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-debug-symbols=false",
-    "--iree-llvmcpu-matmul-tile-bytes=1048576",
+    *TUNED_FLAGS,
 )
 
 

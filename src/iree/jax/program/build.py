@@ -1,5 +1,6 @@
 """From a traced program to MLIR, and to an Artifact. Every front end comes through here."""
 
+import functools
 import importlib.metadata
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -64,11 +65,19 @@ def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Mod
 
 
 def build(traced: Traced, chosen: Options) -> Artifact:
+    build_for = functools.partial(_build, traced, chosen)
+    # Only the tuned kernels read narrow weights.
+    if chosen.weight_dtype != np.float32:
+        return build_for(chosen.machine)
+    return cpu.with_fallback(build_for, chosen.machine)
+
+
+def _build(traced: Traced, chosen: Options, machine: machines.Machine) -> Artifact:
     with ir.Context(), ir.Location.unknown():
         # IREE reads a dot as the end of a module's name.
         name = traced.name.replace(".", "_")
         linker = _link(traced, f"{name}_" if name in _TAKEN_NAMES else name)
-        machine = cpu.tune(linker.module, linker.globals, chosen.machine, chosen.weight_dtype)
+        machine = cpu.tune(linker.module, linker.globals, machine, chosen.weight_dtype)
         linker.drop_unused_globals()
         linker.add_state_accessors()
         size = sum(g.spec.nbytes for g in linker.globals.values() if g.has_data)

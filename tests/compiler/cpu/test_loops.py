@@ -1,0 +1,75 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+
+from helpers import assert_close, kernels_of, normal
+
+X, W = normal(5, 20), jnp.asarray(normal(20, 20, seed=1) / 4)
+
+
+def thrice(step, start):
+    return lax.fori_loop(0, 3, step, start)
+
+
+def bits(i, x):
+    n = lax.bitcast_convert_type(x, np.int32)
+    mixed = (n >> 7 * i) ^ (n << 20 * i) ^ (n // (n % 3 - 1)) ^ lax.rem(n, i - 1)
+    return (mixed.astype(np.uint8) + lax.population_count(n) + lax.clz(n)).astype(np.float32)
+
+
+FUSED = {
+    "recurrence": lambda x: lax.scan(lambda h, v: (jnp.tanh(h @ W + v), h), x[0], x),
+    "gradient": jax.grad(
+        lambda x: lax.scan(lambda h, v: (jnp.tanh(h @ W * v), h), x[0], x)[1].sum()
+    ),
+    "swap": lambda x: thrice(lambda _, s: (s[1], s[0] + s[1]), (x, -2 * x)),
+    "moved_onto_itself": lambda x: thrice(lambda _, y: jnp.roll(y[::-1], 3, 1), x),
+    "transposed_onto_itself": lambda x: thrice(lambda i, y: y.T + i * y[0], x[:, :5]),
+    "update_from_itself": lambda x: thrice(lambda i, y: y.at[1:].set(y[:-1] + i), x),
+    "old_value_after_an_update": lambda x: thrice(lambda i, y: y.at[i].set(0) + y[::-1], x),
+    "carried_and_captured": lambda x: thrice(
+        lambda i, y: y.at[i + 1].add(x[i] + x[:, 3:].sum()), x
+    ),
+    "nested": lambda x: thrice(lambda i, y: y + lax.fori_loop(0, i, lambda _, z: z / 2 + y, x), x),
+    "reduction_in_the_test": lambda x: lax.while_loop(
+        lambda y: y.sum() < 500, lambda y: lax.cond(y[0, 0] > 1, lambda: 2 * y, lambda: y + 1), x
+    ),
+    "switch": lambda x: thrice(
+        lambda i, y: lax.switch(3 * i - 2, [jnp.exp, abs, jnp.negative], y), x
+    ),
+    "lookup": lambda x: thrice(lambda i, y: y + W[y.argmax(1) + 9 * i] * np.arange(20), x),
+    "softmax": lambda x: thrice(lambda _, y: jax.nn.softmax(y) + jax.nn.softmax(y, 0), x),
+    "integers": lambda x: thrice(bits, x),
+    "solve": lambda x: thrice(lambda _, y: jnp.linalg.solve(y @ y.T + jnp.eye(5), y), x),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_a_short_loop_is_one_kernel(name):
+    x = X.copy()
+    artifact = ij.export(FUSED[name], x)
+    assert "loop" in kernels_of(artifact)
+    assert_close(artifact.load()(x), jax.jit(FUSED[name])(x), 1e-4)
+    assert_close(x, X, 0)
+
+
+@pytest.mark.parametrize(("count", "is_fused"), [(29, True), (33, False)])
+def test_as_many_arrays_as_a_kernel_takes(count, is_fused):
+    def function(x):
+        parts = [jnp.resize(x, 70 + n) * n for n in range(count)]
+        return thrice(
+            lambda _, s: [a * b + 1 for a, b in zip(s, parts, strict=True)], [-p for p in parts]
+        )
+
+    artifact = ij.export(function, X)
+    assert ("loop" in kernels_of(artifact)) == is_fused
+    assert_close(artifact.load()(X), jax.jit(function)(X), 1e-4)
+
+
+def test_a_long_turn_keeps_all_threads():
+    artifact = ij.export(lambda x: thrice(lambda _, y: y @ y, x), normal(512, 512))
+    assert "loop" not in kernels_of(artifact)
