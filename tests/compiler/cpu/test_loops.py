@@ -57,7 +57,7 @@ def test_a_short_loop_is_one_kernel(name):
     assert_close(x, X, 0)
 
 
-@pytest.mark.parametrize(("count", "is_fused"), [(29, True), (33, False)])
+@pytest.mark.parametrize(("count", "is_fused"), [(14, True), (15, False)])
 def test_as_many_arrays_as_a_kernel_takes(count, is_fused):
     def function(x):
         parts = [jnp.resize(x, 70 + n) * n for n in range(count)]

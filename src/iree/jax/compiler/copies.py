@@ -23,9 +23,11 @@ def opaque_copy(value: ir.Value) -> ir.Value:
 
 def _opaque_true() -> ir.Value:
     bit = ir.IntegerType.get_signless(1)
-    true = ops.build("arith.constant", bit, value=ir.IntegerAttr.get(bit, 1))
-    # Unlike StableHLO's barrier, IREE's is never merged with another, so neither are two copies.
-    hidden = ops.build("util.optimization_barrier", bit, true)
+    # Anywhere else, the barrier would end a batch of kernels.
+    with ir.InsertionPoint.at_block_begin(ir.InsertionPoint.current.block):
+        true = ops.build("arith.constant", bit, value=ir.IntegerAttr.get(bit, 1))
+        # Unlike StableHLO's barrier, IREE's is never merged with another, nor are two copies.
+        hidden = ops.build("util.optimization_barrier", bit, true)
     text = Snippet()
     body = f"%element = arith.andi {text(hidden, hidden)} : i1"
     return text.generate(ir.RankedTensorType.get((), bit), (), body)

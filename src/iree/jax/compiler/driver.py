@@ -25,6 +25,8 @@ _COMMON_FLAGS = (
     "--iree-input-demote-f64-to-f32=false",
     # Constant expressions run once at load instead: no second compile, and no larger file.
     "--iree-opt-const-eval=false",
+    # To run kernels side by side, IREE moves an update in place ahead of reads of the old value.
+    "--iree-stream-partitioning-favor=debug",
     # Neither the exporting machine's paths, nor a zip directory whose checksums sealing breaks.
     "--iree-vm-bytecode-module-strip-source-map=true",
     "--iree-hal-executable-debug-level=1",

@@ -17,6 +17,7 @@ from iree.jax.compiler.rewrites import (
     blocks,
     complex_parts,
     dynamic,
+    fences,
     imports,
     interpreter,
     lookups,
@@ -146,6 +147,7 @@ class Linker:
         blocks.flatten_control_flow(self.module)
         dynamic.hide_sizes_from_folding(self.module)
         dynamic.keep_sizes_across_barriers(self.module)
+        fences.lower(self.module)
         imports.declare(self.module)
         self.module.operation.verify()
         return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}

@@ -199,6 +199,15 @@ def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
     return op if op.block == block else holder(op.parent, block)
 
 
+def holders(op: ir.Operation) -> dict[ir.Block, ir.Operation]:
+    """The blocks around `op`, from the inside out to its function's, each with its holder."""
+    return {} if op.name == "func.func" else {op.block: op} | holders(op.parent)
+
+
+def reads_data(op: ir.Operation) -> bool:
+    return op.name not in ("stablehlo.get_dimension_size", "tensor.dim")
+
+
 def in_order(operations: Iterable[ir.Operation]) -> list[ir.Operation]:
     """Operations of one block, as they stand in it."""
 

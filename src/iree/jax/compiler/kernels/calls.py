@@ -13,8 +13,8 @@ from iree.jax.compiler.ops import Size
 # each result that is not an update. Its last operand lists sizes: the number of workgroups, each
 # dynamic size of each result, and those that the body uses.
 KERNEL_CALL = "iree_jax.kernel"
-# IREE's CPU kernels take 64 buffers.
-MOST_ARRAYS = 60
+# IREE's runtime binds 32 buffers to a kernel, and one may be needed for scratch.
+MOST_ARRAYS = 31
 # In a grid of 16 workgroups or more, IREE's CPU workers claim eight at a time, so 24 would be
 # shared 16 to 8. Where that matters, only every eighth workgroup gets work.
 _CLAIM, _UNEVEN_GRIDS = 8, range(16, 512)

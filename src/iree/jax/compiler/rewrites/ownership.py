@@ -16,6 +16,7 @@ from iree.jax.compiler import ops
 from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.kernels import calls
+from iree.jax.compiler.rewrites import fences
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
 _UPDATE = "stablehlo.dynamic_update_slice"
@@ -62,6 +63,10 @@ def guard_updates(
     for update, index in destinations:
         with ir.InsertionPoint(update), update.location:
             _add_barriers(update, index)
+    for user, index in owner.claimed:
+        if user.name not in (globals_.STORE, "func.return"):
+            fences.before(user, index)
+    fences.between_calls(module, owner.in_place)
     return owner.in_place, owner.overwritten
 
 
@@ -92,7 +97,7 @@ class _Owner:
         self._declared = declared
         self._stored = {(store.block, globals_.symbol_of(store)) for store in stores}
         # No sets: an operation's hash changes with its operands.
-        self._claimed: list[tuple[ir.Operation, int]] = []
+        self.claimed: list[tuple[ir.Operation, int]] = []
         self._copies: list[ir.Operation] = []
 
     def claim(self, user: ir.Operation, index: int) -> None:
@@ -100,9 +105,9 @@ class _Owner:
         pending = [(user, index)]
         while pending:
             use = pending.pop()
-            if use in self._claimed:
+            if use in self.claimed:
                 continue
-            self._claimed.append(use)
+            self.claimed.append(use)
             sources = self._sources(*use)
             if sources is None:
                 self._copy_operand(*use)
@@ -112,7 +117,7 @@ class _Owner:
     def copy_for_other_holders(self, value: ir.Value) -> None:
         """Keeps results and other globals from sharing a buffer that a later call updates."""
         for use in list(self._holders(value)):
-            if use not in self._claimed:
+            if use not in self.claimed:
                 self._copy_operand(*use)
 
     def _copy_operand(self, user: ir.Operation, index: int) -> None:
@@ -126,8 +131,9 @@ class _Owner:
         rivals = (use for use in self._holders(value, user) if use != (user, index))
         if _repeats(user, value) or any(not _exclusive(user, rival) for rival, _ in rivals):
             return None
-        # IREE protects other readers from an update that it can see, but not from one that comes
-        # after a jump.
+        # A fence covers the earlier readers.
+        if any(_reads_later(other, user) for other in ops.users(value)):
+            return None
         is_jump = user.name == WHILE or (
             user.name == "stablehlo.return" and _is_captured(user, value)
         )
@@ -191,13 +197,6 @@ def _loop_sources(loop: ir.Operation, position: int) -> list[tuple[ir.Operation,
     return [(loop, position), (ops.terminator(loop.regions[1]), position)]
 
 
-def _enclosing(op: ir.Operation) -> Iterator[ir.Block]:
-    """The blocks around `op`, from the inside out to its function's."""
-    while op.name != "func.func":
-        yield op.block
-        op = op.parent
-
-
 def _is_captured(user: ir.Operation, value: ir.Value) -> bool:
     return bool(user.block != ops.home(value))
 
@@ -208,9 +207,15 @@ def _is_only_use(user: ir.Operation, index: int) -> bool:
     return all(use == (user, index) or _exclusive(user, use[0]) for use in uses)
 
 
+def _reads_later(reader: ir.Operation, user: ir.Operation) -> bool:
+    around = ops.holders(user)
+    block, holder = next(pair for pair in ops.holders(reader).items() if pair[0] in around)
+    return ops.reads_data(reader) and bool(around[block].is_before_in_block(holder))
+
+
 def _repeats(user: ir.Operation, value: ir.Value) -> bool:
     """Whether `user` sits in a loop that `value` comes from outside of."""
-    for block in _enclosing(user):
+    for block in ops.holders(user):
         if block == ops.home(value):
             break
         if block.owner.operation.name == WHILE:
@@ -220,8 +225,8 @@ def _repeats(user: ir.Operation, value: ir.Value) -> bool:
 
 def _exclusive(first: ir.Operation, second: ir.Operation) -> bool:
     """Whether the two sit in different arms of one branch."""
-    arms = {block.owner.operation: block for block in _enclosing(first)}
+    arms = {block.owner.operation: block for block in ops.holders(first)}
     return any(
         block.owner.operation.name in BRANCHES and arms.get(block.owner.operation, block) != block
-        for block in _enclosing(second)
+        for block in ops.holders(second)
     )

@@ -1,0 +1,103 @@
+"""Makes the reads of a buffer end before it is updated in place.
+
+IREE orders its batches of kernels only by the values that they pass on. So it may put a read into
+a later batch than the update, or run both at once. A fence is a barrier on all that was computed
+from the buffer, and on the buffer itself. The host waits there.
+"""
+
+from collections.abc import Container
+
+from iree.compiler import ir
+
+from iree.jax.compiler import globals as globals_
+from iree.jax.compiler import ops
+from iree.jax.compiler.copies import opaque_copy
+from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
+
+_BARRIER, _FENCE = "stablehlo.optimization_barrier", "iree_jax.fence"
+_UPDATES = ("stablehlo.custom_call", "stablehlo.dynamic_update_slice")
+# Any other result may be a view of the buffer, which would not outlast the update.
+_NOT_VIEWS = (*_UPDATES, *BRANCHES, WHILE, _BARRIER, "stablehlo.dot_general")
+
+
+def before(user: ir.Operation, index: int) -> None:
+    """Fences an operand that `user` overwrites, or hands on for that. It has no later reader."""
+    array = user.operands[index]
+    for block, anchor in ops.holders(user).items():
+        if needed := [x for x in _computed_from(array, anchor) if _needs_waiting(x, anchor)]:
+            _fence(needed, anchor, [array] if anchor.name in _UPDATES else [])
+        if block == ops.home(array):
+            return
+
+
+def between_calls(module: ir.Module, in_place: Container[str]) -> None:
+    """A call waits only for its results, so what it stores may still be reading a global."""
+    for function in ops.find(module.operation, "func.func"):
+        accesses = ops.find(function, globals_.LOAD, globals_.STORE)
+        if any(globals_.symbol_of(access) in in_place for access in accesses):
+            for store in ops.find(function, globals_.STORE):
+                with ir.InsertionPoint(store), store.location:
+                    store.operands[0] = ops.barrier(store.operands[0])
+
+
+def lower(module: ir.Module) -> None:
+    """IREE's barrier takes only one array, so a fence is a chain of them, linked by a bit."""
+    bit = ir.IntegerType.get_signless(1)
+    for fence in ops.find(module.operation, _BARRIER):
+        if _FENCE not in fence.attributes:
+            continue
+        with ir.InsertionPoint(fence), fence.location:
+            link, done = ops.build("arith.constant", bit, value=ir.IntegerAttr.get(bit, 1)), []
+            for value in fence.operands:
+                plain = ops.signless(value)
+                held, link = ir.Operation.create(
+                    "util.optimization_barrier", [plain.type, bit], [plain, link]
+                ).results
+                done.append(ops.cast(held, value.type))
+        ops.replace(fence, *done)
+
+
+def _computed_from(array: ir.Value, anchor: ir.Operation) -> list[ir.Value]:
+    """What the anchor's block computes from the data of `array`, before the anchor."""
+    found: dict[ir.Value, None] = {}
+    pending = [array]
+    while pending:
+        for user in ops.users(pending.pop()):
+            reader = ops.holders(user).get(anchor.block)
+            if reader and reader.is_before_in_block(anchor) and ops.reads_data(reader):
+                results = [x for x in reader.results if _has_data(x) and x not in found]
+                found |= dict.fromkeys(results)
+                pending += results
+    return list(found)
+
+
+def _needs_waiting(value: ir.Value, anchor: ir.Operation) -> bool:
+    """An update waits for its own operands anyway."""
+    users = (user for user, _ in _uses_from(value, anchor))
+    return any(user != anchor or user.name not in _UPDATES for user in users)
+
+
+def _fence(computed: list[ir.Value], anchor: ir.Operation, overwritten: list[ir.Value]) -> None:
+    uses = [_uses_from(value, anchor) for value in (*computed, *overwritten)]
+    with ir.InsertionPoint(anchor), anchor.location:
+        held = [x if x.owner.name in _NOT_VIEWS else opaque_copy(x) for x in computed] + overwritten
+        mark = {_FENCE: ir.UnitAttr.get()}
+        fence = ir.Operation.create(_BARRIER, [x.type for x in held], held, mark)
+    for result, of_result in zip(fence.results, uses, strict=True):
+        for user, index in of_result:
+            user.operands[index] = result
+
+
+def _uses_from(value: ir.Value, anchor: ir.Operation) -> list[tuple[ir.Operation, int]]:
+    """The uses in the anchor and after it."""
+    uses = ((use.owner.operation, use.operand_number) for use in value.uses)
+    return [
+        (user, index)
+        for user, index in uses
+        if (holder := ops.holders(user).get(anchor.block)) and not holder.is_before_in_block(anchor)
+    ]
+
+
+def _has_data(value: ir.Value) -> bool:
+    is_array = isinstance(value.type, ir.RankedTensorType)
+    return is_array and not isinstance(value.type.element_type, ir.IndexType)
