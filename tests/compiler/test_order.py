@@ -54,6 +54,31 @@ def run(steps, returns, state, x, i):
     return tuple(state), results if returns else None
 
 
+def test_a_slow_read_sees_the_old_value_within_a_call_and_across_calls():
+    class Table(ij.Program):
+        a, seen = A, B
+
+        def read(self, x=ij.like(X)):
+            self.seen = slowly(x) + self.a
+
+        def write(self, x=ij.like(X), i=ij.like(np.int32(0))):
+            self.a = put(self.a, x[:1] + 2, i)
+
+        def both(self, x=ij.like(X), i=ij.like(np.int32(0))):
+            result, self.a = slowly(x) + self.a, put(self.a, x[:1] + 2, i)
+            return result
+
+        def get(self):
+            return self.seen
+
+    artifact, expected = ij.export(Table), slowly(X) + A
+    for _ in range(10):
+        assert_close(artifact.load("local-task").both(X, SIZE - 1), expected, 0)
+        table = artifact.load("local-task")
+        table.read(X), table.write(X, SIZE - 1)
+        assert_close(table.get(), expected, 0)
+
+
 def random_procedure(rng):
     steps = [(rng.choice(STATEMENTS), rng.random() < 0.3) for _ in range(rng.randint(1, 5))]
     return functools.partial(run, steps, rng.random() < 0.7)

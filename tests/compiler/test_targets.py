@@ -13,7 +13,7 @@ import iree.jax as ij
 from iree.jax.compiler import branch_moves
 from iree.jax.runtime import cpu
 
-from helpers import ROOT, assert_close, needs_vulkan, normal, run_python, stock_module
+from helpers import ROOT, assert_close, needs_vulkan, normal, run_python, slow
 
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
@@ -172,16 +172,37 @@ def test_narrow_integer_arithmetic_is_refused_on_vmvx():
         ij.export(lambda x: x // 7, np.uint8([200]), target="vmvx")
 
 
-def test_training_on_aarch64(tmp_path, losses):
+def call_on_aarch64(path, procedure, *arrays):
     if not (shutil.which("qemu-aarch64") and AARCH64_TOOL.exists()):
         pytest.skip("needs qemu-user, libstdc++6-arm64-cross and `make aarch64-runtime`")
-    exported("aarch64-linux", tmp_path)
-    np.save(tmp_path / "xs.npy", XS), np.save(tmp_path / "ys.npy", YS)
-    flags = ["--module=trainer.vmfb", "--parameters=model=trainer.irpa", "--function=fit"]
-    flags += ["--input=@xs.npy", "--input=@ys.npy", "--output=@losses.npy", "--device=local-task"]
+    flags = [f"--module={path}", f"--parameters=model={path.with_suffix('.irpa')}"]
+    flags += [f"--function={procedure}", "--output=@result.npy", "--device=local-task"]
+    for index, array in enumerate(arrays):
+        np.save(path.with_name(f"{index}.npy"), array)
+        flags.append(f"--input=@{index}.npy")
     emulator = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
-    subprocess.run([*emulator, AARCH64_TOOL, *flags], cwd=tmp_path, check=True)
-    assert_close(np.load(tmp_path / "losses.npy"), losses[:10], 1e-4)
+    subprocess.run([*emulator, AARCH64_TOOL, *flags], cwd=path.parent, check=True)
+    return np.load(path.with_name("result.npy"))
+
+
+def test_training_on_aarch64(tmp_path, losses):
+    found = call_on_aarch64(exported("aarch64-linux", tmp_path), "fit", XS, YS)
+    assert_close(found, losses[:10], 1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["int8", *slow("float16", "bfloat16")])
+def test_narrow_weights_and_rows_on_aarch64(dtype, tmp_path):
+    # Exact in all three types.
+    kernel, w = (127 * np.sign(normal(*shape)) for shape in ((70, 3, 2, 2), (70, 37)))
+
+    def model(image):
+        features = jax.lax.conv(image, kernel, (1, 1), "SAME").reshape(70, -1).T
+        return jax.nn.softmax(features @ w / 2**20)
+
+    image, path = np.round(normal(1, 3, 5, 7)), tmp_path / "m.vmfb"
+    options = {"target": "aarch64-linux", "weights": "external", "weight_dtype": dtype}
+    ij.export(model, image, **options).save(path)
+    assert_close(call_on_aarch64(path, "main", image), model(image))
 
 
 @pytest.mark.parametrize(
@@ -206,13 +227,6 @@ def test_packed_products_on_older_cpus(cpu_name):
     w, rows = normal(16, 24), [normal(count, 16) for count in (1, 2, 3, 4, 8, 21)]
     target = ij.Target("x86_64-linux", cpu=cpu_name)
     assert ij.verify(lambda rows: [x @ w for x in rows], rows, target=target).ok
-
-
-def test_irees_own_product_kernel_is_still_wrong_without_avx2():
-    x, w = normal(1, 16), normal(16, 24)
-    flags = "--iree-opt-data-tiling", "--iree-llvmcpu-target-cpu-features=+sse4.2"
-    found = stock_module(jax.jit(jnp.matmul).lower(x, w).as_text(), *flags).main(x, w)
-    assert not np.allclose(found.to_host(), x @ w, atol=1e-3)
 
 
 def test_a_gpus_architecture_reaches_the_code(tmp_path):

@@ -1,6 +1,7 @@
 """GPT-2 and DistilGPT2 as published. The first run downloads them."""
 
 import functools
+import pydoc_data.topics
 import re
 import shutil
 
@@ -11,6 +12,7 @@ import optax
 import pytest
 from tokenizers import Tokenizer
 
+import iree.jax as ij
 from iree.jax.models import gpt2
 from iree.jax.models.gpt2 import checkpoint, model, program, source, training
 
@@ -97,6 +99,28 @@ def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
     arguments = ("gpt2", "generate", prompt, "--max-new-tokens=8", "--model", tmp_path)
     run = run_command(*arguments, without=("jax", "iree.compiler", "huggingface_hub"))
     assert run.stdout == prompt + generator.generate([prompt], 8)[0] + "\n"
+
+
+@pytest.mark.conformance
+def test_int8_weights_keep_the_top_token(tmp_path):
+    export = run_command("gpt2", "export", "-o", tmp_path, "--weight-dtype=int8")
+    assert export.returncode == 0, export.stderr
+    assert (tmp_path / "gpt2.irpa").stat().st_size < 0.36 * 4 * 124e6
+    prose = " ".join(pydoc_data.topics.topics["objects"].split())
+    tokens = np.int32(gpt2.load(tmp_path).tokenize(prose[:2000])[:300])
+    module = ij.load(tmp_path / "gpt2.vmfb")
+    found = [module.decode(token[None]).argmax() for token in tokens]
+
+    config = checkpoint.read_config(gpt2.DEFAULT_MODEL)
+
+    @jax.jit
+    def top_tokens(params):
+        cache = jax.tree.map(jnp.zeros_like, model.cache_type(config, 1, 1))
+        hidden, _ = model.forward(config, params, cache, tokens[None], jnp.zeros(1, int))
+        return model.logits(config, params, hidden[0]).argmax(-1)
+
+    expected = top_tokens(checkpoint.read_weights(gpt2.DEFAULT_MODEL, config))
+    assert np.equal(found, expected).mean() >= 0.97
 
 
 @pytest.mark.conformance

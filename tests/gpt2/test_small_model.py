@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -90,6 +91,13 @@ def test_each_row_of_a_batch_has_the_whole_context(folder):
         assert len(tokens) == 1025
         logits = np.asarray(reference_logits(np.int32(tokens[:-1])))[len(prompt) - 1 :]
         np.testing.assert_allclose(logits[np.arange(len(new)), new], logits.max(1), atol=1e-3)
+
+
+def test_an_earlier_releases_module_reads_long_prompts_without_encode_two(folder):
+    generator = gpt2.load(folder)
+    expected, module = generator.generate_tokens([text(100)], 5), generator._module
+    generator._module = SimpleNamespace(encode=module.encode, decode=module.decode)
+    assert generator.generate_tokens([text(100)], 5) == expected
 
 
 def test_generation_stops_at_the_end_of_text_and_follows_a_changed_checkpoint(folder):

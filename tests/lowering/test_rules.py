@@ -11,6 +11,7 @@ import iree.jax as ij
 from helpers import normal
 
 INDICES = np.int32([1, 1, 9, -2])
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1])
 UNIT = np.random.default_rng(0).random((3, 300_001), np.float32)
 
 
@@ -27,9 +28,16 @@ def decomposition_gradients(a):
     return jax.grad(lambda a: jnp.linalg.eigvalsh(a).max() + jnp.linalg.slogdet(a)[1])(a)
 
 
+def largest(x):
+    """Up to 128 are found by insertion, and more by a sort."""
+    return [lax.top_k(x, k) for k in (1, 128, 129)], lax.top_k(x, 2, axis=0)
+
+
 CASES = {
     "long sums": (lambda x: (x.sum(), x.mean(1), x.cumsum(1), x @ x.T), UNIT),
     "long sorts": (lambda x: (jnp.sort(x), lax.top_k(x, 50)), UNIT),
+    "largest of ties": (largest, np.int8(normal(3, 400) * 3)),
+    "largest of special values": (largest, np.random.default_rng(0).choice(SPECIAL, (3, 200))),
     "infinite running sum": (jnp.cumsum, np.float32([1, np.inf, 2, -np.inf, 3])),
     "typed keys": (keys, random.key(0), 1),
     "apply": (lambda x, i: x.at[i].apply(jnp.tanh), normal(5), INDICES),

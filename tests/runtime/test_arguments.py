@@ -47,6 +47,20 @@ def test_arrays_as_users_hold_them(step, hold):
     assert_close(result, (2 * IMAGE.T + LABELS).astype(np.float32))
 
 
+def test_a_later_call_changes_neither_results_nor_state():
+    class Keeper(ij.Program):
+        kept = IMAGE
+
+        def swap(self, x=ij.like(IMAGE)):
+            old, self.kept = self.kept, x
+            return old
+
+    same, keeper = ij.export(lambda x: x, IMAGE).load(), ij.export(Keeper).load()
+    images = [IMAGE + step for step in range(4)]
+    assert_close([same(image) for image in images], images, 0)
+    assert_close([keeper.swap(image) for image in images[1:]], images[:-1], 0)
+
+
 GOOD = {"image": IMAGE, "labels": LABELS}
 
 

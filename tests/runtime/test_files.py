@@ -15,7 +15,7 @@ import iree.jax as ij
 from iree.jax.format import envelope
 from iree.jax.runtime import cpu
 
-from helpers import assert_close, normal
+from helpers import assert_close, normal, run_python
 
 X = normal(2, 64)
 FOREIGN = "func.func @main() { return }"
@@ -45,6 +45,17 @@ def test_stock_iree_runs_a_saved_file(weights, tmp_path):
     flags += ["--parameters=model=m.irpa"] * (weights == "external")
     subprocess.run([tool, *flags], cwd=tmp_path, check=True)
     assert_close(np.load(tmp_path / "y.npy"), expected(0), 1e-4)
+
+
+def test_a_float32_module_runs_without_the_slow_import_of_ml_dtypes(saved):
+    code = "import numpy, iree.jax as ij; print(ij.load(sys.argv[1])(numpy.ones((2, 64))).sum())"
+    run = run_python(code, saved, without=["ml_dtypes"])
+    assert float(run.stdout) == pytest.approx(2 * normal(64, 256).sum(), abs=0.01)
+
+
+def test_a_profile_of_a_procedure_that_takes_a_scalar(tmp_path):
+    ij.export(lambda x, scale: x * scale, X, 2.0).save(tmp_path / "m.vmfb")
+    assert len(ij.profile(tmp_path / "m.vmfb", "main", {"x": X, "scale": 3.0})) == 1
 
 
 def test_a_loaded_module_outlives_a_save_over_its_files(saved):

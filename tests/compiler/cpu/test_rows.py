@@ -44,7 +44,9 @@ def test_reductions_that_are_spread_over_their_rows(shape):
     module = artifact.load()
     assert_close(module(x), jax.jit(all_kinds)(x))
     x.flat[[3, -1]] = np.nan, np.inf
-    assert_close(module(x), jax.jit(all_kinds)(x))
+    # In JAX 0.10, the maximum that XLA hands to YNNPACK drops a NaN.
+    in_xla_alone = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    assert_close(module(x), jax.jit(all_kinds, compiler_options=in_xla_alone)(x))
 
 
 def test_a_softmax_is_one_kernel():

@@ -77,9 +77,6 @@ def resolve(target: Target) -> Machine:
         _probe(target, flags)
     architecture = cpu.architecture(found["target_triple"].partition("-")[0])
     needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
-    if not {"avx2", "fma"} <= set(needed):
-        # IREE's ready-made product kernel gives wrong numbers on x86-64-v2.
-        flags = merge_flags(["--iree-llvmcpu-enable-ukernels=none"], flags)
     platform = Platform(target.name, kind.driver, architecture, needed)
     return Machine(platform, tuple(flags), _tiles(architecture, needed))
 
