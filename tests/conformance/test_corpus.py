@@ -6,6 +6,7 @@ import pytest
 
 import iree.jax as ij
 
+from c_programs import from_c
 from conformance.cases import CASES
 from helpers import assert_close, on_iree, sliced
 
@@ -46,6 +47,14 @@ def test_case_inside_a_loop(name):
             return jax.lax.map(lambda args: function(*args), stacked)
 
         assert_agree(ij.export(twice, stacked).load()(stacked), jax.jit(twice)(stacked))
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 9))
+def test_case_from_c(name, tmp_path):
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        assert_agree(*from_c(tmp_path, function, *args))
 
 
 def assert_agree(actual, expected):

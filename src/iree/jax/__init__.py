@@ -11,6 +11,8 @@ from iree.jax import errors
 from iree.jax.errors import ArtifactError, CompileError, Error, SignatureError
 
 if TYPE_CHECKING:
+    from iree.jax.cgen.export import export_c
+    from iree.jax.cgen.files import CLibrary
     from iree.jax.compat.compiled_program import IREE
     from iree.jax.compat.functions import aot, jit
     from iree.jax.compiler.targets import Target, targets
@@ -30,6 +32,7 @@ __all__ = [
     "ArrayInfo",
     "Artifact",
     "ArtifactError",
+    "CLibrary",
     "CompileError",
     "Error",
     "KernelTime",
@@ -44,6 +47,7 @@ __all__ = [
     "cache_dir",
     "devices",
     "export",
+    "export_c",
     "inspect",
     "jit",
     "kernel",
@@ -58,6 +62,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "cgen.export": ("export_c",),
+    "cgen.files": ("CLibrary",),
     "compat.compiled_program": ("IREE",),
     "compat.functions": ("aot", "jit"),
     "compiler.targets": ("Target", "targets"),

@@ -9,6 +9,7 @@ from iree.compiler import ir
 from iree.jax.backend import options
 from iree.jax.backend.incoming import Incoming
 from iree.jax.compiler import cpu, destinations, driver, machines
+from iree.jax.compiler import globals as globals_
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.linker import Linker
 from iree.jax.compiler.targets import Target
@@ -64,7 +65,7 @@ def _build(program: Incoming, may_overwrite: bool, machine: machines.Machine) ->
         }
         machine = cpu.tune(linker.module, linker.globals, machine, np.dtype(np.float32))
         linker.drop_unused_globals()
-        stored = linker.finish(True, machine)
+        stored = linker.finish(globals_.external, machine)
         updated = {r: a for r, a in donors.items() if values[a] in linker.overwritten}
         places = {result: shared.get(result) for result in returned if result not in updated}
         destinations.add(main, [returned.index(result) for result in places])

@@ -6,7 +6,7 @@ import json
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,7 @@ _COMMON_FLAGS = (
     "--iree-hal-executable-debug-level=1",
     "--iree-vm-emit-polyglot-zip=false",
 )
+_DUMP = "--iree-hal-dump-executable-sources-to"
 _KERNEL = re.compile(r'hal\.executable\.export public @"?([^ "]+)')
 
 
@@ -43,45 +44,64 @@ class Compiled:
     kernel_lines: dict[str, list[str]]
 
 
-def compile_module(module: ir.Module, machine: Machine) -> Compiled:
-    flags = merge_flags(_COMMON_FLAGS, machine.flags)
-    # With numbers for locations, moving a line or a file compiles nothing anew.
-    numbering = Numbering(module)
-    source = _bytecode(module)
-    digest = hashlib.sha256(source)
-    digest.update(repr((IREE_VERSION, version.REVISIONS, flags)).encode())
-    key = digest.hexdigest()
-    if (entry := cache.get(key)) is None:
-        name = machine.platform.name
-        activity = f"Compiling {module.operation.attributes['sym_name'].value} for {name}"
-        with progress.showing(activity):
-            run, kernels = _run(source, flags)
+class Job:
+    """The runs of iree-compile for one module. `key` is a digest of all that they depend on."""
+
+    def __init__(self, module: ir.Module, machine: Machine, flags: Sequence[str] = ()) -> None:
+        self._flags = merge_flags(_COMMON_FLAGS, flags, machine.flags)
+        self._target = machine.platform.name
+        # With numbers for locations, moving a line or a file compiles nothing anew.
+        self.numbering = Numbering(module)
+        self.source = bytecode(module)
+        digest = hashlib.sha256(self.source)
+        digest.update(repr((IREE_VERSION, version.REVISIONS, self._flags)).encode())
+        self.key = digest.hexdigest()
+
+    def cached(self, work: Callable[[Path], bytes]) -> bytes:
+        """What `work` makes in an empty folder, unless the cache has it."""
+        if (entry := cache.get(self.key)) is None:
+            name = self.numbering.module.operation.attributes["sym_name"].value
+            with (
+                progress.showing(f"Compiling {name} for {self._target}"),
+                tempfile.TemporaryDirectory(prefix="iree-jax-") as folder,
+            ):
+                entry = work(Path(folder))
+            cache.put(self.key, entry)
+        return entry
+
+    def run(self, source: bytes, *flags: str) -> bytes:
+        # In a process of its own, because it can crash.
+        command = [find_tool("iree-compile"), *merge_flags(self._flags, flags), "-"]
+        run = subprocess.run(command, input=source, capture_output=True, check=False)
         if run.returncode:
             log = run.stderr.decode(errors="replace")
-            raise diagnostics.failure(numbering, flags, name, key, run.returncode, log)
-        if envelope.is_irees(run.stdout):
-            branch_moves.check(run.stdout)
-        entry = json.dumps(kernels).encode() + b"\n" + run.stdout
-        cache.put(key, entry)
-    listing, _, data = entry.partition(b"\n")
-    lines = {name: numbering.user_lines(numbers) for name, numbers in json.loads(listing).items()}
+            raise diagnostics.failure(
+                self.numbering, self._flags, self._target, self.key, run.returncode, log
+            )
+        return run.stdout
+
+    def has_flag(self, name: str) -> bool:
+        return any(flag.partition("=")[0] == name for flag in self._flags)
+
+
+def compile_module(module: ir.Module, machine: Machine) -> Compiled:
+    job = Job(module, machine)
+
+    def work(folder: Path) -> bytes:
+        dump = [] if job.has_flag(_DUMP) else [f"{_DUMP}={folder}", "--mlir-print-debuginfo"]
+        data = job.run(job.source, *dump)
+        if envelope.is_irees(data):
+            branch_moves.check(data)
+        texts = (path.read_text(errors="replace") for path in sorted(folder.iterdir()))
+        kernels = {name: numbers_in(text) for text in texts for name in _KERNEL.findall(text)}
+        return json.dumps(kernels).encode() + b"\n" + data
+
+    listing, _, data = job.cached(work).partition(b"\n")
+    lines = {name: job.numbering.user_lines(ids) for name, ids in json.loads(listing).items()}
     return Compiled(data, lines)
 
 
-def _run(
-    source: bytes, flags: Sequence[str]
-) -> tuple[subprocess.CompletedProcess[bytes], dict[str, list[int]]]:
-    """The run, and the numbers of the operations in each kernel."""
-    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
-        dump = [f"--iree-hal-dump-executable-sources-to={folder}", "--mlir-print-debuginfo"]
-        # In a process of its own, because it can crash.
-        command = [find_tool("iree-compile"), *merge_flags(dump, flags), "-"]
-        run = subprocess.run(command, input=source, capture_output=True, check=False)
-        texts = (path.read_text(errors="replace") for path in sorted(Path(folder).iterdir()))
-        return run, {name: numbers_in(text) for text in texts for name in _KERNEL.findall(text)}
-
-
-def _bytecode(module: ir.Module) -> bytes:
+def bytecode(module: ir.Module) -> bytes:
     buffer = io.BytesIO()
     module.operation.write_bytecode(buffer)
     return buffer.getvalue()

@@ -1,5 +1,6 @@
 """A module's globals, and the operations that declare, load and store them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,10 @@ class Global:
         return viewed_as(self.data, self.stored_spec)
 
 
+# Gives the attribute that holds a global's data, or stands for it.
+Storage = Callable[[Global], ir.Attribute]
+
+
 def load(global_: Global) -> ir.Value:
     reference = {"global": ir.FlatSymbolRefAttr.get(global_.symbol)}
     value = ops.build(LOAD, ops.tensor_type(global_.stored_spec), **reference)
@@ -56,16 +61,20 @@ def symbol_of(load_or_store: ir.Operation) -> str:
     return str(load_or_store.attributes["global"].value)
 
 
-def declare(global_: Global, external: bool) -> None:
-    """Declares a global whose data is in the module, or else in the weights file by its symbol."""
+def embedded(global_: Global) -> ir.Attribute:
+    return ops.dense(global_.stored_value)
+
+
+def external(global_: Global) -> ir.Attribute:
+    """Refers to the weights file, by the global's symbol."""
+    scope, key = ir.StringAttr.get(WEIGHTS_SCOPE), ir.StringAttr.get(global_.symbol)
     type_ = ops.tensor_type(global_.stored_spec)
-    if not global_.has_data:
-        value = ops.filled(type_, 0)
-    elif external:
-        scope, key = ir.StringAttr.get(WEIGHTS_SCOPE), ir.StringAttr.get(global_.symbol)
-        value = ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")
-    else:
-        value = ops.dense(global_.stored_value)
+    return ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")
+
+
+def declare(global_: Global, storage: Storage) -> None:
+    type_ = ops.tensor_type(global_.stored_spec)
+    value = storage(global_) if global_.has_data else ops.filled(type_, 0)
     attributes = {
         "sym_name": ir.StringAttr.get(global_.symbol),
         "sym_visibility": ir.StringAttr.get("private"),

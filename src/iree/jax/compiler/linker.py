@@ -58,6 +58,8 @@ class Linker:
         self.donated: dict[ir.Value, int] = {}
         # Those of them that `finish` has let a chain of updates overwrite.
         self.overwritten: set[ir.Value] = set()
+        # Likewise, the symbols of globals.
+        self.in_place: set[str] = set()
 
     def add_function(self, name: str, stablehlo: str, weights: Sequence[str]) -> ir.Operation:
         """Adds the `main` of a StableHLO module. `weights` are symbols of globals."""
@@ -127,7 +129,9 @@ class Linker:
         loaded = set(map(globals_.symbol_of, ops.find(self.module.operation, globals_.LOAD)))
         self.globals = {s: g for s, g in self.globals.items() if g.mutable or s in loaded}
 
-    def finish(self, external: bool, machine: Machine | None = None) -> dict[str, Global]:
+    def finish(
+        self, storage: globals_.Storage, machine: Machine | None = None
+    ) -> dict[str, Global]:
         """Guards the updates and declares the globals. Returns those with data, by key."""
         complex_parts.split(self.module)
         if machine and machine.runs_shaders:
@@ -135,15 +139,17 @@ class Linker:
         if machine and machine.platform.name == "vmvx":
             interpreter.guard(self.module)
         lookups.materialize_tables(self.module)
-        updated, self.overwritten = ownership.guard_updates(self.module, self.globals, self.donated)
-        copied = [g for g in self.globals.values() if g.symbol in updated and g.has_data]
+        self.in_place, self.overwritten = ownership.guard_updates(
+            self.module, self.globals, self.donated
+        )
+        copied = [g for g in self.globals.values() if g.symbol in self.in_place and g.has_data]
         if copied:
             self._initialize_by_copy(copied)
         with ir.InsertionPoint.at_block_begin(self.module.body):
             for global_ in self.globals.values():
-                globals_.declare(global_, external)
+                globals_.declare(global_, storage)
         dynamic.lower(self.module)
-        calls.outline(self.module, bool(machine and machine.has_vectors))
+        calls.outline(self.module, machine)
         blocks.flatten_control_flow(self.module)
         dynamic.hide_sizes_from_folding(self.module)
         dynamic.keep_sizes_across_barriers(self.module)

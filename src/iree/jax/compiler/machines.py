@@ -41,11 +41,12 @@ class Tiles:
 
 @dataclass(frozen=True)
 class Machine:
-    """`tiles` is None where no code for a CPU is generated."""
+    """`tiles` is None where no code for a CPU is generated. `features` are all that it may use."""
 
     platform: Platform
     flags: tuple[str, ...]
     tiles: Tiles | None = None
+    features: frozenset[str] = frozenset()
 
     @property
     def has_vectors(self) -> bool:
@@ -78,7 +79,8 @@ def resolve(target: Target) -> Machine:
     architecture = cpu.architecture(found["target_triple"].partition("-")[0])
     needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
     platform = Platform(target.name, kind.driver, architecture, needed)
-    return Machine(platform, tuple(flags), _tiles(architecture, needed))
+    usable = frozenset(name for name, is_on in enabled.items() if is_on)
+    return Machine(platform, tuple(flags), _tiles(architecture, needed), usable)
 
 
 def _tiles(architecture: str, features: Sequence[str]) -> Tiles:

@@ -2,14 +2,16 @@
 
 import functools
 import importlib.metadata
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import jax
 import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import cpu, driver, machines
+from iree.jax.compiler import globals as globals_
 from iree.jax.compiler.linker import Linker
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import OptionError
@@ -19,6 +21,7 @@ from iree.jax.format.manifest import Manifest
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.tracing import Traced
 
+T = TypeVar("T")
 WeightStorage = Literal["auto", "embedded", "external"]
 
 _EMBEDDING_LIMIT = 16 * 2**20
@@ -60,29 +63,45 @@ def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Mod
     """The program with its weights inside, not tuned for any target."""
     with context or ir.Context(), ir.Location.unknown():
         linker = _link(traced, traced.name)
-        linker.finish(external=False)
+        linker.finish(globals_.embedded)
         return linker.module
 
 
 def build(traced: Traced, chosen: Options) -> Artifact:
-    build_for = functools.partial(_build, traced, chosen)
+    return with_fallback(functools.partial(_build, traced, chosen), chosen)
+
+
+def with_fallback(build_for: Callable[[machines.Machine], T], chosen: Options) -> T:
     # Only the tuned kernels read narrow weights.
     if chosen.weight_dtype != np.float32:
         return build_for(chosen.machine)
     return cpu.with_fallback(build_for, chosen.machine)
 
 
+def tuned(
+    traced: Traced, name: str, chosen: Options, machine: machines.Machine
+) -> tuple[Linker, machines.Machine]:
+    """The program's module, still to be finished, and `machine` with the driver that suits it."""
+    linker = _link(traced, name)
+    machine = cpu.tune(linker.module, linker.globals, machine, chosen.weight_dtype)
+    linker.drop_unused_globals()
+    return linker, machine
+
+
+def is_external(storage: WeightStorage, size: int, limit: int) -> bool:
+    return size > {"external": 0, "auto": limit}.get(storage, size)
+
+
 def _build(traced: Traced, chosen: Options, machine: machines.Machine) -> Artifact:
     with ir.Context(), ir.Location.unknown():
         # IREE reads a dot as the end of a module's name.
         name = traced.name.replace(".", "_")
-        linker = _link(traced, f"{name}_" if name in _TAKEN_NAMES else name)
-        machine = cpu.tune(linker.module, linker.globals, machine, chosen.weight_dtype)
-        linker.drop_unused_globals()
+        linker, machine = tuned(traced, name + "_" * (name in _TAKEN_NAMES), chosen, machine)
         linker.add_state_accessors()
         size = sum(g.spec.nbytes for g in linker.globals.values() if g.has_data)
-        external = size > {"external": 0, "auto": _EMBEDDING_LIMIT}.get(chosen.weights, size)
-        stored = {key: g.stored_value for key, g in linker.finish(external, machine).items()}
+        external = is_external(chosen.weights, size, _EMBEDDING_LIMIT)
+        storage = globals_.external if external else globals_.embedded
+        stored = {key: g.stored_value for key, g in linker.finish(storage, machine).items()}
         manifest = Manifest(
             name=traced.name,
             is_function=traced.is_function,

@@ -6,6 +6,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import host, ops
 from iree.jax.compiler.kernels import writer
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.ops import Size
 
 # Its attributes are `label`, `body`, `memrefs`, and `updates`: how many of the first operands are
@@ -52,12 +53,14 @@ def create(
     return ir.Operation.create("stablehlo.custom_call", results, [*operands, last], attributes)
 
 
-def outline(module: ir.Module, is_cpu: bool) -> None:
+def outline(module: ir.Module, machine: Machine | None) -> None:
+    is_cpu = bool(machine and machine.has_vectors)
+    has_workers = bool(machine and is_cpu and machine.platform.driver == "local-task")
     names: dict[tuple[object, ...], str] = {}
     for call in ops.find(module.operation, "stablehlo.custom_call"):
         if not ops.is_call_to(call, KERNEL_CALL):
             continue
-        spacing = _CLAIM if is_cpu and workgroups(call) in _UNEVEN_GRIDS else 1
+        spacing = _CLAIM if has_workers and workgroups(call) in _UNEVEN_GRIDS else 1
         label, *texts = (call.attributes[name] for name in ("label", "body", "memrefs"))
         key = label, *texts, spacing
         if key not in names:

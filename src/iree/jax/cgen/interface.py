@@ -1,0 +1,137 @@
+"""The C functions that stand for a program's procedures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from iree.jax.cgen import integers, names
+from iree.jax.cgen.schedule import Call, Expression, Operand, compose
+from iree.jax.format import sizes, trees
+from iree.jax.format.arrays import ArraySpec
+from iree.jax.format.manifest import Signature
+from iree.jax.format.sizes import Sum
+
+# What templates/model.h declares.
+_DECLARED = (
+    *("create", "create_from_file", "create_from_memory", "destroy", "last_error"),
+    *("set_parallel_for", "t", "error_t", "task_t", "parallel_for_t", "OK"),
+    *(f"ERROR_{x}" for x in ("ARGUMENT", "MEMORY", "WEIGHTS", "CPU", "STATE", "INTERNAL")),
+)
+_ELEMENTS = {
+    "bool": "bool",
+    **dict.fromkeys(("float32", "complex64"), "float"),
+    **dict.fromkeys(("float64", "complex128"), "double"),
+}
+# JAX computes with sizes in 32 bits.
+_LARGEST_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`label` is what Python calls it. A size has no `spec`."""
+
+    name: str
+    label: str
+    type: str
+    spec: ArraySpec | None = None
+
+    @property
+    def value(self) -> Expression:
+        """In a definition, where the underscore keeps it from hiding a helper."""
+        return Expression(f"{self.name}_")
+
+
+@dataclass(frozen=True)
+class ArrayParameter(Parameter):
+    spec: ArraySpec
+
+
+@dataclass(frozen=True)
+class Function:
+    """`shapes` are the results of `shapes_name`, which tells those of the dynamic results."""
+
+    signature: Signature
+    name: str
+    schedule_name: str
+    shapes_name: str
+    sizes: list[Parameter]
+    inputs: list[ArrayParameter]
+    outputs: list[ArrayParameter]
+    shapes: list[ArrayParameter]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [*self.sizes, *self.inputs, *self.outputs]
+
+    def shape(self, array: ArrayParameter) -> list[Operand]:
+        return [
+            size if isinstance(size, int) else self._evaluate(sizes.parse(size))
+            for size in array.spec.shape
+        ]
+
+    def byte_count(self, array: ArrayParameter) -> Operand:
+        count: Operand = array.spec.dtype.itemsize
+        for size in sorted(self.shape(array), key=lambda size: not isinstance(size, int)):
+            count = integers.on_sizes("mul", count, size)
+        return count
+
+    def size_checks(self) -> Iterator[Call]:
+        for size in self.sizes:
+            holds = compose(f"{{0}} >= 1 && {{0}} <= {_LARGEST_SIZE}", size.value)
+            yield self.require(holds, f"{size.name} must be from 1 to {_LARGEST_SIZE}")
+        derived = (text for _, _, text in self.signature.symbolic_sizes if not text.isidentifier())
+        for text in (*self.signature.constraints, *dict.fromkeys(f"{x} >= 0" for x in derived)):
+            left, comparison, right = sizes.parse_constraint(text)
+            sides = self._evaluate(left), self._evaluate(right)
+            yield self.require(integers.on_sizes(comparison, *sides), f"the sizes must have {text}")
+
+    def pointer_checks(self) -> Iterator[Call]:
+        for array in (*self.inputs, *self.outputs):
+            size = self.byte_count(array)
+            if size != 0:
+                holds = "{0} != NULL" if isinstance(size, int) else "{0} != NULL || {1} == 0"
+                yield self.require(compose(holds, array.value, size), f"{array.name} is NULL")
+
+    def require(self, holds: Operand, demand: str) -> Call:
+        message = Expression(names.string(f"{self.name}(): {demand}."))
+        return Call(compose("require(m, {}, {})", holds, message))
+
+    def _evaluate(self, size: Sum) -> Operand:
+        values = {parameter.label: parameter.value for parameter in self.sizes}
+        found: Operand = sizes.evaluate(size, values, integers.on_sizes)
+        return found
+
+
+def functions(library: str, signatures: Sequence[Signature]) -> list[Function]:
+    scope = names.Scope(f"{library}_", (f"{library}_{name}" for name in _DECLARED))
+    # The procedures choose first.
+    chosen = [scope.claim(signature.name) for signature in signatures]
+    return [_function(*pair, scope) for pair in zip(signatures, chosen, strict=True)]
+
+
+def _function(signature: Signature, name: str, library: names.Scope) -> Function:
+    scope = names.Scope()
+    variables = sizes.variables(*(sizes.parse(text) for _, _, text in signature.symbolic_sizes))
+    size_parameters = [Parameter(scope.claim(v), v, "int64_t ") for v in sorted(variables)]
+    inputs = [
+        ArrayParameter(scope.claim(path), path, f"const {_element(spec)} *", spec)
+        for path, spec in signature.named_inputs
+    ]
+    outputs = [
+        ArrayParameter(scope.claim(path), path, f"{_element(spec)} *", spec)
+        for path, spec in trees.paths(signature.result, "out")
+    ]
+    shapes = [
+        ArrayParameter(scope.claim(f"{x.name}_shape"), x.name, "int64_t *", x.spec)
+        for x in outputs
+        if not x.spec.is_static
+    ]
+    helpers = (library.claim(f"{signature.name}_{job}") for job in ("schedule", "shapes"))
+    return Function(
+        signature, name, next(helpers), next(helpers), size_parameters, inputs, outputs, shapes
+    )
+
+
+def _element(spec: ArraySpec) -> str:
+    """Floats that C lacks are passed as their bits."""
+    sign = "" if spec.dtype.kind == "i" else "u"
+    return _ELEMENTS.get(spec.dtype.name, f"{sign}int{8 * spec.dtype.itemsize}_t")

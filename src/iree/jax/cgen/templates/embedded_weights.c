@@ -1,0 +1,10 @@
+/* ---- The weights, which are at the end of this file ---- */
+
+static const uint8_t *embeddedWeights(void);
+
+static int findWeights(Model *m, const char *path, const void *weights, size_t size) {
+  if (path || weights || size)
+    return fail(&m->error, @NAME@_ERROR_WEIGHTS, "This model's weights are embedded. Pass NULL.");
+  m->weights = (Buffer){(uint8_t *)(uintptr_t)embeddedWeights(), @weights_size@};
+  return 0;
+}

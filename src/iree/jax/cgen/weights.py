@@ -1,0 +1,100 @@
+"""All that a library only reads: the program's weights and IREE's constants, one after another.
+
+Without its runtime, IREE takes no weights by name. So it is given a numbered placeholder for each,
+which it lays out like any constant, and the data takes the placeholder's place here.
+"""
+
+import hashlib
+import re
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler import ops
+from iree.jax.compiler.globals import Global
+from iree.jax.errors import CompileError
+from iree.jax.format.arrays import Array, as_bytes
+
+_ALIGNMENT = 64
+_MARK, _FORMAT = b"IREEJAXW", 1
+# The bindings offer these two attributes only as text.
+_COMPOSITE = re.compile(r"#util\.composite<(?P<size>\d+)xi8, \[\n(?P<members>.*),\n]>", re.DOTALL)
+_PLACEHOLDER = re.compile(r"#util\.byte_pattern<(\d+)> : .*")
+
+
+class Weights:
+    def __init__(self) -> None:
+        self.size = 0
+        self._globals: list[Global] = []
+        self._pieces: list[Array] = []
+        self._places: dict[ir.Attribute, tuple[int, int]] = {}
+
+    def placeholder(self, global_: Global) -> ir.Attribute:
+        self._globals.append(global_)
+        type_ = ops.tensor_type(global_.stored_spec)
+        return ir.Attribute.parse(f"#util.byte_pattern<{len(self._globals)}> : {type_}")
+
+    def place(self, constant: ir.Attribute) -> tuple[int, int]:
+        """The offset and the size of a constant of the schedule."""
+        if constant not in self._places:
+            pieces = list(self._contents(str(constant)))
+            size = sum(piece.size for piece in pieces)
+            self._places[constant] = self.size, size
+            padding = np.zeros(-size % _ALIGNMENT, np.uint8)
+            self._pieces += [*pieces, padding]
+            self.size += size + padding.size
+        return self._places[constant]
+
+    def pieces(self) -> Iterator[memoryview]:
+        return (piece.data for piece in self._pieces)
+
+    def header(self) -> bytes:
+        """What the file begins with. docs/format.md describes it."""
+        digest, total, offset = hashlib.sha256(), 0, 0
+        for piece in self._pieces:
+            digest.update(piece.data)
+            total += _sum_of_words(piece, offset)
+            offset += piece.size
+        return struct.pack("<8sQQQ32s", _MARK, _FORMAT, self.size, total % 2**64, digest.digest())
+
+    def _contents(self, text: str) -> Iterator[Array]:
+        if composite := _COMPOSITE.fullmatch(text):
+            members = composite["members"].split(",\n")
+            pieces = [piece for member in members for piece in self._contents(member.strip())]
+            if sum(piece.size for piece in pieces) != int(composite["size"]):
+                raise CompileError("IREE lays its constants out in a way that iree-jax cannot.")
+            yield from pieces
+        elif placeholder := _PLACEHOLDER.fullmatch(text):
+            yield as_bytes(self._globals[int(placeholder[1]) - 1].stored_value)
+        elif text.startswith("dense<") and "complex<" not in text.rpartition(":")[2]:
+            yield _bytes_of(ir.Attribute.parse(text))
+        else:
+            raise CompileError(f"iree-jax cannot write IREE's constant {text[:80]} in C.")
+
+
+def _bytes_of(dense: ir.Attribute) -> Array:
+    element = dense.type.element_type
+    if isinstance(element, ir.FloatType):
+        # The bindings hand out no bfloat16 or its kin, so MLIR makes integers of them.
+        bits = str(dense.type).removesuffix(f"{element}>") + f"i{element.width}>"
+        module = ir.Module.parse(f"""func.func @bits() -> {bits} {{
+            %floats = arith.constant {dense}
+            %bits = arith.bitcast %floats : {dense.type} to {bits}
+            return %bits : {bits}
+        }}""")
+        ops.run_passes(module, "canonicalize")
+        dense = ops.find(module.operation, "arith.constant")[0].attributes["value"]
+    return as_bytes(np.array(dense))
+
+
+def _sum_of_words(piece: Array, offset: int) -> int:
+    """What a piece at `offset` adds to the sum of the file's little-endian 32-bit words."""
+    head = min(-offset % 4, piece.size)
+    tail = head + (piece.size - head) // 4 * 4
+    return (
+        (int.from_bytes(piece[:head].tobytes(), "little") << 8 * (offset % 4))
+        + int(piece[head:tail].view("<u4").sum(dtype=np.uint64))
+        + int.from_bytes(piece[tail:].tobytes(), "little")
+    )

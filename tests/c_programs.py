@@ -1,0 +1,117 @@
+"""Builds and runs C programs against exported libraries, with warnings and sanitizers on."""
+
+import subprocess
+
+import jax
+import numpy as np
+
+import iree.jax as ij
+
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+PRELUDE = """
+#undef NDEBUG
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+"""
+# Each array ends where its allocation does, and begins at an odd address.
+_CALLER = """
+static void *fresh(size_t size) { return (char *)malloc(size + 1) + 1; }
+static void drop(void *array) { free((char *)array - 1); }
+void *receive(size_t size) {
+  void *array = fresh(size);
+  assert(fread(array, 1, size, stdin) == size);
+  return array;
+}
+void send(void *array, size_t size) {
+  assert(fwrite(array, 1, size, stdout) == size);
+  drop(array);
+}
+#ifdef __SANITIZE_ADDRESS__
+int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t),
+                                              void (*)(const volatile void *));
+#else
+#define __sanitizer_install_malloc_and_free_hooks(a, b) ((void)a, (void)b)
+#endif
+static long allocations;
+static void on_malloc(const volatile void *p, size_t size) { (void)p, (void)size, allocations++; }
+static void on_free(const volatile void *p) { (void)p; }
+"""
+
+
+def build(text, *libraries, compiler="cc", flags=SANITIZERS):
+    """A program of `text`, which comes after the libraries' headers."""
+    folder = libraries[0].header.parent
+    includes = "".join(f'#include "{library.header}"\n' for library in libraries)
+    (folder / "caller.c").write_text(PRELUDE + includes + text)
+    files = [file for library in libraries for file in (library.source, library.kernels)]
+    command = [compiler, "-std=c11", *WARNINGS, *flags, "caller.c", *files, "-lm", "-o", "caller"]
+    run(command, cwd=folder)
+    return folder / "caller"
+
+
+def run(command, **options):
+    """The output of a command that succeeds, with nothing on stderr."""
+    done = subprocess.run(command, capture_output=True, check=False, **options)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    return done.stdout
+
+
+def run_main(body, *libraries, before="", **options):
+    program = build(f"{before}\nint main(void) {{\n{body}\n}}\n", *libraries, **options)
+    return run([program], cwd=program.parent).decode()
+
+
+def results_of(library, calls, launcher=(), **options):
+    """Makes calls on one instance. Each is a procedure, sizes, arguments and results like its own.
+
+    It checks that the arguments stay as they were, and that a call without sizes allocates nothing.
+    """
+    name, path = library.name, f'"{library.weights}"' if library.weights else "NULL"
+    lines = [f"{name}_t *m = {name}_create({path});", "assert(m);"]
+    given, expected = [], []
+    for procedure, sizes, arguments, like in calls:
+        inputs, outputs = ([*map(_plain, jax.tree.leaves(x))] for x in (arguments, like))
+        arrays = [*inputs, *outputs]
+        listed = ", ".join(["m", *map(str, sizes), *(f"a{i}" for i in range(len(arrays)))])
+        lines += [
+            "{",
+            *(
+                f"void *a{i} = {'receive' if i < len(inputs) else 'fresh'}({x.nbytes});"
+                for i, x in enumerate(arrays)
+            ),
+            "allocations = 0;",
+            f"if ({name}_{procedure}({listed})) fputs({name}_last_error(m)->message, stderr);",
+            "" if sizes else "assert(allocations == 0);",
+            *(f"send(a{i}, {x.nbytes});" for i, x in enumerate(arrays)),
+            "}",
+        ]
+        given += inputs
+        expected.append((inputs, outputs))
+    hooks = "__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);"
+    body = "\n".join([hooks, *lines, f"{name}_destroy(m);"])
+    program = build(f"{_CALLER}\nint main(void) {{\n{body}\n}}\n", library, **options)
+    data, results = run([*launcher, program], input=b"".join(x.tobytes() for x in given)), []
+    for inputs, outputs in expected:
+        found = []
+        for x in (*inputs, *outputs):
+            found.append(np.frombuffer(data[: x.nbytes], x.dtype).reshape(x.shape))
+            data = data[x.nbytes :]
+        assert [x.tobytes() for x in found[: len(inputs)]] == [x.tobytes() for x in inputs]
+        results.append(found[len(inputs) :])
+    return results
+
+
+def from_c(folder, function, *args, **options):
+    """A function's results from C, and those from JAX."""
+    expected = jax.jit(function)(*args)
+    library = ij.export_c(function, *args, path=folder / "model", **options)
+    (actual,) = results_of(library, [("main", (), args, expected)])
+    return actual, [*map(_plain, jax.tree.leaves(expected))]
+
+
+def _plain(x):
+    is_key = isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(x) if is_key else jax.numpy.asarray(x))
