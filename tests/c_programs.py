@@ -55,7 +55,7 @@ def build(text, *libraries, compiler="cc", flags=SANITIZERS):
 def run(command, **options):
     """The output of a command that succeeds, with nothing on stderr."""
     done = subprocess.run(command, capture_output=True, check=False, **options)
-    assert (done.returncode, done.stderr.decode()) == (0, "")
+    assert not done.returncode and not done.stderr, done.stderr.decode()
     return done.stdout
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from iree.jax.cli import main
 
+from c_programs import run
 from helpers import ROOT, run_python
 
 PAGES = [
@@ -24,6 +25,10 @@ def test_a_pages_python(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert any("assert" in block for block in blocks)
     exec("\n".join(blocks), {"__name__": page.stem})
+    if programs := re.findall(r"```c\n(.*?)```\n\n```sh\n(.*?)```", page.read_text(), re.DOTALL):
+        ((source, command),) = programs
+        (tmp_path / "main.c").write_text(source)
+        assert run(f"{command}./main", shell=True) == b"2 4\n"
 
 
 @pytest.mark.parametrize("name", ["digits", "dynamic_batch", "int8_matmul", "kalman"])
@@ -45,11 +50,13 @@ def test_the_commands_of_the_manual(tmp_path, monkeypatch):
 
 
 def test_a_flax_model_trains_with_adam_where_there_is_no_jax(tmp_path):
-    def run(name, without=()):
+    def run_example(name, without=()):
         return run_python((ROOT / "examples" / name).read_text(), without=without, cwd=tmp_path)
 
-    assert run("train_export.py").returncode == 0
+    assert run_example("train_export.py").returncode == 0
     shipped = (tmp_path / "trainer.irpa").read_bytes()
-    trained = run("train_run.py", without=["jax", "jaxlib", "iree.compiler", "flax", "optax"])
+    trained = run_example(
+        "train_run.py", without=["jax", "jaxlib", "iree.compiler", "flax", "optax"]
+    )
     assert (trained.stderr, "in 20 steps" in trained.stdout) == ("", True)
     assert (tmp_path / "trainer.irpa").read_bytes() == shipped

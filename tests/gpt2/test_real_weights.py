@@ -13,10 +13,12 @@ import pytest
 from tokenizers import Tokenizer
 
 import iree.jax as ij
+from iree.jax.cli import main
 from iree.jax.models import gpt2
 from iree.jax.models.gpt2 import checkpoint, model, program, source, training
 
-from helpers import run_command
+import c_programs
+from helpers import ROOT, run_command
 
 PROMPTS = {"zero one two three four": " five six seven", "when in the course": " of a long"}
 DISTILLED = "distilbert/distilgpt2"
@@ -99,6 +101,18 @@ def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
     arguments = ("gpt2", "generate", prompt, "--max-new-tokens=8", "--model", tmp_path)
     run = run_command(*arguments, without=("jax", "iree.compiler", "huggingface_hub"))
     assert run.stdout == prompt + generator.generate([prompt], 8)[0] + "\n"
+
+
+@pytest.mark.conformance
+def test_the_example_in_c(tmp_path):
+    assert main(["gpt2", "export", "--format=c", f"-o{tmp_path}"]) == 0
+    sources = [ROOT / "examples/c/generate.c", ROOT / "examples/c/pool.c", "gpt2.c"]
+    flags = [*c_programs.WARNINGS, *c_programs.SANITIZERS, "-pthread", "-I."]
+    c_programs.run(["cc", *flags, *sources, "gpt2_kernels.o", "-lm"], cwd=tmp_path)
+    tokenizer = Tokenizer.from_str(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL)).compile()
+    prompt = map(str, tokenizer.encode("zero one two three four").ids)
+    tokens = c_programs.run(["./a.out", "gpt2.weights", "3", *prompt], cwd=tmp_path).split()
+    assert tokenizer.decode([*map(int, tokens)]) == " five six seven"
 
 
 @pytest.mark.conformance

@@ -3,15 +3,26 @@
 An integer of any width is held with its sign extended, and a bit as 0 or 1.
 """
 
+import dataclasses
+import math
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from iree.compiler import ir
 
 from iree.jax.cgen.schedule import Expression, Operand, compose, expression
 from iree.jax.format import sizes
 
-_ON_INDICES = {"addi": "add({}, {})", "subi": "subtract({}, {})", "muli": "multiply({}, {})"}
+# Each with the bound of its result.
+_ON_INDICES: dict[str, tuple[str, Callable[..., float]]] = {
+    "addi": ("add({}, {})", operator.add),
+    "align": ("alignUp({}, {})", lambda a, b: a + -a % b if 0 < b < math.inf > a else math.inf),
+    "maxsi": ("most({}, {})", max),
+    "maxui": ("(int64_t)mostUnsigned((uint64_t){}, (uint64_t){})", max),
+    "muli": ("multiply({}, {})", lambda a, b: a and b and a * b),
+    "subi": ("subtract({}, {})", lambda a, b: math.inf),
+}
 _SIGNED = {
     "align": "alignUp({}, {})",
     "ceildivsi": "ceilDivide({}, {})",
@@ -54,13 +65,8 @@ _ON_SIZES = {
 }
 
 OPERATIONS = frozenset(
-    [
-        *(
-            f"arith.{name}"
-            for name in (*_SIGNED, *_UNSIGNED, *_SIGNED_CASTS, *_UNSIGNED_CASTS, "cmpi")
-        ),
-        "util.align",
-    ]
+    f"{'util' if name == 'align' else 'arith'}.{name}"
+    for name in (*_SIGNED, *_UNSIGNED, *_SIGNED_CASTS, *_UNSIGNED_CASTS, "cmpi")
 )
 C_TYPES = {"i1": "bool", "index": "int64_t"} | {f"i{n}": f"int{n}_t" for n in (8, 16, 32, 64)}
 
@@ -76,7 +82,8 @@ def compute(op: ir.Operation, operands: Sequence[Expression]) -> Expression:
             return compose(f"(compare({{}}, {{}}) {_PREDICATES[predicate]} 0)", *signed)
         return compose(f"(compareUnsigned({{}}, {{}}) {_PREDICATES[predicate]} 0)", *unsigned)
     if result == "index" and name in _ON_INDICES:
-        return compose(_ON_INDICES[name], *operands)
+        template, bound = _ON_INDICES[name]
+        return compose(template, *operands, bound=bound)
     if name in _SIGNED_CASTS or name in _UNSIGNED_CASTS:
         return _narrowed(next(signed if name in _SIGNED_CASTS else unsigned), result)
     if name in _SIGNED:
@@ -101,7 +108,7 @@ def cast(value: Expression, width: int, is_signed: bool) -> Expression:
     # A cast to a type as wide or wider changes none of the bits that this one keeps.
     while (inner := _CAST.match(text)) and int(inner[1]) >= width:
         text = text[inner.end() :]
-    return Expression(f"({'' if is_signed else 'u'}int{width}_t){text}", value.reads)
+    return dataclasses.replace(value, text=f"({'' if is_signed else 'u'}int{width}_t){text}")
 
 
 def width_of(type_: str) -> int:
@@ -117,7 +124,7 @@ def _unsigned(value: Expression, type_: str) -> Expression:
         value = cast(value, width_of(type_), is_signed=False)
     if value.number is None:
         return cast(value, 64, is_signed=False)
-    return Expression(f"{value.number}ull", number=value.number)
+    return dataclasses.replace(value, text=f"{value.number}ull")
 
 
 def _narrowed(value: Expression, type_: str) -> Expression:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from iree.jax.cgen import bounds
 from iree.jax.cgen.schedule import BUFFER, Allocation, Assignment, Block, Schedule, Variable
 
 _Variables = frozenset[Variable]
@@ -48,14 +49,15 @@ def plan(schedule: Schedule) -> Plan:
 
     places: dict[Allocation, Place] = {}
     sizes: dict[int, int] = {}
-    for allocation in sorted(holders, key=lambda x: -(x.value.number or 0)):
+    largest = bounds.of_allocations(schedule)
+    for allocation in sorted(holders, key=lambda x: -largest[x]):
         count = _Search(schedule, liveness, allocation, holders[allocation]).blocks_needed()
         busy = {block for x in rivals[allocation] if x in places for block in places[x].blocks}
         blocks = list(itertools.islice((i for i in itertools.count() if i not in busy), count))
         held = holders[allocation] & liveness.across[allocation]
         places[allocation] = Place(blocks, sorted(held) if count > 1 else [])
         for block in blocks:
-            sizes.setdefault(block, allocation.value.number or 0)
+            sizes.setdefault(block, largest[allocation])
     return Plan(places, [sizes[block] for block in range(len(sizes))])
 
 

@@ -189,7 +189,7 @@ class _Reader:
         return self._computed(op, integers.compute(op, operands))
 
     def _select(self, op: ir.Operation, *operands: Expression) -> Expression:
-        return self._named(op, compose("({} ? {} : {})", *operands))
+        return self._named(op, compose("({} ? {} : {})", *operands, bound=lambda _, *x: max(x)))
 
     def _load_global(self, op: ir.Operation) -> Expression | None:
         symbol = op.attributes["global"].value
@@ -204,15 +204,18 @@ class _Reader:
 
     def _constant(self, op: ir.Operation) -> Expression:
         offset, size = self._context.weights.place(op.attributes["value"])
-        return self._named(op, compose("part(m->weights, {}, {})", offset, size))
+        return self._named(op, _part(Expression("m->weights"), offset, size))
 
     def _allocate(self, _: ir.Operation, _alignment: Any, size: Expression) -> Expression:
         variable = self._variable(BUFFER)
         self._block.steps.append(Allocation(variable, size))
         return variable.value
 
-    def _part(self, op: ir.Operation, buffer: Expression, *numbers: Expression) -> Expression:
-        return self._named(op, compose("part({}, {}, {})", buffer, *numbers[-2:]))
+    def _subspan(self, op: ir.Operation, buffer: Expression, *numbers: Expression) -> Expression:
+        return self._named(op, _part(buffer, *numbers[-2:]))
+
+    def _size(self, _: ir.Operation, buffer: Expression) -> Expression:
+        return compose("{}.size", buffer, bound=lambda size: size)
 
     def _copy(self, _: ir.Operation, *operands: Expression) -> None:
         self._call("copy(m, {0}, {2}, {3}, {5}, {6})", *operands)
@@ -267,9 +270,9 @@ class _Reader:
         "cf.br": lambda self, op, *values: self._jump(None, op.successors[0], values),
         "cf.cond_br": _branch,
         "hal_inline.buffer.allocate": _allocate,
-        "hal_inline.buffer.length": lambda _, op, buffer: compose("{}.size", buffer),
+        "hal_inline.buffer.length": _size,
         "hal_inline.buffer.storage": lambda _, op, buffer: buffer,
-        "hal_inline.buffer.subspan": _part,
+        "hal_inline.buffer.subspan": _subspan,
         # The views of arguments are made here, from the signature.
         "hal_inline.buffer_view.assert": lambda *_: None,
         "hal_inline.buffer_view.buffer": lambda _, op, view: view.buffer,
@@ -283,8 +286,8 @@ class _Reader:
         "util.buffer.copy": _copy,
         "util.buffer.fill": _fill,
         "util.buffer.load": _load,
-        "util.buffer.size": lambda _, op, buffer: compose("{}.size", buffer),
-        "util.buffer.subspan": _part,
+        "util.buffer.size": _size,
+        "util.buffer.subspan": _subspan,
         "util.global.load": _load_global,
         "util.global.store": _store_global,
         "util.return": _return,
@@ -294,6 +297,10 @@ class _Reader:
 def _is_implied(initializer: ir.Operation) -> bool:
     stored = {str(store.operands[0].type) for store in ops.find(initializer, _STORE)}
     return stored <= set(_IMPLIED_TYPES)
+
+
+def _part(buffer: Expression, offset: Operand, length: Operand) -> Expression:
+    return compose("part({}, {}, {})", buffer, offset, length, bound=lambda *x: x[-1])
 
 
 def _segments(op: ir.Operation, operands: Sequence[Expression]) -> list[list[Expression]]:

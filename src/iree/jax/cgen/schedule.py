@@ -1,6 +1,7 @@
 """What the host does, as statements of C that tell which variables they read and write."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 BUFFER = "Buffer"
@@ -16,16 +17,22 @@ class Variable:
 
     @property
     def value(self) -> "Expression":
-        return Expression(self.name, frozenset([self]))
+        return Expression(self.name, frozenset([self]), bound=lambda known: known[self])
 
 
 @dataclass(frozen=True)
 class Expression:
-    """C without effects, which binds as tightly as a cast. `number` is a literal's value."""
+    """C without effects, which binds as tightly as a cast. `number` is a literal's value.
+
+    `bound` gives the most that a size, or a buffer's size, can be, from the same of each variable.
+    """
 
     text: str
     reads: frozenset[Variable] = frozenset()
     number: int | None = None
+    bound: Callable[[Mapping[Variable, float]], float] = field(
+        default=lambda _: math.inf, compare=False
+    )
 
     @property
     def buffers(self) -> frozenset[Variable]:
@@ -38,15 +45,21 @@ Operand = Expression | int
 def expression(operand: Operand) -> Expression:
     if isinstance(operand, Expression):
         return operand
-    return Expression("INT64_MIN" if operand == -(2**63) else str(operand), number=operand)
+    text = "INT64_MIN" if operand == -(2**63) else str(operand)
+    return Expression(text, number=operand, bound=lambda _: operand)
 
 
-def compose(template: str, *operands: Operand) -> Expression:
-    """Fills the braces of `template`, as `str.format` does."""
+def compose(
+    template: str, *operands: Operand, bound: Callable[..., float] = lambda *_: math.inf
+) -> Expression:
+    """Fills the braces of `template`, as `str.format` does. `bound` takes the operands' bounds."""
     parts = [expression(operand) for operand in operands]
-    text = template.format(*(part.text for part in parts))
     used = (part for i, part in enumerate(parts) if "{}" in template or f"{{{i}}}" in template)
-    return Expression(text, frozenset().union(*(part.reads for part in used)))
+    return Expression(
+        template.format(*(part.text for part in parts)),
+        frozenset().union(*(part.reads for part in used)),
+        bound=lambda known: bound(*(part.bound(known) for part in parts)),
+    )
 
 
 def listing(type_: str, items: Sequence[Operand]) -> Expression:

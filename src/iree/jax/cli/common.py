@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,15 @@ def add_command(commands: Any, name: str, summary: str, run: Any, examples: str 
 
 def add_json_option(parser: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def add_format_option(parser: Any) -> None:
+    parser.add_argument(
+        "--format",
+        choices=("vmfb", "c"),
+        default="vmfb",
+        help="a module for IREE's runtime (the default), or a C library that needs none",
+    )
 
 
 def add_target_options(parser: Any) -> None:
@@ -47,6 +57,11 @@ def target_of(arguments: argparse.Namespace) -> "ij.Target":
 
 def report(arguments: argparse.Namespace, data: Any, lines: Iterable[str]) -> None:
     print(json.dumps(data, indent=2) if arguments.json else "\n".join(lines))
+
+
+def announce_library(library: "ij.CLibrary") -> None:
+    paths = library.header, library.source, library.kernels, library.cmake, library.weights
+    print("Wrote", ", ".join(str(path) for path in paths if path), file=sys.stderr)
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

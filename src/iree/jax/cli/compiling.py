@@ -28,9 +28,13 @@ def add_commands(commands: Any) -> None:
         "compile a function or a Program",
         _export,
         "iree-jax export model:predict 'float32[b,784]' -o predict.vmfb\n"
-        "iree-jax export train.py:Trainer --target aarch64-linux --cpu cortex-a76",
+        "iree-jax export train.py:Trainer --target aarch64-linux --cpu cortex-a76\n"
+        "iree-jax export model:predict 'float32[1,784]' --format c -o out/predict",
     )
-    export.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: NAME.vmfb")
+    export.add_argument(
+        "-o", "--output", metavar="FILE", help="default: NAME.vmfb, or for C, NAME in lower case"
+    )
+    common.add_format_option(export)
     verify = common.add_command(
         commands,
         "verify",
@@ -64,12 +68,18 @@ def add_commands(commands: Any) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    export, options = ij.export, _options(arguments)
+    is_c, name = arguments.format == "c", arguments.what.rpartition(":")[2]
+    export, options = ij.export_c if is_c else ij.export, _options(arguments)
+    if is_c:
+        options["path"] = arguments.output or name.lower()
     args, kwargs = _examples(arguments)
     with _users_code(arguments.what):
-        artifact = export(_import(arguments.what), *args, **kwargs, **options)
-    path = arguments.output or Path(f"{arguments.what.rpartition(':')[2]}.vmfb")
-    artifact.save(path)
+        exported = export(_import(arguments.what), *args, **kwargs, **options)
+    if isinstance(exported, ij.CLibrary):
+        common.announce_library(exported)
+        return
+    path = Path(arguments.output or f"{name}.vmfb")
+    exported.save(path)
     written = filter(None, (str(path), ij.inspect(path).weights_file))
     print("Wrote", " and ".join(written), file=sys.stderr)
 

@@ -56,6 +56,7 @@ def add_commands(commands: Any) -> None:
     export.set_defaults(run=_export)
     export.add_argument("-o", "--output", required=True, metavar="DIR")
     export.add_argument("--batch-size", type=int, default=1, metavar="N", help="default: 1")
+    common.add_format_option(export)
     common.add_target_options(export)
 
     finetune = actions.add_parser(
@@ -118,14 +119,16 @@ def _speed(times: list[float]) -> str:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    gpt2.export(
-        arguments.output,
-        arguments.model,
-        batch_size=arguments.batch_size,
-        weight_dtype=arguments.weight_dtype or "float32",
-        target=common.target_of(arguments),
-    )
-    _announce(arguments.output)
+    options: dict[str, Any] = {
+        "batch_size": arguments.batch_size,
+        "weight_dtype": arguments.weight_dtype or "float32",
+        "target": common.target_of(arguments),
+    }
+    if arguments.format == "c":
+        common.announce_library(gpt2.export_c(arguments.output, arguments.model, **options))
+    else:
+        gpt2.export(arguments.output, arguments.model, **options)
+        _announce(arguments.output)
 
 
 def _finetune(arguments: argparse.Namespace) -> None:

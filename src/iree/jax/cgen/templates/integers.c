@@ -8,10 +8,11 @@ HELPER int64_t add(int64_t a, int64_t b) {
 
 HELPER int64_t multiply(int64_t a, int64_t b) {
   double rough = (double)a * (double)b;
-  return rough > 9e18 ? INT64_MAX : rough < -9e18 ? INT64_MIN : a * b;
+  if (rough >= 0x1p63 || rough <= -0x1p63) return rough > 0 ? INT64_MAX : INT64_MIN;
+  return (int64_t)((uint64_t)a * (uint64_t)b);
 }
 
-HELPER int64_t subtract(int64_t a, int64_t b) { return add(a, multiply(b, -1)); }
+HELPER int64_t subtract(int64_t a, int64_t b) { return add(add(a, -1 - b), 1); }
 HELPER int64_t divide(int64_t a, int64_t b) { return b == -1 ? subtract(0, a) : a / (b ? b : 1); }
 HELPER int64_t rest(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
 HELPER bool roundsUp(int64_t a, int64_t b) { return rest(a, b) && (a < 0) != (b < 0); }

@@ -5,7 +5,7 @@ enable_language(C)
 add_library(@name@ STATIC
   "${CMAKE_CURRENT_LIST_DIR}/@stem@.c"
   "${CMAKE_CURRENT_LIST_DIR}/@kernels_file@")
-target_include_directories(@name@ PUBLIC "${CMAKE_CURRENT_LIST_DIR}")
+target_include_directories(@name@ INTERFACE "${CMAKE_CURRENT_LIST_DIR}")
 target_compile_features(@name@ PRIVATE c_std_11)
 set_target_properties(@name@ PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(NOT WIN32)

@@ -29,8 +29,7 @@ def export(
     target: "str | ij.Target" = "host",
 ) -> None:
     """Compiles a checkpoint, by hub name or folder, into a folder that `load` runs without JAX."""
-    if batch_size < 1:
-        raise OptionError(f"batch_size is {batch_size}, expected 1 or more.")
+    _check_batch_size(batch_size)
     with needs_extra("gpt2", "Compiling GPT-2"):
         from iree.jax.models.gpt2 import checkpoint
 
@@ -39,6 +38,34 @@ def export(
     tokenizer = checkpoint.read_tokenizer(model)
     weights = checkpoint.read_weights(model, config)
     compile_into(Path(folder), config, tokenizer, weights, batch_size, weight_dtype, target)
+
+
+def export_c(
+    folder: str | os.PathLike[str],
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    batch_size: int = 1,
+    weight_dtype: str = "float32",
+    target: "str | ij.Target" = "host",
+) -> "ij.CLibrary":
+    """Compiles a checkpoint into the C library `gpt2` in a folder. It has no tokenizer."""
+    _check_batch_size(batch_size)
+    with needs_extra("gpt2", "Compiling GPT-2"):
+        from iree.jax.models.gpt2 import checkpoint
+        from iree.jax.models.gpt2.program import gpt2_program
+
+    model = os.fspath(model)
+    config = checkpoint.read_config(model)
+    program = gpt2_program(config, checkpoint.read_weights(model, config), batch_size, _CHUNK)
+    path = Path(folder, "gpt2")
+    return ij.export_c(
+        program, path=path, target=target, weights="external", weight_dtype=weight_dtype
+    )
+
+
+def _check_batch_size(batch_size: int) -> None:
+    if batch_size < 1:
+        raise OptionError(f"batch_size is {batch_size}, expected 1 or more.")
 
 
 def compile_into(
