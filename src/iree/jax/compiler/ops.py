@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir, passmanager
 
+from iree.jax.compiler import dialects
 from iree.jax.format.arrays import DTYPES, Array, ArraySpec, as_bytes
+
+dialects.register()
 
 # A size: a number, or an `index` that the host computes.
 Size = Any

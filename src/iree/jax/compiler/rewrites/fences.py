@@ -5,7 +5,7 @@ a later batch than the update, or run both at once. A fence is a barrier on all 
 from the buffer, and on the buffer itself. The host waits there.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from iree.compiler import ir
 
@@ -14,18 +14,23 @@ from iree.jax.compiler import ops
 from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
-_BARRIER, _FENCE = "stablehlo.optimization_barrier", "iree_jax.fence"
+_BARRIER = "stablehlo.optimization_barrier"
+# A fence's number, and then those of the fences that it comes after.
+_FENCE = "iree_jax.fence"
 _UPDATES = ("stablehlo.custom_call", "stablehlo.dynamic_update_slice")
 # Any other result may be a view of the buffer, which would not outlast the update.
 _NOT_VIEWS = (*_UPDATES, *BRANCHES, WHILE, _BARRIER, "stablehlo.dot_general")
 
 
-def before(user: ir.Operation, index: int) -> None:
+def before(user: ir.Operation, index: int, numbers: Iterator[int]) -> None:
     """Fences an operand that `user` overwrites, or hands on for that. It has no later reader."""
     array = user.operands[index]
     for block, anchor in ops.holders(user).items():
-        if needed := [x for x in _computed_from(array, anchor) if _needs_waiting(x, anchor)]:
-            _fence(needed, anchor, [array] if anchor.name in _UPDATES else [])
+        computed, earlier = _computed_from(array, anchor)
+        needed = [x for x in computed if _needs_waiting(x, anchor)]
+        overwritten = [array] if anchor.name in _UPDATES else []
+        if needed or (earlier and overwritten):
+            _fence(needed, anchor, overwritten, [next(numbers), *earlier])
         if block == ops.home(array):
             return
 
@@ -43,32 +48,46 @@ def between_calls(module: ir.Module, in_place: Container[str]) -> None:
 def lower(module: ir.Module) -> None:
     """IREE's barrier takes only one array, so a fence is a chain of them, linked by a bit."""
     bit = ir.IntegerType.get_signless(1)
-    for fence in ops.find(module.operation, _BARRIER):
-        if _FENCE not in fence.attributes:
-            continue
+    last_links: dict[int, ir.Value] = {}
+    for fence in filter(_is_fence, ops.find(module.operation, _BARRIER)):
+        number, *earlier = fence.attributes[_FENCE]
         with ir.InsertionPoint(fence), fence.location:
             link, done = ops.build("arith.constant", bit, value=ir.IntegerAttr.get(bit, 1)), []
+            for other in earlier:
+                link = ops.build("arith.andi", bit, link, last_links[other])
             for value in fence.operands:
                 plain = ops.signless(value)
                 held, link = ir.Operation.create(
                     "util.optimization_barrier", [plain.type, bit], [plain, link]
                 ).results
                 done.append(ops.cast(held, value.type))
+        last_links[number] = link
         ops.replace(fence, *done)
 
 
-def _computed_from(array: ir.Value, anchor: ir.Operation) -> list[ir.Value]:
-    """What the anchor's block computes from the data of `array`, before the anchor."""
-    found: dict[ir.Value, None] = {}
-    pending = [array]
+def _is_fence(op: ir.Operation) -> bool:
+    return op.name == _BARRIER and _FENCE in op.attributes
+
+
+def _computed_from(array: ir.Value, anchor: ir.Operation) -> tuple[list[ir.Value], list[int]]:
+    """What the anchor's block computes from the data of `array`, before the anchor.
+
+    What has passed a fence is done, and the number of that fence stands for it.
+    """
+    found: list[ir.Value] = []
+    readers: set[ir.Operation] = set()
+    pending, block = [array], anchor.block
     while pending:
         for user in ops.users(pending.pop()):
-            reader = ops.holders(user).get(anchor.block)
-            if reader and reader.is_before_in_block(anchor) and ops.reads_data(reader):
-                results = [x for x in reader.results if _has_data(x) and x not in found]
-                found |= dict.fromkeys(results)
+            reader = user if user.block == block else ops.holders(user).get(block)
+            if not reader or reader in readers or not reader.is_before_in_block(anchor):
+                continue
+            readers.add(reader)
+            if ops.reads_data(reader) and not _is_fence(reader):
+                results = [x for x in reader.results if _has_data(x)]
+                found += results
                 pending += results
-    return list(found)
+    return found, sorted(fence.attributes[_FENCE][0] for fence in filter(_is_fence, readers))
 
 
 def _needs_waiting(value: ir.Value, anchor: ir.Operation) -> bool:
@@ -77,11 +96,13 @@ def _needs_waiting(value: ir.Value, anchor: ir.Operation) -> bool:
     return any(user != anchor or user.name not in _UPDATES for user in users)
 
 
-def _fence(computed: list[ir.Value], anchor: ir.Operation, overwritten: list[ir.Value]) -> None:
+def _fence(
+    computed: list[ir.Value], anchor: ir.Operation, overwritten: list[ir.Value], numbers: list[int]
+) -> None:
     uses = [_uses_from(value, anchor) for value in (*computed, *overwritten)]
     with ir.InsertionPoint(anchor), anchor.location:
         held = [x if x.owner.name in _NOT_VIEWS else opaque_copy(x) for x in computed] + overwritten
-        mark = {_FENCE: ir.UnitAttr.get()}
+        mark = {_FENCE: ops.ints(numbers)}
         fence = ir.Operation.create(_BARRIER, [x.type for x in held], held, mark)
     for result, of_result in zip(fence.results, uses, strict=True):
         for user, index in of_result:
