@@ -4,6 +4,8 @@ VENV ?= .venv
 # Further requirements for the tests' environment, such as 'jax==0.10.*'.
 PINS ?=
 PART ?= 1/1
+# The folders that `make test` runs.
+TESTS ?= tests
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
@@ -13,7 +15,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
 
 test: $(VENV)/installed
-	$(PYTEST) -m 'not conformance and not exhaustive'
+	$(PYTEST) -m 'not conformance and not exhaustive' $(TESTS)
 
 conformance: $(VENV)/installed
 	$(PYTEST) -m 'conformance and not exhaustive' --part $(PART)

@@ -10,7 +10,7 @@ import pytest
 from iree.jax.cli import main
 
 from c_programs import run
-from helpers import ROOT, run_python
+from helpers import ROOT, run_python, slow
 
 PAGES = [
     page
@@ -31,7 +31,7 @@ def test_a_pages_python(page, tmp_path, monkeypatch):
         assert run(f"{command}./main", shell=True) == b"2 4\n"
 
 
-@pytest.mark.parametrize("name", ["digits", "dynamic_batch", "int8_matmul", "kalman"])
+@pytest.mark.parametrize("name", ["dynamic_batch", "int8_matmul", "kalman", *slow("digits")])
 def test_an_example(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
@@ -49,6 +49,7 @@ def test_the_commands_of_the_manual(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.conformance
 def test_a_flax_model_trains_with_adam_where_there_is_no_jax(tmp_path):
     def run_example(name, without=()):
         return run_python((ROOT / "examples" / name).read_text(), without=without, cwd=tmp_path)

@@ -72,7 +72,7 @@ def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):
     assert old == new and 50256 in new
 
 
-@pytest.mark.conformance
+@pytest.mark.exhaustive
 def test_prompts_in_one_batch():
     assert gpt2.load(batch_size=2).generate(list(PROMPTS), 3) == list(PROMPTS.values())
 
@@ -115,7 +115,7 @@ def test_the_example_in_c(tmp_path):
     assert tokenizer.decode([*map(int, tokens)]) == " five six seven"
 
 
-@pytest.mark.conformance
+@pytest.mark.exhaustive
 def test_int8_weights_keep_the_top_token(tmp_path):
     export = run_command("gpt2", "export", "-o", tmp_path, "--weight-dtype=int8")
     assert export.returncode == 0, export.stderr
@@ -137,7 +137,7 @@ def test_int8_weights_keep_the_top_token(tmp_path):
     assert np.equal(found, expected).mean() >= 0.97
 
 
-@pytest.mark.conformance
+@pytest.mark.exhaustive
 def test_distilgpt2_learns_a_sentence_with_jaxs_losses(tmp_path):
     sentence = "The quick brown robot carried seven purple umbrellas across the frozen harbour."
     (tmp_path / "text").write_bytes(f"{sentence}\r\n\r\n".encode("utf-16"))

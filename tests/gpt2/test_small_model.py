@@ -93,6 +93,7 @@ def test_each_row_of_a_batch_has_the_whole_context(folder):
         np.testing.assert_allclose(logits[np.arange(len(new)), new], logits.max(1), atol=1e-3)
 
 
+@pytest.mark.conformance
 def test_an_earlier_releases_module_reads_long_prompts_without_encode_two(folder):
     generator = gpt2.load(folder)
     expected, module = generator.generate_tokens([text(100)], 5), generator._module
@@ -186,6 +187,7 @@ def test_no_network_gives_one_line(tmp_path):
     assert "Cannot download config.json of some/model" in run.stderr
 
 
+@pytest.mark.conformance
 def test_finetuning_starts_from_the_models_loss_and_gives_a_checkpoint(folder, tmp_path):
     losses = gpt2.finetune("abc def", tmp_path / "new", folder, steps=300, learning_rate=0.02)
     tokens = np.int32(gpt2.load(tmp_path / "new").tokenize("abc def"))

@@ -60,7 +60,7 @@ def assert_orthonormal(columns):
     assert_near(adjoint(columns) @ columns, np.eye(columns.shape[-1]))
 
 
-@pytest.mark.parametrize("shape", [(45, 11), (6, 37)])
+@pytest.mark.parametrize("shape", [(45, 11), *slow((6, 37))])
 def test_qr_lu_and_svd(dtype, shape):
     a, k = hard_matrices(dtype, *shape), min(shape)
 

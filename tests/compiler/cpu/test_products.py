@@ -10,7 +10,7 @@ from jax import lax
 
 import iree.jax as ij
 
-from helpers import assert_close, kernels_of, normal, sliced
+from helpers import assert_close, kernels_of, normal, sliced, slow
 
 # Between them they have every shape of tile.
 TARGETS = ["host", "x86_64-linux", ij.Target("x86_64-linux", cpu="x86-64-v3")]
@@ -84,7 +84,7 @@ def random_product(rng):
     return arrays, lambda a, b, i: after(multiply(views[0](a, i), views[1](b, i)))
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *sliced(range(3, 60), 100)[1:]])
+@pytest.mark.parametrize("seed", [0, *slow(1, 2), *sliced(range(3, 60), 100)[1:]])
 def test_random_products(seed):
     rng = random.Random(seed)
     arrays, functions = zip(*(random_product(rng) for _ in range(12)), strict=True)

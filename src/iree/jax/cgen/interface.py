@@ -13,7 +13,7 @@ from iree.jax.format.sizes import Sum
 # What templates/model.h declares.
 _DECLARED = (
     *("create", "create_from_file", "create_from_memory", "destroy", "last_error"),
-    *("set_parallel_for", "t", "error_t", "task_t", "parallel_for_t", "OK"),
+    *("set_parallel_for", "t", "error_t", "task_t", "parallel_for_t"),
     *(f"ERROR_{x}" for x in ("ARGUMENT", "MEMORY", "WEIGHTS", "CPU", "STATE", "INTERNAL")),
 )
 _ELEMENTS = {

@@ -9,7 +9,7 @@ target_include_directories(@name@ INTERFACE "${CMAKE_CURRENT_LIST_DIR}")
 target_compile_features(@name@ PRIVATE c_std_11)
 set_target_properties(@name@ PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(NOT WIN32)
-  target_link_libraries(@name@ PRIVATE m)
+  target_link_libraries(@name@ PRIVATE -lm)
 endif()
 
 # For @name@_create. It is empty if the weights are embedded.

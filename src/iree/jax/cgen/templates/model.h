@@ -20,7 +20,6 @@ extern "C" {
 typedef struct @name@_instance @name@_t;
 
 enum {
-  @NAME@_OK = 0,
   @NAME@_ERROR_ARGUMENT = 1, /* A pointer is NULL, or a size is not allowed. */
   @NAME@_ERROR_MEMORY = 2,   /* An allocation failed. */
   @NAME@_ERROR_WEIGHTS = 3,  /* The weights are unreadable, cut, damaged or another model's. */
