@@ -11,6 +11,7 @@ from jax import lax
 
 import iree.jax as ij
 
+from c_programs import results_of
 from helpers import assert_close, normal, sliced
 
 SIZE = 256
@@ -84,10 +85,10 @@ def random_procedure(rng):
     return functools.partial(run, steps, rng.random() < 0.7)
 
 
-@pytest.mark.parametrize("seed", [4, 11, *sliced(range(12, 100), 100)[1:]])
-def test_random_reads_and_updates(seed):
-    rng = random.Random(seed)
+def random_program(rng):
+    """A Program, and a function that gives JAX's results for some calls and then for `get`."""
     functions = {f"step{index}": random_procedure(rng) for index in range(6)}
+    jitted = {name: jax.jit(function) for name, function in functions.items()}
 
     def as_procedure(function):
         def procedure(self, x=ij.like(X), i=ij.like(np.int32(0))):
@@ -96,15 +97,37 @@ def test_random_reads_and_updates(seed):
 
         return procedure
 
-    members = {name: as_procedure(function) for name, function in functions.items()}
-    members |= {"tables": (A, B), "get": lambda self: self.tables}
-    artifact = ij.export(type("Tables", (ij.Program,), members))
-    jitted = {name: jax.jit(function) for name, function in functions.items()}
-    for _ in range(10):
-        names, module = rng.choices(list(functions), k=4), artifact.load("local-task")
-        found = [getattr(module, name)(X, SIZE - 1) for name in names], module.get()
+    def under_jit(names):
         state, results = (A, B), []
         for name in names:
             state, result = jitted[name](state, X, SIZE - 1)
             results.append(result)
-        assert_close(found, (results, state), 0)
+        return results, state
+
+    members = {name: as_procedure(function) for name, function in functions.items()}
+    members |= {"tables": (A, B), "get": lambda self: self.tables}
+    return type("Tables", (ij.Program,), members), under_jit
+
+
+def random_calls(rng):
+    return [f"step{index}" for index in rng.choices(range(6), k=4)]
+
+
+@pytest.mark.parametrize("seed", [4, 11, *sliced(range(12, 100), 100)[1:]])
+def test_random_reads_and_updates(seed):
+    program, under_jit = random_program(rng := random.Random(seed))
+    artifact = ij.export(program)
+    for _ in range(10):
+        names, module = random_calls(rng), artifact.load("local-task")
+        found = [getattr(module, name)(X, SIZE - 1) for name in names], module.get()
+        assert_close(found, under_jit(names), 0)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("seed", sliced(range(20), 10))
+def test_random_reads_and_updates_from_c(seed, tmp_path):
+    program, under_jit = random_program(rng := random.Random(seed))
+    results, state = under_jit(names := random_calls(rng))
+    calls = [(name, (), (X, SIZE - 1), like) for name, like in zip(names, results, strict=True)]
+    library = ij.export_c(program, path=tmp_path / "m")
+    assert_close(results_of(library, [*calls, ("get", (), (), state)]), (results, state), 0)
