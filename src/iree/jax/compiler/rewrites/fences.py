@@ -5,7 +5,8 @@ a later batch than the update, or run both at once. A fence is a barrier on all 
 from the buffer, and on the buffer itself. The host waits there.
 """
 
-from collections.abc import Container, Iterator
+import itertools
+from collections.abc import Container, Iterable, Iterator
 
 from iree.compiler import ir
 
@@ -22,8 +23,15 @@ _UPDATES = ("stablehlo.custom_call", "stablehlo.dynamic_update_slice")
 _NOT_VIEWS = (*_UPDATES, *BRANCHES, WHILE, _BARRIER, "stablehlo.dot_general")
 
 
-def before(user: ir.Operation, index: int, numbers: Iterator[int]) -> None:
-    """Fences an operand that `user` overwrites, or hands on for that. It has no later reader."""
+def before(uses: Iterable[tuple[ir.Operation, int]]) -> None:
+    """Fences operands that their users overwrite, or hand on for that. None has a later reader."""
+    numbers = itertools.count()
+    for user, index in uses:
+        if user.name not in (globals_.STORE, "func.return"):
+            _before(user, index, numbers)
+
+
+def _before(user: ir.Operation, index: int, numbers: Iterator[int]) -> None:
     array = user.operands[index]
     for block, anchor in ops.holders(user).items():
         computed, earlier = _computed_from(array, anchor)

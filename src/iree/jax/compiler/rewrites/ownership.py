@@ -6,7 +6,6 @@ must own its destination. Ownership passes along a chain of updates, loops and b
 mutable global, a donated argument or a copy; wherever the chain breaks, a copy is inserted.
 """
 
-import itertools
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping
 
@@ -64,10 +63,7 @@ def guard_updates(
     for update, index in destinations:
         with ir.InsertionPoint(update), update.location:
             _add_barriers(update, index)
-    fence_numbers = itertools.count()
-    for user, index in owner.claimed:
-        if user.name not in (globals_.STORE, "func.return"):
-            fences.before(user, index, fence_numbers)
+    fences.before(owner.claimed)
     fences.between_calls(module, owner.in_place)
     return owner.in_place, owner.overwritten
 
