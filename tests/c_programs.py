@@ -64,7 +64,7 @@ def run_main(body, *libraries, before="", **options):
     return run([program], cwd=program.parent).decode()
 
 
-def results_of(library, calls, launcher=(), **options):
+def results_of(library, calls):
     """Makes calls on one instance. Each is a procedure, sizes, arguments and results like its own.
 
     It checks that the arguments stay as they were, and that a call without sizes allocates nothing.
@@ -92,8 +92,8 @@ def results_of(library, calls, launcher=(), **options):
         expected.append((inputs, outputs))
     hooks = "__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);"
     body = "\n".join([hooks, *lines, f"{name}_destroy(m);"])
-    program = build(f"{_CALLER}\nint main(void) {{\n{body}\n}}\n", library, **options)
-    data, results = run([*launcher, program], input=b"".join(x.tobytes() for x in given)), []
+    program = build(f"{_CALLER}\nint main(void) {{\n{body}\n}}\n", library)
+    data, results = run([program], input=b"".join(x.tobytes() for x in given)), []
     for inputs, outputs in expected:
         found = []
         for x in (*inputs, *outputs):

@@ -80,6 +80,11 @@ def plain_route(function, *args):
     return stock_module(jax.jit(function, keep_unused=True).lower(*args).as_text()).main
 
 
+def on_aarch64(cpu):
+    """What begins a command that runs an Arm program."""
+    return ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu"]
+
+
 def run_python(code, *args, without=(), **options):
     """Runs code in a new process, in which the modules in `without` cannot be imported."""
     prelude = f"import sys; sys.modules.update(dict.fromkeys({list(without)!r}))\n"

@@ -13,7 +13,7 @@ from iree.jax.cgen import names
 from iree.jax.cli import main
 
 from c_programs import WARNINGS, build, results_of, run
-from helpers import ROOT, assert_close, normal
+from helpers import ROOT, assert_close, normal, on_aarch64
 
 X = np.float32([1, 2])
 KEYS = [
@@ -117,10 +117,6 @@ def test_the_kalman_example_is_small(tmp_path):
     program = track(tmp_path, "cc")
     assert run([program]) == b"The velocity is about (2.0, -1.0).\n"
     assert program.stat().st_size < 100_000
-
-
-def on_aarch64(cpu):
-    return ["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu"]
 
 
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")

@@ -13,7 +13,7 @@ import iree.jax as ij
 from iree.jax.compiler import branch_moves
 from iree.jax.runtime import cpu
 
-from helpers import ROOT, assert_close, needs_vulkan, normal, run_python, slow
+from helpers import ROOT, assert_close, needs_vulkan, normal, on_aarch64, run_python, slow
 
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
@@ -180,7 +180,7 @@ def call_on_aarch64(path, procedure, *arrays):
     for index, array in enumerate(arrays):
         np.save(path.with_name(f"{index}.npy"), array)
         flags.append(f"--input=@{index}.npy")
-    emulator = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
+    emulator = on_aarch64("cortex-a53")
     subprocess.run([*emulator, AARCH64_TOOL, *flags], cwd=path.parent, check=True)
     return np.load(path.with_name("result.npy"))
 

@@ -85,10 +85,10 @@ def compute(op: ir.Operation, operands: Sequence[Expression]) -> Expression:
         template, bound = _ON_INDICES[name]
         return compose(template, *operands, bound=bound)
     if name in _SIGNED_CASTS or name in _UNSIGNED_CASTS:
-        return _narrowed(next(signed if name in _SIGNED_CASTS else unsigned), result)
+        return narrowed(next(signed if name in _SIGNED_CASTS else unsigned), result)
     if name in _SIGNED:
-        return _narrowed(compose(_SIGNED[name], *signed), result)
-    return _narrowed(compose(_UNSIGNED[name], *unsigned), result)
+        return narrowed(compose(_SIGNED[name], *signed), result)
+    return narrowed(compose(_UNSIGNED[name], *unsigned), result)
 
 
 def on_sizes(name: str, a: Operand, b: Operand) -> Operand:
@@ -127,7 +127,7 @@ def _unsigned(value: Expression, type_: str) -> Expression:
     return dataclasses.replace(value, text=f"{value.number}ull")
 
 
-def _narrowed(value: Expression, type_: str) -> Expression:
+def narrowed(value: Expression, type_: str) -> Expression:
     if type_ == "i1":
         return compose("(bool)({} & 1)", value)
     return cast(value, width_of(type_), is_signed=True)

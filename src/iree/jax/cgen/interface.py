@@ -27,12 +27,11 @@ _LARGEST_SIZE = 2**31 - 1
 
 @dataclass(frozen=True)
 class Parameter:
-    """`label` is what Python calls it. A size has no `spec`."""
+    """`label` is what Python calls it."""
 
     name: str
     label: str
     type: str
-    spec: ArraySpec | None = None
 
     @property
     def value(self) -> Expression:
@@ -92,13 +91,16 @@ class Function:
                 yield self.require(compose(holds, array.value, size), f"{array.name} is NULL")
 
     def require(self, holds: Operand, demand: str) -> Call:
-        message = Expression(names.string(f"{self.name}(): {demand}."))
-        return Call(compose("require(m, {}, {})", holds, message))
+        return requirement(holds, f"{self.name}(): {demand}.")
 
     def _evaluate(self, size: Sum) -> Operand:
         values = {parameter.label: parameter.value for parameter in self.sizes}
         found: Operand = sizes.evaluate(size, values, integers.on_sizes)
         return found
+
+
+def requirement(holds: Operand, message: str) -> Call:
+    return Call(compose("require(m, {}, {})", holds, Expression(names.string(message))))
 
 
 def functions(library: str, signatures: Sequence[Signature]) -> list[Function]:

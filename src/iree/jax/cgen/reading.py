@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from iree.compiler import ir
 
 from iree.jax.cgen import integers, names
-from iree.jax.cgen.interface import Function
+from iree.jax.cgen.interface import Function, requirement
 from iree.jax.cgen.schedule import (
     BUFFER,
     Allocation,
@@ -229,7 +229,7 @@ class _Reader:
         call = compose(f"load(m, &{variable.name}, {{0}}, {{2}}, {width})", *operands)
         self._block.steps.append(Call(call, variable))
         is_bit = str(op.result.type) == "i1"
-        return compose("(bool)({} & 1)", variable.value) if is_bit else variable.value
+        return integers.narrowed(variable.value, "i1") if is_bit else variable.value
 
     def _find_kernel(self, op: ir.Operation, _executable: None) -> Expression:
         name, kernels = op.attributes["entry_point"].value[-1], self._context.kernels
@@ -243,8 +243,7 @@ class _Reader:
         self._call("dispatch(m, {}, {}, {}, {}, {}, {})", *kernel, *x, *y, *z, *lists)
 
     def _assert(self, op: ir.Operation, holds: Expression) -> None:
-        message = Expression(names.string(op.attributes["msg"].value))
-        self._call("require(m, {}, {})", holds, message)
+        self._block.steps.append(requirement(holds, op.attributes["msg"].value))
 
     def _jump(self, condition: Expression | None, to: ir.Block, values: Sequence[Any]) -> None:
         pairs = zip((self._parameters[x] for x in to.arguments), values, strict=True)
