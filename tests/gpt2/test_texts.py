@@ -19,9 +19,27 @@ def test_a_file_as_people_save_it(tmp_path, encoding, end):
 
 
 @pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("一天 我们去了公园。\n" * 3, "utf-16-le"),
+        ("Привет всем\n" * 3, "utf-16-be"),
+        # Too few zeros for counting them to tell.
+        ("吾輩は猫である。名前はまだ無い。どこで生れたかとんと\n" * 9, "utf-16-le"),
+        ("\x1b[31mnaïve\x1b[0m\n", "utf-8"),
+        ('<meta charset="utf-16">é\n', "utf-8"),
+    ],
+    ids=["chinese", "russian", "japanese", "coloured", "mislabelled"],
+)
+def test_a_file_without_a_mark(tmp_path, text, encoding):
+    (tmp_path / "text").write_bytes(text.encode(encoding))
+    assert gpt2.read_text(tmp_path / "text") == text.rstrip()
+
+
+@pytest.mark.parametrize(
     ("data", "message"),
     [
         (b"one\ncaf\xe9 noir", "line 2 has the byte 0xe9.*--encoding"),
+        ("你好世界".encode("gbk"), "not utf-8 text.*--encoding"),
         (b"\xef\xbb\xbf \r\n", "no text"),
         (b"a\0\0b\0", "zero byte"),
     ],

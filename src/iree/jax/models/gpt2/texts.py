@@ -1,6 +1,5 @@
 """Text files as people save them, cut into batches to train on."""
 
-import codecs
 import itertools
 import os
 import re
@@ -11,15 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import iree.jax as ij
-from iree.jax.errors import OptionError
+from iree.jax.errors import OptionError, needs_extra
 
-# UTF-32 comes first, since its mark begins as that of UTF-16 does.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Older encodings can only be guessed, and a wrong guess would garble the text in silence.
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
 def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
@@ -31,11 +25,17 @@ def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
         data = Path(path).read_bytes()
     except OSError as error:
         raise ij.ArtifactError(f"{path} cannot be read: {error.strerror}.") from None
-    name = encoding or _detect(data)
+    if not encoding:
+        with needs_extra("gpt2", "Telling a text's encoding"):
+            import chardet
+        found = chardet.detect(data, include_encodings=_UNICODE, no_match_encoding="utf-8")
+        encoding = found["encoding"]
+    # chardet names none for a text that is rich in control characters, such as a coloured log.
+    name = (encoding or "utf-8").lower()
     try:
         text = data.decode(name)
     except LookupError:
-        raise OptionError(f"There is no encoding {name!r}.") from None
+        raise OptionError(f"There is no encoding {encoding!r}.") from None
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(name, "replace").count("\n") + 1
         raise ij.ArtifactError(
@@ -49,16 +49,6 @@ def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     if not (kept := [line.rstrip() for line in lines if line.strip()]):
         raise ij.ArtifactError(f"{path} holds no text.")
     return "\n".join(kept)
-
-
-def _detect(data: bytes) -> str:
-    if marked := next((name for mark, name in _MARKS.items() if data.startswith(mark)), None):
-        return marked
-    # Without a mark, spaces and line ends put UTF-16's zeros on one side.
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    if len(data) % 2 == 0 and max(even, odd) > 10 * min(even, odd) + len(data) // 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
 
 
 def batches(
