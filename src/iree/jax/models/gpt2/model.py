@@ -16,6 +16,8 @@ Params = Mapping[str, Any]
 # attention runs along long rows, at the speed of memory.
 Cache = list[tuple[Array, Array]]
 
+EMBEDDING, HEAD = "wte.weight", "lm_head.weight"
+
 _SHORTEST_SPAN = 128
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -42,7 +44,9 @@ def parameter_shapes(config: Config) -> dict[str, tuple[int, ...]]:
     shapes = {f"{name}.weight": shape for name, shape in layers.items()}
     shapes |= {f"{name}.bias": shape[-1:] for name, shape in layers.items()}
     shapes["wpe.weight"] = (config.n_positions, width)
-    shapes["wte.weight"] = shapes[_head(config)] = (config.vocab_size, width)
+    shapes[EMBEDDING] = (config.vocab_size, width)
+    if not config.tie_word_embeddings:
+        shapes[HEAD] = shapes[EMBEDDING]
     return shapes
 
 
@@ -104,7 +108,7 @@ def _layers(
     config: Config, params: Params, tokens: Array, positions: Array, attend: Callable[..., Array]
 ) -> Array:
     """`attend(layer, queries, keys, values)` takes [batch, heads, head size, length] each."""
-    x = jnp.take(params["wte.weight"], tokens, axis=0, mode="clip")
+    x = jnp.take(params[EMBEDDING], tokens, axis=0, mode="clip")
     x += jnp.take(params["wpe.weight"], positions, axis=0, mode="clip")
     activation = ACTIVATIONS[config.activation_function]
     for index in range(config.n_layer):
@@ -123,11 +127,8 @@ def _layers(
 
 def logits(config: Config, params: Params, hidden: Array) -> Array:
     """The scores of the next token, from hidden states [batch, width]."""
-    return jnp.einsum("bd,vd->bv", _norm(config, params, "ln_f", hidden), params[_head(config)])
-
-
-def _head(config: Config) -> str:
-    return "wte.weight" if config.tie_word_embeddings else "lm_head.weight"
+    head = params[HEAD if HEAD in params else EMBEDDING]
+    return jnp.einsum("bd,vd->bv", _norm(config, params, "ln_f", hidden), head)
 
 
 def _dense(params: Params, name: str, x: Array) -> Array:

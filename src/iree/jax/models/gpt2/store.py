@@ -18,6 +18,9 @@ DEFAULT_MODEL = "openai-community/gpt2"
 
 _CHUNK = 32
 _STAMP = "stamp"
+_UNANSWERED = "unanswered"
+# Raise it when the same checkpoint comes to be read differently, so that entries are rebuilt.
+_READER_VERSION = 2
 
 
 def export(
@@ -29,15 +32,24 @@ def export(
     target: "str | ij.Target" = "host",
 ) -> None:
     """Compiles a checkpoint, by hub name or folder, into a folder that `load` runs without JAX."""
+    _export(Path(folder), os.fspath(model), batch_size, weight_dtype, target)
+
+
+def _export(
+    folder: Path, model: str, batch_size: int, weight_dtype: str, target: "str | ij.Target"
+) -> list[str]:
+    """Returns the files that were taken to be absent because the hub could not be asked."""
     _check_batch_size(batch_size)
     with needs_extra("gpt2", "Compiling GPT-2"):
         from iree.jax.models.gpt2 import checkpoint
+        from iree.jax.models.gpt2.source import Source
 
-    model = os.fspath(model)
-    config = checkpoint.read_config(model)
-    tokenizer = checkpoint.read_tokenizer(model)
-    weights = checkpoint.read_weights(model, config)
-    compile_into(Path(folder), config, tokenizer, weights, batch_size, weight_dtype, target)
+    source = Source(model)
+    config = checkpoint.read_config(source)
+    tokenizer = checkpoint.read_tokenizer(source)
+    weights = checkpoint.read_weights(source, config)
+    compile_into(folder, config, tokenizer, weights, batch_size, weight_dtype, target)
+    return source.unanswered
 
 
 def export_c(
@@ -51,12 +63,14 @@ def export_c(
     """Compiles a checkpoint into the C library `gpt2` in a folder. It has no tokenizer."""
     _check_batch_size(batch_size)
     with needs_extra("gpt2", "Compiling GPT-2"):
-        from iree.jax.models.gpt2 import checkpoint
+        from iree.jax.models.gpt2 import checkpoint, config_files
         from iree.jax.models.gpt2.program import gpt2_program
+        from iree.jax.models.gpt2.source import Source
 
-    model = os.fspath(model)
-    config = checkpoint.read_config(model)
-    program = gpt2_program(config, checkpoint.read_weights(model, config), batch_size, _CHUNK)
+    source = Source(os.fspath(model))
+    # The library gives only logits, and so the settings of generation do not concern it.
+    config = config_files.read(source)
+    program = gpt2_program(config, checkpoint.read_weights(source, config), batch_size, _CHUNK)
     path = Path(folder, "gpt2")
     return ij.export_c(
         program, path=path, target=target, weights="external", weight_dtype=weight_dtype
@@ -114,7 +128,7 @@ def _load_cached(model: str, batch_size: int, weight_dtype: str) -> Generator:
     checkpoint = Path(model).resolve() if Path(model).is_dir() else None
     key = hashlib.sha256(os.fsencode(f"{checkpoint or model} {batch_size} {weight_dtype}"))
     entry = ij.cache_dir() / "gpt2" / key.hexdigest()[:16]
-    if generator := _open_if_fresh(entry, checkpoint):
+    if generator := _open_if_fresh(entry, model, checkpoint):
         return generator
     with needs_extra("gpt2", "Compiling GPT-2"):
         import filelock
@@ -122,9 +136,12 @@ def _load_cached(model: str, batch_size: int, weight_dtype: str) -> Generator:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(entry.with_suffix(".lock")):
             # Another process may have built it while this one waited.
-            if generator := _open_if_fresh(entry, checkpoint):
+            if generator := _open_if_fresh(entry, model, checkpoint):
                 return generator
-            export(entry, model, batch_size=batch_size, weight_dtype=weight_dtype)
+            unanswered = _export(entry, model, batch_size, weight_dtype, "host")
+            (entry / _UNANSWERED).unlink(missing_ok=True)
+            if unanswered:
+                (entry / _UNANSWERED).write_bytes(os.fsencode("\n".join(unanswered)))
             (entry / _STAMP).write_bytes(_stamp(entry, checkpoint))
     except OSError as error:
         raise ij.ArtifactError(
@@ -134,11 +151,27 @@ def _load_cached(model: str, batch_size: int, weight_dtype: str) -> Generator:
     return Generator(entry)
 
 
-def _open_if_fresh(entry: Path, checkpoint: Path | None) -> Generator | None:
+def _open_if_fresh(entry: Path, model: str, checkpoint: Path | None) -> Generator | None:
     with contextlib.suppress(OSError, ij.ArtifactError):
-        if (entry / _STAMP).read_bytes() == _stamp(entry, checkpoint):
+        unchanged = (entry / _STAMP).read_bytes() == _stamp(entry, checkpoint)
+        if unchanged and not _missed_a_file(entry / _UNANSWERED, model):
             return Generator(entry)
     return None
+
+
+def _missed_a_file(unanswered: Path, model: str) -> bool:
+    """Whether an entry that was built without the hub lacks a file that the model has."""
+    # Most entries have no such list, and running one does not need the hub's library.
+    with contextlib.suppress(OSError, ModuleNotFoundError):
+        names = os.fsdecode(unanswered.read_bytes()).splitlines()
+        from iree.jax.models.gpt2.source import Source
+
+        source = Source(model)
+        if any(map(source.find, names)):
+            return True
+        if not source.unanswered:
+            unanswered.unlink()
+    return False
 
 
 def _stamp(entry: Path, checkpoint: Path | None) -> bytes:
@@ -147,4 +180,4 @@ def _stamp(entry: Path, checkpoint: Path | None) -> bytes:
     stats = {path.name: path.stat() for path in paths if path.is_file()}
     files = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
     versions = [importlib.metadata.version(name) for name in ("iree-jax", "iree-base-runtime")]
-    return ascii((versions, files)).encode()
+    return ascii((_READER_VERSION, versions, files)).encode()

@@ -52,10 +52,14 @@ def finetune(
     if folder.exists() and Path(model).exists() and folder.samefile(model):
         raise OptionError(f"{folder} holds the model that training starts from. Choose another.")
     with needs_extra("gpt2", "Fine-tuning GPT-2"):
-        from iree.jax.models.gpt2 import checkpoint, program
+        from iree.jax.models.gpt2 import checkpoint, program, tokenizer_files
+        from iree.jax.models.gpt2.source import Source
 
-    config, tokenizer = checkpoint.read_config(model), checkpoint.read_tokenizer(model)
-    tokens = checkpoint.tokenize(tokenizer, text, config) + config.end_tokens[:1]
+    source = Source(model)
+    config, folded = checkpoint.read_config(source), tokenizer_files.read(source)
+    tokens = checkpoint.tokenize(folded.tokenizer, text, config)
+    if tokens[-1:] != config.closing_tokens:  # The tokenizer may have added it.
+        tokens += config.closing_tokens
     if len(tokens) < 2 or not text:
         raise OptionError("The text is too short to train on.")
     length = min(
@@ -68,7 +72,7 @@ def finetune(
         tempfile.TemporaryDirectory(prefix=".", dir=folder) as name,
     ):
         module, state = Path(name, "trainer.vmfb"), Path(name, "state.safetensors")
-        weights = checkpoint.read_weights(model, config)
+        weights = checkpoint.read_weights(source, config)
         trainer = program.training_program(config, weights, batch_size, length)
         ij.export(trainer, weights="external").save(module)
         # A class is freed only by the cycle collector.
@@ -77,8 +81,8 @@ def finetune(
         batches = itertools.islice(texts.batches(tokens, batch_size, length, seed), steps)
         losses = _train(ij.load(module), batches, learning_rate, on_step, state)
         weights = _trained_weights(state)
-    checkpoint.write(folder, config, tokenizer, weights)
-    store.compile_into(folder, config, tokenizer, weights, weight_dtype=weight_dtype)
+    checkpoint.write(folder, config, folded, weights)
+    store.compile_into(folder, config, folded.tokenizer, weights, weight_dtype=weight_dtype)
     return losses
 
 

@@ -1,0 +1,88 @@
+"""The tokens that are matched whole, from the four files that may declare them."""
+
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken
+
+from iree.jax.models.gpt2.source import Source, read_json, reading
+
+# In the order in which transformers numbers those that are new.
+_ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
+_LISTS = ("extra_special_tokens", "additional_special_tokens")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def settle(
+    source: Source, bare: tokenizers.Tokenizer, own: list[dict[str, Any]], settings: dict[str, Any]
+) -> dict[str, Any]:
+    """The `settings` of a tokenizer_config.json, with every token in `added_tokens_decoder`.
+
+    `own` are the added tokens of tokenizer.json, and `bare` is that tokenizer without them.
+    """
+    numbered = {token["id"]: _token(token) for token in own}
+    # The two older files count only in the absence of this field.
+    if (decoder := settings.get("added_tokens_decoder")) is not None:
+        numbered |= {int(index): _token(token) for index, token in decoder.items()}
+        special = _special_tokens(settings)
+    else:
+        mapped = read_json(source.find("special_tokens_map.json"))
+        lists = {
+            key: settings[key] + mapped[key]
+            for key in _LISTS
+            if isinstance(settings.get(key), list) and isinstance(mapped.get(key), list)
+        }
+        settings = settings | mapped | lists
+        special = _special_tokens(settings)
+        numbered = _read_older_file(source, special) | numbered
+
+    tokens = {token.content: token for _, token in sorted(numbered.items())}
+    tokens |= {token.content: token for token in special if token.content not in tokens}
+    # The declared numbers give only the order: a new token takes the next that is free.
+    bare.add_tokens(list(tokens.values()))
+    decoder = {
+        str(index): {name: getattr(token, name) for name in ("content", *_FLAGS)}
+        for index, token in bare.compile().added_tokens.items()
+    }
+    return settings | _by_text(settings) | {"added_tokens_decoder": decoder}
+
+
+def _read_older_file(source: Source, special: list[AddedToken]) -> dict[int, AddedToken]:
+    path, texts = source.find("added_tokens.json"), {token.content for token in special}
+    with reading(path):
+        return {int(i): _token(text, special=text in texts) for text, i in read_json(path).items()}
+
+
+def _special_tokens(settings: dict[str, Any]) -> list[AddedToken]:
+    found = [settings[key] for key in _named(settings)]
+    for key in _LISTS:
+        listed = settings.get(key) or []
+        if not isinstance(listed, list | dict):
+            raise ValueError(f"{key} is {listed!r}, expected a list of tokens")
+        found += listed.values() if isinstance(listed, dict) else listed
+    return [_token(token, special=True) for token in found]
+
+
+def _named(settings: dict[str, Any]) -> list[str]:
+    """The settings that each hold one special token. A model may add its own to the roles."""
+    others = [
+        key
+        for key, value in settings.items()
+        if key.endswith("_token") and key not in _ROLES and isinstance(value, str | dict)
+    ]
+    return [key for key in (*_ROLES, *others) if settings.get(key)]
+
+
+def _by_text(settings: dict[str, Any]) -> dict[str, Any]:
+    """The special tokens without their flags, which `added_tokens_decoder` holds."""
+    named = {key: _token(settings[key]).content for key in _named(settings)}
+    lists = [key for key in _LISTS if isinstance(settings.get(key), list)]
+    return named | {key: [_token(token).content for token in settings[key]] for key in lists}
+
+
+def _token(given: Any, *, special: bool = False) -> AddedToken:
+    fields = given if isinstance(given, dict) else {"content": given}
+    if not isinstance(fields.get("content"), str):
+        raise ValueError(f"{given!r} is not a token")
+    flags = {name: fields[name] for name in _FLAGS if name in fields}
+    return AddedToken(fields["content"], **flags | ({"special": True} if special else {}))

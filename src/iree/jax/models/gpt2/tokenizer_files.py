@@ -1,0 +1,140 @@
+"""Folds a checkpoint's tokenizer files into one tokenizer.json, as transformers reads them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import tokenizers
+
+from iree.jax.models.gpt2 import added_tokens
+from iree.jax.models.gpt2.source import Source, read_json, reading, refuse_settings
+
+_WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+
+_GPT2_CLASS = "GPT2Tokenizer"
+# These take tokenizer.json as it is.
+_PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
+_GPT2_DEFAULTS = {
+    "add_prefix_space": False,
+    **dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
+}
+# Settings that change the answer, each with the value at which it does not.
+_UNSUPPORTED = {
+    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": False,
+    "fast_tokenizer_files": None,
+    "fix_mistral_regex": False,
+    "split_special_tokens": False,
+}
+
+
+@dataclass(frozen=True)
+class Folded:
+    """`tokenizer` is the text of a tokenizer.json that needs no other file.
+
+    transformers overrides parts of that file with its defaults, unless `settings` lie beside it.
+    """
+
+    tokenizer: str
+    settings: dict[str, Any]
+
+    def texts(self) -> dict[str, str]:
+        return {_WHOLE: self.tokenizer, _SETTINGS: json.dumps(self.settings, indent=2)}
+
+
+def read(source: Source) -> Folded:
+    whole = source.find(_WHOLE)
+    described = read_json(whole) if whole else _describe_older_files(source)
+    path = source.find(_SETTINGS)
+    settings = read_json(path)
+    refuse_settings(path, settings, _UNSUPPORTED)
+    settings["tokenizer_class"] = named = (
+        settings.get("tokenizer_class")
+        or read_json(source.find("config.json")).get("tokenizer_class")
+        or _GPT2_CLASS
+    )
+    kind = str(named).removesuffix("Fast")
+    if kind == _GPT2_CLASS:
+        settings = _GPT2_DEFAULTS | settings
+    elif not whole:
+        raise source.lacks(
+            _WHOLE, f"{source.model} has the tokenizer_class {named}, which needs a {_WHOLE}."
+        )
+
+    with reading(whole or source.find("vocab.json")):
+        bare = tokenizers.Tokenizer.from_str(json.dumps(described | {"added_tokens": []}))
+    with reading(f"The tokenizer of {source.model}"):
+        settings = added_tokens.settle(source, bare, described.get("added_tokens", []), settings)
+        decoder = settings["added_tokens_decoder"]
+        described["added_tokens"] = [{"id": int(i), **token} for i, token in decoder.items()]
+        if kind not in _PLAIN_CLASSES and "add_prefix_space" in settings:
+            _set_prefix_space(described, _flag(settings, "add_prefix_space"))
+        # A tokenizer.json says itself what goes around a text, and these settings are ignored.
+        if not whole:
+            described["post_processor"] = _describe_ends(described, settings)
+        text = json.dumps(described, ensure_ascii=False, separators=(",", ":"))
+        compiled = tokenizers.Tokenizer.from_str(text).compile()
+        if kind not in (_GPT2_CLASS, *_PLAIN_CLASSES) and "do_lower_case" in settings:
+            lowers = compiled.encode("The").ids == compiled.encode("the").ids
+            if lowers != _flag(settings, "do_lower_case"):
+                raise ValueError(f"do_lower_case contradicts {_WHOLE}")
+    return Folded(text, settings)
+
+
+def _describe_older_files(source: Source) -> dict[str, Any]:
+    """GPT-2's byte-level BPE, from the two files of older checkpoints."""
+    vocabulary, merges = source.find("vocab.json"), source.find("merges.txt")
+    if not vocabulary or not merges:
+        raise source.lacks(
+            _WHOLE, f"{source.model} has no {_WHOLE}, nor vocab.json and merges.txt."
+        )
+    with reading(merges):
+        lines = merges.read_text(encoding="utf-8-sig").splitlines()
+    pairs = [line for line in lines if line and not line.startswith("#version")]
+    bytes_ = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    return {
+        "version": "1.0",
+        "pre_tokenizer": bytes_,
+        "decoder": bytes_,
+        "model": {"type": "BPE", "vocab": read_json(vocabulary), "merges": pairs},
+    }
+
+
+def _flag(settings: dict[str, Any], name: str) -> bool:
+    if (value := settings.get(name)) not in (None, False, True):
+        raise ValueError(f"{name} is {value!r}, expected true or false")
+    return bool(value)
+
+
+def _set_prefix_space(described: dict[str, Any], wanted: bool) -> None:
+    splitter = described.get("pre_tokenizer") or {}
+    if splitter.get("type") == "ByteLevel":
+        described["pre_tokenizer"] = splitter | {"add_prefix_space": wanted}
+    elif wanted and not _has_prefix_space(described):
+        raise ValueError("add_prefix_space is implemented only for a ByteLevel pre_tokenizer")
+
+
+def _has_prefix_space(described: dict[str, Any]) -> bool:
+    compiled = tokenizers.Tokenizer.from_str(json.dumps(described)).compile()
+    return bool(compiled.encode("the").ids == compiled.encode(" the").ids)
+
+
+def _describe_ends(described: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The post-processor that add_bos_token and add_eos_token ask for."""
+    ids = {token["content"]: token["id"] for token in described["added_tokens"]}
+    before, after = (
+        [settings[name]] if _flag(settings, f"add_{name}") and settings[name] else []
+        for name in ("bos_token", "eos_token")
+    )
+    if not before and not after:
+        return None
+
+    def pieces(kind: str, names: list[str]) -> list[dict[str, Any]]:
+        return [{kind: {"id": name, "type_id": 0}} for name in names]
+
+    first, last = pieces("SpecialToken", before), pieces("SpecialToken", after)
+    return {
+        "type": "TemplateProcessing",
+        "single": first + pieces("Sequence", ["A"]) + last,
+        "pair": first + pieces("Sequence", ["A", "B"]) + last,
+        "special_tokens": {t: {"id": t, "ids": [ids[t]], "tokens": [t]} for t in before + after},
+    }
