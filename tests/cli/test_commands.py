@@ -88,6 +88,11 @@ def test_inspect_and_bench_need_no_jax(cli):
     assert "a_model.py:7 in layer" in cli("bench m.vmfb x.npy --seconds 0")
 
 
+def test_listed_sizes(cli):
+    cli("export a_model:pack float32[b,32] --sizes b=0 -o m.vmfb")
+    assert "for  b=0\n  for  other sizes" in cli("inspect m.vmfb")
+
+
 def test_a_state_lasts_from_one_run_to_the_next(cli):
     cli("export a_model:Total")
     np.save("two.npy", np.float32([1, 2]))

@@ -11,9 +11,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental import io_callback
 
 import iree.jax as ij
-from iree.jax.compiler import cache, driver, progress
+from iree.jax.compiler import cache, driver, progress, supervision
 
 from helpers import assert_close, normal, run_python
 
@@ -23,13 +24,13 @@ X = normal(3)
 @pytest.fixture
 def compiles(empty_cache, monkeypatch):
     """The commands that compile a module."""
-    commands, run = [], subprocess.run
+    commands, run = [], supervision.run
 
-    def spy(command, **options):
-        commands.extend([command] * ("--iree-input-type=stablehlo" in command))
-        return run(command, **options)
+    def spy(command, source):
+        commands.append(command)
+        return run(command, source)
 
-    monkeypatch.setattr(subprocess, "run", spy)
+    monkeypatch.setattr(supervision, "run", spy)
     return commands
 
 
@@ -40,7 +41,7 @@ def test_the_cache_ignores_lines_and_external_values_but_not_code(compiles):
     assert len(compiles) == 1
     assert_close(again.load()(X), X * other)
     ij.export(lambda x: x + X, X, weights="external")
-    ij.export(lambda x: x * X, X, weights="external", target="vmvx")
+    ij.export(lambda x: x * X, X, weights="external", target="aarch64-linux")
     assert len(compiles) == 3
 
 
@@ -123,7 +124,7 @@ def test_a_crash_of_the_compiler_is_a_compile_error(empty_cache, tmp_path, monke
     ("call", "name"),
     [
         (lambda x: jax.pure_callback(abs, x, x), "pure_callback"),
-        (lambda x: jax.debug.print("{}", x), "debug_print"),
+        (lambda x: io_callback(print, None, x), "io_callback"),
         (lambda x: jax.ffi.ffi_call("my_kernel", x)(x), "ffi_call"),
         (lambda x: jax.lax.rng_uniform(x[0], x[1], (2,)), "rng_uniform"),
         (lambda x: jax.lax.clz(x.astype(jnp.int4)).astype(int), "clz"),

@@ -141,4 +141,9 @@ def test_stock_callers_keep_their_arguments_and_results():
 def test_a_global_is_updated_without_a_copy():
     text = str(ij.Program.get_mlir_module(Tables))
     for name in ("write_a", "add_to_a", "write_c_in_a_loop"):
-        assert "util.optimization_barrier" not in text.split(f"@{name}(")[1].split("func.func")[0]
+        # A copy is a choice by a hidden bit.
+        assert (
+            "util.optimization_barrier %true"
+            not in text.split(f"@{name}(")[1].split("func.func")[0]
+        )
+    assert "util.optimization_barrier %true" in text

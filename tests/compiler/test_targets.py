@@ -167,11 +167,6 @@ def test_a_miscompiled_branch_is_found(tmp_path):
         branch_moves.check(kernels.read_bytes())
 
 
-def test_narrow_integer_arithmetic_is_refused_on_vmvx():
-    with pytest.raises(ij.CompileError, match="vmvx miscomputes integers of 8 bits"):
-        ij.export(lambda x: x // 7, np.uint8([200]), target="vmvx")
-
-
 def call_on_aarch64(path, procedure, *arrays):
     if not (shutil.which("qemu-aarch64") and AARCH64_TOOL.exists()):
         pytest.skip("needs qemu-user, libstdc++6-arm64-cross and `make aarch64-runtime`")

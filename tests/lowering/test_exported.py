@@ -60,6 +60,18 @@ def test_indices_out_of_range_with_the_platform_check_disabled():
     assert_keeps_meaning(out_of_range, X, OUT_OF_RANGE, disabled_checks=UNCHECKED)
 
 
+def test_large_constants_become_weights(tmp_path):
+    w = normal(3, 100)
+    saved = save(lambda x: lax.map(lambda row: jnp.tanh(row @ w), x), X)
+
+    def twice(x):
+        return saved.call(x) + saved.call(2 * x)
+
+    ij.export(twice, X, weights="external").save(tmp_path / "m.vmfb")
+    assert_close(ij.load(tmp_path / "m.vmfb")(X), twice(X))
+    assert len(ij.inspect(tmp_path / "m.vmfb").weights) == 1
+
+
 def test_on_the_backend():
     assert_backends_agree(save(out_of_range, X, OUT_OF_RANGE).call, X, OUT_OF_RANGE)
 

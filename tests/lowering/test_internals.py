@@ -88,6 +88,12 @@ def test_the_cpus_rule_hands_over_its_callbacks():
     assert (found[0](X)[0] == abs(X)).all()
 
 
+def test_a_callback_tells_its_function():
+    (equation,) = jax.make_jaxpr(lambda x: jax.pure_callback(abs, x, x))(X).eqns
+    assert internals.callback_function(equation.params["callback"]) is abs
+    assert internals.callback_function(None) is None
+
+
 def test_a_rule_is_kept_from_seeing_the_mesh():
     seen = []
     rule = mlir.lower_fun(lambda x: seen.append(jax.typeof(x)) or x, False)

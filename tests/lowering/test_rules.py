@@ -8,7 +8,7 @@ from jax import lax, random
 
 import iree.jax as ij
 
-from helpers import normal
+from helpers import assert_close, normal, slow
 
 INDICES = np.int32([1, 1, 9, -2])
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1])
@@ -70,3 +70,12 @@ def test_kernels_run_without_vectors():
         return jnp.sort(a), a.at[i].add(1), jnp.linalg.inv(a)
 
     assert ij.verify(function, normal(9, 9) + 5 * np.eye(9), INDICES, target="vmvx").ok
+
+
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.float4_e2m1fn, *slow(jnp.uint4, jnp.uint2)])
+def test_weights_of_under_a_byte_stay_packed(dtype, tmp_path):
+    w = jnp.asarray(np.arange(-30, 33).reshape(7, 9).astype(dtype))
+    x, path = normal(2, 7), tmp_path / "m.vmfb"
+    ij.export(lambda x: x @ w.astype(np.float32), x).save(path)
+    assert_close(ij.load(path)(x), x @ np.asarray(w).astype(np.float32))
+    assert ij.inspect(path).weight_bytes == -(-63 * jax.dtypes.itemsize_bits(dtype) // 8)

@@ -114,7 +114,7 @@ def test_long_sums_of_a_dynamic_length_stay_accurate():
     ("function", "shape", "error", "message"),
     [
         (jnp.negative, "a*b", ij.SignatureError, "do not determine a, b"),
-        (lambda x: jnp.fft.fft(x), "n", ij.CompileError, r"(?s)length .* static.*test_dynamic"),
+        (lambda x: jnp.pad(x, 3, "wrap"), "n", ij.CompileError, r"(?s)test_dynamic.*sizes="),
         (lambda x: jnp.linalg.svdvals(x), "m, n", ij.CompileError, r"`svd`.*Add a constraint"),
     ],
 )

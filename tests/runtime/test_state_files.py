@@ -65,6 +65,12 @@ def test_a_state_moves_between_modules_and_instances(artifact, tmp_path):
         assert file.get_tensor("state['position']").shape == (1000, 3)
 
 
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[-5000] ^= 1
+    path.write_bytes(data)
+
+
 def edited(old, new):
     return lambda path: path.write_bytes(path.read_bytes().replace(old, new, 1))
 
@@ -79,6 +85,7 @@ def edited(old, new):
         (edited(b"'key'", b"'lid'"), r"lacks state\['key'\], adds state\['lid'\]"),
         (edited(b"[1000,3]", b"[3,1000]"), r"F32\[3, 1000\] for state\['position'\]"),
         (edited(b'"U32"', b'"I32"'), "has I32"),
+        (flip_a_bit, "is damaged: its checksum does not match"),
     ],
 )
 def test_a_state_that_does_not_fit_changes_nothing(artifact, saved, damage, message):
@@ -87,6 +94,14 @@ def test_a_state_that_does_not_fit_changes_nothing(artifact, saved, damage, mess
     with pytest.raises(ij.ArtifactError, match=f"state.safetensors.*{message}"):
         ij.load_state(module, saved)
     assert_close(module.step(), artifact.load().step(), 0)
+
+
+def test_equal_states_are_equal_files(artifact, saved):
+    module, before = artifact.load(), saved.read_bytes()
+    ij.load_state(module, saved)
+    for _ in range(12):
+        ij.save_state(module, saved)
+        assert saved.read_bytes() == before
 
 
 def test_a_save_without_room_or_over_the_weights_changes_nothing(artifact, saved):

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from iree.jax import errors
-from iree.jax.errors import ArtifactError, CompileError, Error, SignatureError
+from iree.jax.errors import ArtifactError, CheckError, CompileError, Error, SignatureError
 
 if TYPE_CHECKING:
     from iree.jax.cgen.export import export_c
@@ -33,6 +33,7 @@ __all__ = [
     "Artifact",
     "ArtifactError",
     "CLibrary",
+    "CheckError",
     "CompileError",
     "Error",
     "KernelTime",

@@ -8,10 +8,11 @@ from iree.compiler import ir
 
 from iree.jax.backend import options
 from iree.jax.backend.incoming import Incoming
-from iree.jax.compiler import cpu, destinations, driver, machines
+from iree.jax.compiler import cpu, destinations, machines
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.linker import Linker
+from iree.jax.compiler.rewrites import arithmetic
 from iree.jax.compiler.targets import Target
 from iree.jax.format.arrays import Array, ArraySpec
 
@@ -69,7 +70,7 @@ def _build(program: Incoming, may_overwrite: bool, machine: machines.Machine) ->
         updated = {r: a for r, a in donors.items() if values[a] in linker.overwritten}
         places = {result: shared.get(result) for result in returned if result not in updated}
         destinations.add(main, [returned.index(result) for result in places])
-        code = driver.compile_module(linker.module, machine).data
+        code = arithmetic.compile_module(linker.module, machine).data
     return Built(
         code,
         {key: global_.stored_value for key, global_ in stored.items()},

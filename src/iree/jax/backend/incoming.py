@@ -13,9 +13,9 @@ from iree.jax.backend.types import TOKEN, ArrayType
 from iree.jax.compiler.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array
-from iree.jax.lowering import internals, narrow, shardings
+from iree.jax.lowering import internals, narrow, shardings, tokens
 from iree.jax.lowering.elementwise.expand import expand
-from iree.jax.lowering.jax_ir import all_operations, replace, update_type, zeros
+from iree.jax.lowering.jax_ir import all_operations, keep_ports, replace
 
 _WEIGHT_TYPES = ("f16", "f32", "f64", "i8", "i32", "ui8")
 _SMALLEST_WEIGHT = 256
@@ -61,10 +61,10 @@ def read(artifact: bytes, devices: int) -> Incoming:
         donated = _donated(main, arguments, results)
 
         found = callbacks.extract(module)
-        _replace_tokens(module)
+        tokens.replace_by_bytes(module)
         manual.unroll(module, devices)
         shardings.strip(module)
-        _drop_empty_ports(main, arguments, results)
+        keep_ports(main, *([x.whole.nbytes > 0 for x in ports] for ports in (arguments, results)))
         narrow.widen(module)
         weights = _extract_weights(module)
         expand(module)
@@ -140,40 +140,6 @@ def _donated(main: Any, arguments: list[Port], results: list[Port]) -> dict[int,
         fitting = (i for i, port in enumerate(results) if port.whole == arguments[index].whole)
         donated[index] = next((i for i in fitting if i not in donated.values()), None)
     return donated
-
-
-def _replace_tokens(module: Any) -> None:
-    """IREE has no tokens. It needs none either, as it keeps calls of imports in order."""
-    token, byte = (
-        stablehlo.TokenType.get(),
-        ir.RankedTensorType.get([], ir.IntegerType.get_signless(8)),
-    )
-    for op in all_operations(module):
-        arguments = [x for region in op.regions for block in region for x in block.arguments]
-        for value in (*op.results, *arguments):
-            if value.type == token:
-                value.set_type(byte)
-        if op.name in ("stablehlo.create_token", "stablehlo.after_all"):
-            with ir.InsertionPoint(op), op.location:
-                replace(op, zeros(byte))
-        elif op.name == "func.func":
-            update_type(op)
-
-
-def _drop_empty_ports(main: Any, arguments: list[Port], results: list[Port]) -> None:
-    body = main.regions[0].blocks[0]
-    with ir.InsertionPoint.at_block_begin(body):
-        for index in reversed(range(len(arguments))):
-            if not arguments[index].whole.nbytes:
-                body.arguments[index].replace_all_uses_with(zeros(body.arguments[index].type))
-                body.erase_argument(index)
-    end = body.operations[-1]
-    with ir.InsertionPoint(end), end.location:
-        func.return_(
-            [x for x, port in zip(end.operands, results, strict=True) if port.whole.nbytes]
-        )
-    end.erase()
-    update_type(main)
 
 
 def _extract_weights(module: Any) -> list[Array]:

@@ -76,6 +76,6 @@ def _translate(traced: Traced, name: str, options: build.Options, machine: Machi
         linker, machine = build.tuned(traced, name, options, machine)
         linker.finish(weights.placeholder, machine)
         compiled = library.compile_library(linker.module, machine)
-        in_place = {p.signature.name for p in procedures if linker.in_place & set(p.code.writes)}
+        in_place = {p.signature.name for p in traced.code if linker.in_place & set(p.writes)}
         schedule = reading.read(ir.Module.parse(compiled.schedule), functions, in_place, weights)
     return Contents(machine, functions, compiled, schedule, memory.plan(schedule), weights)

@@ -1,10 +1,9 @@
 """The files of a C library, and how they are written."""
 
-import contextlib
 import importlib.metadata
 import importlib.resources
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +51,7 @@ class Contents:
 
 def base_of(path: files.StrPath) -> Path:
     """The path without a suffix. Its name goes into C and CMake as it is."""
-    base = Path(path)
+    base = files.as_path(path)
     base = base.with_suffix("") if base.suffix in (".c", ".h") else base
     if not re.fullmatch(r"\w[\w.+-]*", base.name, re.ASCII) or str(path).endswith(("/", "\\")):
         raise ArtifactError(
@@ -63,7 +62,7 @@ def base_of(path: files.StrPath) -> Path:
 
 
 def write(base: Path, contents: Contents, has_weights_file: bool) -> CLibrary:
-    """No file is replaced until all of them are whole."""
+    """No file is replaced until all of them are whole. Of two writers, one leaves them all."""
     is_windows = contents.machine.platform.name.endswith("windows")
     suffixes = ".h", ".c", "_kernels.obj" if is_windows else "_kernels.o", ".cmake", ".weights"
     header, source, kernels, cmake, weights = (base.with_name(base.name + x) for x in suffixes)
@@ -74,25 +73,23 @@ def write(base: Path, contents: Contents, has_weights_file: bool) -> CLibrary:
     fields |= _weights_fields(library, contents.weights, weights_header, fields)
     fields |= {part: _filled(part, fields) for part in _PARTS}
 
-    data: dict[Path, Iterable[bytes | memoryview]] = {
+    data: dict[Path, files.Pieces] = {
         path: [_filled(f"model{path.suffix}", fields).encode()] for path in (header, source, cmake)
     }
     data[kernels] = [contents.compiled.kernels]
     if has_weights_file:
         data[weights] = [weights_header, *contents.weights.pieces()]
-    if folders := [path for path in data if path.is_dir()]:
-        raise ArtifactError(f"{folders[0]} cannot be written: it is a folder.")
-    with files.writing(base), contextlib.ExitStack() as drafts:
-        for path, pieces in data.items():
-            with drafts.enter_context(files.replacing(path)).open("wb") as file:
-                file.writelines(pieces)
-    return library
+    with files.writing(base):
+        if folders := [path for path in data if path.is_dir()]:
+            raise ArtifactError(f"{folders[0]} cannot be written: it is a folder.")
+        with files.replacing_together(base.parent, {x.name: data[x] for x in data}):
+            return library
 
 
 def _fields(library: CLibrary, contents: Contents) -> dict[str, str]:
     schedule, plan, functions = contents.schedule, contents.plan, contents.functions
     routines = [printing.initializer(schedule.initializer, plan)]
-    routines += [printing.definitions(f, schedule.procedures[f.name], plan) for f in functions]
+    routines += [printing.definitions(f, schedule.procedures, plan) for f in functions]
     members = (f"  {x.type} {x.name.removeprefix('m->')};\n" for x in schedule.globals)
     version = importlib.metadata.version("iree-jax")
     return {
@@ -104,6 +101,7 @@ def _fields(library: CLibrary, contents: Contents) -> dict[str, str]:
         "target": contents.machine.platform.name,
         "query": contents.compiled.query,
         "features": printing.rows(features.rows(contents.machine)),
+        "message_size": str(1 + max([255, *map(len, map(names.encoded, schedule.messages))])),
         "block_count": str(len(plan.sizes)),
         "block_sizes": printing.rows([*plan.sizes, 0]),
         "kernel_count": str(len(schedule.kernels)),

@@ -1,20 +1,21 @@
 """The C functions that stand for a program's procedures."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from iree.jax.cgen import integers, names
 from iree.jax.cgen.schedule import Call, Expression, Operand, compose
 from iree.jax.format import sizes, trees
 from iree.jax.format.arrays import ArraySpec
-from iree.jax.format.manifest import Signature
+from iree.jax.format.manifest import Signature, Variant
 from iree.jax.format.sizes import Sum
 
 # What templates/model.h declares.
 _DECLARED = (
     *("create", "create_from_file", "create_from_memory", "destroy", "last_error"),
     *("set_parallel_for", "t", "error_t", "task_t", "parallel_for_t"),
-    *(f"ERROR_{x}" for x in ("ARGUMENT", "MEMORY", "WEIGHTS", "CPU", "STATE", "INTERNAL")),
+    *(f"ERROR_{x}" for x in ("ARGUMENT", "MEMORY", "WEIGHTS", "CPU", "STATE", "INTERNAL", "CHECK")),
 )
 _ELEMENTS = {
     "bool": "bool",
@@ -46,7 +47,10 @@ class ArrayParameter(Parameter):
 
 @dataclass(frozen=True)
 class Function:
-    """`shapes` are the results of `shapes_name`, which tells those of the dynamic results."""
+    """`shapes` are the results of `shapes_name`, which tells those of the dynamic results.
+
+    Each of `variants` has a schedule of its own, for the values of sizes that it has `listed`.
+    """
 
     signature: Signature
     name: str
@@ -56,6 +60,12 @@ class Function:
     inputs: list[ArrayParameter]
     outputs: list[ArrayParameter]
     shapes: list[ArrayParameter]
+    variants: Sequence["Function"] = ()
+    listed: dict[Parameter, int] = field(default_factory=dict)
+
+    @property
+    def scheduled(self) -> Sequence["Function"]:
+        return self.variants or [self]
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -99,8 +109,8 @@ class Function:
         return found
 
 
-def requirement(holds: Operand, message: str) -> Call:
-    return Call(compose("require(m, {}, {})", holds, Expression(names.string(message))))
+def requirement(holds: Operand, message: str, helper: str = "require") -> Call:
+    return Call(compose(f"{helper}(m, {{}}, {{}})", holds, Expression(names.string(message))))
 
 
 def functions(library: str, signatures: Sequence[Signature]) -> list[Function]:
@@ -128,8 +138,29 @@ def _function(signature: Signature, name: str, library: names.Scope) -> Function
         if not x.spec.is_static
     ]
     helpers = (library.claim(f"{signature.name}_{job}") for job in ("schedule", "shapes"))
-    return Function(
+    function = Function(
         signature, name, next(helpers), next(helpers), size_parameters, inputs, outputs, shapes
+    )
+    return replace(function, variants=[_variant(function, x, library) for x in signature.variants])
+
+
+def _variant(function: Function, variant: Variant, library: names.Scope) -> Function:
+    def retyped(
+        arrays: Sequence[ArrayParameter], specs: Iterable[ArraySpec]
+    ) -> list[ArrayParameter]:
+        return [replace(array, spec=spec) for array, spec in zip(arrays, specs, strict=True)]
+
+    signature = variant.signature
+    is_dynamic = (not array.spec.is_static for array in function.outputs)
+    return replace(
+        function,
+        signature=signature,
+        schedule_name=library.claim(f"{signature.name}_variant"),
+        sizes=[size for size in function.sizes if size.label not in variant.sizes],
+        inputs=retyped(function.inputs, signature.inputs),
+        outputs=retyped(function.outputs, signature.outputs),
+        shapes=retyped(function.shapes, itertools.compress(signature.outputs, is_dynamic)),
+        listed={x: variant.sizes[x.label] for x in function.sizes if x.label in variant.sizes},
     )
 
 

@@ -25,6 +25,7 @@ _TYPE_STEMS = re.compile(
     r"|time|timer|cnd|mtx|thrd|tss"
 )
 _LONGEST = 80
+_LONGEST_STRING = 4095
 
 
 class Scope:
@@ -60,8 +61,14 @@ def comment(text: str) -> str:
     return re.sub(r"(?<=[*/])(?=[*/])|(?<=\?)(?=\?)", " ", printable)
 
 
+def encoded(text: str) -> bytes:
+    """UTF-8 without NUL, cut to the longest string that every C compiler takes."""
+    data = text.replace("\0", "\\0").encode(errors="backslashreplace")
+    return data[:_LONGEST_STRING].decode(errors="ignore").encode()
+
+
 def string(text: str) -> str:
-    data = text.encode(errors="backslashreplace").decode("latin-1")
+    data = encoded(text).decode("latin-1")
     return '"' + re.sub(r'[^ -~]|["\\?]', lambda found: f"\\{ord(found[0]):03o}", data) + '"'
 
 

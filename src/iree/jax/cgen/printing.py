@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from iree.jax.cgen import names
 from iree.jax.cgen.interface import ArrayParameter, Function, Parameter
@@ -31,6 +31,8 @@ def declarations(function: Function, library: str) -> str:
     title = [f"{function.signature.name}()"]
     title += [f"with {p.name}={p.static}" for p in function.signature.parameters if not p.tree]
     title += [f"where {constraint}" for constraint in function.signature.constraints]
+    if variants := function.signature.variants:
+        title.append(f"for {'; '.join(map(str, variants))}")
     text = _declaration(" ".join(title), described, function.name, library, function.parameters)
     if not function.shapes:
         return text
@@ -40,21 +42,40 @@ def declarations(function: Function, library: str) -> str:
     return f"{text}\n\n{_declaration(job, described, function.shapes_name, library, parameters)}"
 
 
-def definitions(function: Function, routine: Routine, plan: Plan) -> str:
-    arguments = ", ".join(["m", *(x.value.text for x in function.parameters)])
-    call = f"return finish(m, {function.schedule_name}({arguments}));"
+def definitions(function: Function, routines: Mapping[str, Routine], plan: Plan) -> str:
+    def call(variant: Function) -> list[str]:
+        arguments = ", ".join(["m", *(x.value.text for x in variant.parameters)])
+        return [f"return finish(m, {variant.schedule_name}({arguments}));"]
+
     parts = [
         _definition(
-            f"static int {function.schedule_name}", function.parameters, body(routine, plan)
-        ),
-        _definition(f"int {function.name}", function.parameters, ["TRY(begin(m));", call]),
-    ]
-    if function.shapes:
-        parameters = [*function.sizes, *function.shapes]
-        parts.append(
-            _definition(f"int {function.shapes_name}", parameters, _shapes(function, plan))
+            f"static int {x.schedule_name}", x.parameters, body(routines[x.schedule_name], plan)
         )
+        for x in function.scheduled
+    ]
+    lines = ["TRY(begin(m));", *_by_sizes(function, call, "finish(m, {})")]
+    parts.append(_definition(f"int {function.name}", function.parameters, lines))
+    if function.shapes:
+        lines = ["if (!m) return begin(m);", *_by_sizes(function, lambda x: _shapes(x, plan), "{}")]
+        parameters = [*function.sizes, *function.shapes]
+        parts.append(_definition(f"int {function.shapes_name}", parameters, lines))
     return "\n".join(parts)
+
+
+def _by_sizes(
+    function: Function, lines_of: Callable[[Function], Iterable[str]], status: str
+) -> Iterator[str]:
+    """Runs the lines of the first variant that has the given sizes. `status` wraps a refusal."""
+    for variant in function.scheduled:
+        if not variant.listed:
+            yield from lines_of(variant)
+            return
+        yield f"if ({' && '.join(f'{x.value.text} == {n}' for x, n in variant.listed.items())}) {{"
+        yield from (f"  {line}" for line in lines_of(variant))
+        yield "}"
+    exported = "; ".join(map(str, function.signature.variants))
+    refusal = function.require(0, f"the sizes must be one of {exported}")
+    yield f"return {status.format(refusal.value.text)};"
 
 
 def initializer(routine: Routine, plan: Plan) -> str:
@@ -111,7 +132,6 @@ def _definition(head: str, parameters: Sequence[Parameter], lines: Iterable[str]
 
 
 def _shapes(function: Function, plan: Plan) -> Iterator[str]:
-    yield "if (!m) return begin(m);"
     checks = [function.require(x.value, f"{x.name} is NULL") for x in function.shapes]
     yield from (_statement(check, plan) for check in (*function.size_checks(), *checks))
     for array in function.shapes:

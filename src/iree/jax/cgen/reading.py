@@ -32,6 +32,7 @@ from iree.jax.cgen.schedule import (
 from iree.jax.cgen.weights import Weights
 from iree.jax.compiler import ops
 from iree.jax.errors import CompileError
+from iree.jax.format import checks
 
 _C_TYPES = integers.C_TYPES | dict.fromkeys(("!hal.buffer", "!util.buffer"), BUFFER)
 # `create` finds the kernels, and there is one device.
@@ -65,15 +66,17 @@ def read(
     initializer = _Reader(context).initializer(first_values, initializers)
     symbols = ir.SymbolTable(module.operation)
     procedures = {
-        f.name: _Reader(context).procedure(
+        f.schedule_name: _Reader(context).procedure(
             symbols[f.signature.name].operation, f, f.signature.name in in_place
         )
-        for f in functions
+        for function in functions
+        for f in function.scheduled
     }
     written = {step.target for step in initializer.steps()}
     if any(x.type == BUFFER and x not in written for x in context.globals.values()):
         raise CompileError("IREE has lost the first value of a global.")
-    schedule = Schedule(initializer, procedures, [*context.globals.values()], [*context.kernels])
+    variables = [*context.globals.values()]
+    schedule = Schedule(initializer, procedures, variables, [*context.kernels], context.messages)
     for routine in schedule.routines:
         routine.drop_unused_variables()
     return schedule
@@ -87,6 +90,7 @@ class _Context:
         self.globals: dict[str, Variable] = {}
         self.mutable: set[str] = set()
         self.kernels: dict[str, int] = {}
+        self.messages: list[str] = []
         # The plan tells the variables of all routines apart by name.
         self.numbers = itertools.count()
         self._scope = names.Scope("global_")
@@ -243,7 +247,12 @@ class _Reader:
         self._call("dispatch(m, {}, {}, {}, {}, {}, {})", *kernel, *x, *y, *z, *lists)
 
     def _assert(self, op: ir.Operation, holds: Expression) -> None:
-        self._block.steps.append(requirement(holds, op.attributes["msg"].value))
+        text = op.attributes["msg"].value
+        if (message := checks.message_in(text)) is None:
+            self._block.steps.append(requirement(holds, text))
+        else:
+            self._context.messages.append(message)
+            self._block.steps.append(requirement(holds, message, "passCheck"))
 
     def _jump(self, condition: Expression | None, to: ir.Block, values: Sequence[Any]) -> None:
         pairs = zip((self._parameters[x] for x in to.arguments), values, strict=True)

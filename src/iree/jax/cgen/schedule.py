@@ -140,12 +140,16 @@ class Routine:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`initializer` runs once, and then the procedures, by name, in any order."""
+    """`initializer` runs once, and then the procedures, by name, in any order.
+
+    `messages` are those of the program's checks.
+    """
 
     initializer: Routine
     procedures: dict[str, Routine]
     globals: list[Variable]
     kernels: list[str]
+    messages: Sequence[str] = ()
 
     @property
     def routines(self) -> list[Routine]:

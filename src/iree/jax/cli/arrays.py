@@ -1,6 +1,7 @@
 """Arrays on the command line: .npy and .npz files, and numbers and lists in JSON."""
 
 import json
+import os
 import re
 import zipfile
 import zlib
@@ -19,7 +20,7 @@ from iree.jax.format import files
 def split_name(word: str) -> tuple[str | None, str]:
     """The parts of `NAME=VALUE`. The name of a file may hold an equals sign too."""
     name, found, value = word.partition("=")
-    return (name, value) if found and not Path(word).exists() else (None, word)
+    return (name, value) if found and not _exists(word) else (None, word)
 
 
 def read(word: str) -> Any:
@@ -28,10 +29,10 @@ def read(word: str) -> Any:
         try:
             return json.loads(word)
         except ValueError:
-            if not Path(word).is_file():
+            if not _exists(word):
                 raise OptionError(f"{word!r} is no .npy or .npz file, number or list.") from None
     try:
-        with Path(word).open("rb") as file:
+        with files.open_to_read(Path(word)) as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
                 raise ValueError("it is not a .npy or .npz file")
             file.seek(0)
@@ -81,6 +82,11 @@ def write_outputs(path: Path, outputs: dict[str, NDArray[Any]]) -> None:
             for name, array in widened.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
+
+
+def _exists(word: str) -> bool:
+    # Not `Path.exists`, which fails on a word that is too long for a name, as a list can be.
+    return os.access(word, os.F_OK)
 
 
 def _find(procedure: "ij.ProcedureInfo", name: str) -> int:

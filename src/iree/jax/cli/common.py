@@ -56,7 +56,10 @@ def target_of(arguments: argparse.Namespace) -> "ij.Target":
 
 
 def report(arguments: argparse.Namespace, data: Any, lines: Iterable[str]) -> None:
-    print(json.dumps(data, indent=2) if arguments.json else "\n".join(lines))
+    text = json.dumps(data, indent=2) if arguments.json else "\n".join(lines)
+    # A path need not be text in any encoding.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def announce_library(library: "ij.CLibrary") -> None:

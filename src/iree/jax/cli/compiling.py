@@ -62,6 +62,13 @@ def add_commands(commands: Any) -> None:
         parser.add_argument(
             "--constraint", action="append", default=[], help="on symbolic sizes, such as 'b <= 64'"
         )
+        parser.add_argument(
+            "--sizes",
+            action="append",
+            type=_sizes,
+            metavar="NAME=N,...",
+            help="compile a variant for these values of symbolic sizes; may be repeated",
+        )
         parser.add_argument("--weights", choices=("auto", "embedded", "external"), default="auto")
         parser.add_argument("--weight-dtype", help="for the weights of matrix products")
         common.add_target_options(parser)
@@ -105,7 +112,15 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
         "target": common.target_of(arguments),
         "weights": arguments.weights,
         "weight_dtype": arguments.weight_dtype,
+        **({"sizes": arguments.sizes} if arguments.sizes else {}),
     }
+
+
+def _sizes(text: str) -> dict[str, int]:
+    found = [re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]+)\s*", part) for part in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"expected sizes such as h=8,w=6, not {text!r}")
+    return {part[1]: int(part[2]) for part in found if part}
 
 
 def _examples(arguments: argparse.Namespace) -> tuple[list[Any], dict[str, Any]]:

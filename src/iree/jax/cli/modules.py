@@ -57,6 +57,10 @@ def add_commands(commands: Any) -> None:
     )
     bench.add_argument("--seconds", type=float, default=1, help="how long to call it (default: 1)")
     bench.add_argument("--top", type=int, default=10, metavar="N", help="kernels (default: 10)")
+    for parser in (run, bench):
+        parser.add_argument(
+            "--check-weights", action="store_true", help="read the weights whole, to find damage"
+        )
     for parser in (inspect, run, bench):
         common.add_json_option(parser)
 
@@ -76,6 +80,9 @@ def _describe(info: "ij.ModuleInfo") -> Iterator[str]:
         yield from (f"  in   {array}" for array in procedure.inputs)
         yield from (f"  in   {name} = {value} (static)" for name, value in procedure.static.items())
         yield from (f"  with {constraint}" for constraint in procedure.constraints)
+        for sizes in procedure.sizes:
+            text = ", ".join(f"{name}={n}" for name, n in sizes.items())
+            yield f"  for  {text or 'other sizes'}"
         yield from (f"  out  {array}" for array in procedure.outputs)
     where = f"{info.weight_bytes:,} bytes in {info.weights_file or 'the module'}"
     for title, listed in (("state", info.state), (f"weights, {where}", info.weights)):
@@ -94,7 +101,7 @@ def _run(arguments: argparse.Namespace) -> None:
             f"{procedure.name}() returns {len(procedure.outputs)} arrays. Write them to a .npz."
         )
     inputs = procedure.arguments(arrays.read_inputs(procedure, arguments.values))
-    module = ij.load(arguments.module, arguments.device)
+    module = _load(arguments)
     if arguments.load_state:
         ij.load_state(module, arguments.load_state)
     results = procedure.leaves(getattr(module, procedure.name)(**inputs))
@@ -126,7 +133,7 @@ def _bench(arguments: argparse.Namespace) -> None:
     else:
         leaves = procedure.sample(dict(map(_size, arguments.size)))
     inputs = procedure.arguments(leaves)
-    call = getattr(ij.load(arguments.module, arguments.device), procedure.name)
+    call = getattr(_load(arguments), procedure.name)
     call(**inputs)
     times: list[float] = []
     end = time.perf_counter() + arguments.seconds
@@ -169,6 +176,10 @@ def _size(word: str) -> tuple[str, int]:
     if not number.isdecimal():
         raise OptionError(f"--size is {word!r}, expected a name and a number, as in b=8.")
     return name, int(number)
+
+
+def _load(arguments: argparse.Namespace) -> "ij.Module":
+    return ij.load(arguments.module, arguments.device, check_weights=arguments.check_weights)
 
 
 def _procedure(arguments: argparse.Namespace) -> "ij.ProcedureInfo":

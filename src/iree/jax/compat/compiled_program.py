@@ -63,7 +63,7 @@ class IREE:
                 arguments.to_array(spec, value, f"{signature.name}(): array {index}")
                 for index, (spec, value) in enumerate(zip(inputs, flat, strict=True))
             ]
-            returned = self._executable.procedure(signature.name)(arrays)
+            returned = self._executable.procedure(signature)(arrays)
             results = tuple(array.view(HostArray) for array in returned)
             return results[0] if len(results) == 1 else results or None
 

@@ -10,7 +10,7 @@ import os
 import shutil
 from pathlib import Path
 
-from iree.jax.errors import OptionError
+from iree.jax.compiler import settings
 from iree.jax.format import files
 
 _DEFAULT_LIMIT_MB = 2048
@@ -59,8 +59,4 @@ def trim() -> None:
 
 
 def _limit() -> float:
-    text = os.environ.get("IREE_JAX_CACHE_MB") or str(_DEFAULT_LIMIT_MB)
-    try:
-        return float(text) * 2**20
-    except ValueError:
-        raise OptionError(f"IREE_JAX_CACHE_MB is {text!r}, expected a number.") from None
+    return settings.number("IREE_JAX_CACHE_MB", _DEFAULT_LIMIT_MB) * 2**20

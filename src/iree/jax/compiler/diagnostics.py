@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import tempfile
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,25 +13,30 @@ from iree.compiler import ir
 
 from iree.jax.compiler import cache
 from iree.jax.compiler.origins import Frame, Numbering, numbers_in, origin, user_frame
+from iree.jax.compiler.supervision import Outcome
 from iree.jax.errors import CompileError
 
 _ERROR = re.compile(r"^(?:.+?: )?error: (?P<message>.*)", re.MULTILINE)
 
 
 def failure(
-    numbering: Numbering, flags: Sequence[str], target: str, key: str, status: int, log: str
+    numbering: Numbering, flags: Sequence[str], target: str, key: str, outcome: Outcome
 ) -> CompileError:
+    status, log = outcome.status, outcome.log
     numbering.undo()
     error = _ERROR.search(log)
     numbers = numbers_in(log[error.start() :]) if error else []
     culprit = numbering.operations[numbers[0]] if numbers else None
-    if error:
+    if outcome.excess:
+        cause = f"iree-compile was stopped, as it {outcome.excess}."
+    elif error:
         cause = error["message"][:300]
     elif status < 0:
         cause = f"iree-compile died of {signal.Signals(-status).name}"
     else:
         cause = next(iter(log.splitlines()), f"iree-compile exited with {status}")
-    details = [f"IREE says: {cause}", _leave_reproducer(numbering.module, flags, key, log)]
+    cause = cause if outcome.excess else f"IREE says: {cause}"
+    details = [cause, _leave_reproducer(numbering.module, flags, key, log)]
     return refusal(culprit, f" for target {target}", *details)
 
 
@@ -48,6 +54,12 @@ def describe_user_frame(frames: Sequence[Frame]) -> list[str]:
         return []
     file, line, function = frame
     return [f"{file}:{line} in {function}: {linecache.getline(file, line).strip()}".rstrip(": ")]
+
+
+def describe_raiser(error: BaseException) -> list[str]:
+    """Likewise, for the line that an exception came through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return describe_user_frame([(x.filename, x.lineno or 0, x.name) for x in reversed(frames)])
 
 
 def _leave_reproducer(module: ir.Module, flags: Sequence[str], key: str, log: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import re
-import subprocess
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,9 +13,10 @@ from pathlib import Path
 from iree.compiler import ir, version
 from iree.compiler.tools.binaries import find_tool
 
-from iree.jax.compiler import branch_moves, cache, diagnostics, progress
+from iree.jax.compiler import arenas, branch_moves, cache, diagnostics, progress, supervision
 from iree.jax.compiler.machines import Machine, merge_flags
 from iree.jax.compiler.origins import Numbering, numbers_in
+from iree.jax.errors import CompileError
 from iree.jax.format import envelope
 
 IREE_VERSION: str = version.VERSION
@@ -35,6 +36,9 @@ _COMMON_FLAGS = (
 _DUMP = "--iree-hal-dump-executable-sources-to"
 _KERNEL = re.compile(r'hal\.executable\.export public @"?([^ "]+)')
 
+# Compiles a source with some more flags.
+Finish = Callable[..., bytes]
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -49,12 +53,15 @@ class Job:
 
     def __init__(self, module: ir.Module, machine: Machine, flags: Sequence[str] = ()) -> None:
         self._flags = merge_flags(_COMMON_FLAGS, flags, machine.flags)
-        self._target = machine.platform.name
+        self._target, self._limits = (
+            machine.platform.name,
+            arenas.Limits.of(machine.platform.driver),
+        )
         # With numbers for locations, moving a line or a file compiles nothing anew.
         self.numbering = Numbering(module)
         self.source = bytecode(module)
         digest = hashlib.sha256(self.source)
-        digest.update(repr((IREE_VERSION, version.REVISIONS, self._flags)).encode())
+        digest.update(repr((IREE_VERSION, version.REVISIONS, self._flags, self._limits)).encode())
         self.key = digest.hexdigest()
 
     def cached(self, work: Callable[[Path], bytes]) -> bytes:
@@ -72,27 +79,45 @@ class Job:
     def run(self, source: bytes, *flags: str) -> bytes:
         # In a process of its own, because it can crash.
         command = [find_tool("iree-compile"), *merge_flags(self._flags, flags), "-"]
-        run = subprocess.run(command, input=source, capture_output=True, check=False)
-        if run.returncode:
-            log = run.stderr.decode(errors="replace")
-            raise diagnostics.failure(
-                self.numbering, self._flags, self._target, self.key, run.returncode, log
-            )
-        return run.stdout
+        outcome = supervision.run(command, source)
+        if outcome.status:
+            raise diagnostics.failure(self.numbering, self._flags, self._target, self.key, outcome)
+        return outcome.output
 
-    def has_flag(self, name: str) -> bool:
-        return any(flag.partition("=")[0] == name for flag in self._flags)
+    def run_within_limits(
+        self, folder: Path, finish: Finish, *common: str
+    ) -> tuple[bytes, list[str]]:
+        """What `finish` makes, and the source of each executable, none of which binds too much."""
+
+        def attempt(source: bytes, *flags: str) -> tuple[bytes, list[str]]:
+            dump = Path(tempfile.mkdtemp(dir=folder))
+            data = finish(source, *common, *flags, f"{_DUMP}={dump}", "--mlir-print-debuginfo")
+            for flag in (flag for flag in self._flags if flag.startswith(f"{_DUMP}=")):
+                shutil.copytree(dump, flag.partition("=")[2], dirs_exist_ok=True)
+            return data, [path.read_text(errors="replace") for path in sorted(dump.iterdir())]
+
+        data, executables = attempt(self.source)
+        if not all(map(self._limits.admit, executables)):
+            flow = ir.Module.parse(
+                self.run(self.source, *common, "--compile-to=flow", "--emit-mlir-bytecode")
+            )
+            arenas.pack(flow, self._limits)
+            data, executables = attempt(bytecode(flow), "--compile-from=flow")
+        if not all(map(self._limits.admit, executables)):
+            raise CompileError(
+                f"A kernel of the program takes more symbolic sizes or dtypes than {self._target} "
+                "allows. Use fewer, or split the work with jax.lax.optimization_barrier."
+            )
+        return data, executables
 
 
 def compile_module(module: ir.Module, machine: Machine) -> Compiled:
     job = Job(module, machine)
 
     def work(folder: Path) -> bytes:
-        dump = [] if job.has_flag(_DUMP) else [f"{_DUMP}={folder}", "--mlir-print-debuginfo"]
-        data = job.run(job.source, *dump)
+        data, texts = job.run_within_limits(folder, job.run)
         if envelope.is_irees(data):
             branch_moves.check(data)
-        texts = (path.read_text(errors="replace") for path in sorted(folder.iterdir()))
         kernels = {name: numbers_in(text) for text in texts for name in _KERNEL.findall(text)}
         return json.dumps(kernels).encode() + b"\n" + data
 

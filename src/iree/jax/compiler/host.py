@@ -68,6 +68,11 @@ def compare(name: str, a: Size, b: Size) -> ir.Value:
     return ops.build("arith.cmpi", bit, ops.index(a), ops.index(b), predicate=predicate)
 
 
+def require(holds: ir.Value, message: str) -> None:
+    """Ends the call with an error, unless a comparison holds."""
+    ir.Operation.create("cf.assert", [], [holds], {"msg": ir.StringAttr.get(message)})
+
+
 def as_array(size: Size, type_: ir.Type) -> ir.Value:
     """A size as an integer array of one element."""
     number = ops.build("arith.index_cast", type_.element_type, ops.index(size))

@@ -9,6 +9,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import driver, machines, ops
 from iree.jax.compiler.machines import Machine
+from iree.jax.compiler.rewrites import arithmetic
 from iree.jax.compiler.targets import Target
 
 _OUTPUT = "--iree-llvmcpu-static-library-output-path"
@@ -32,16 +33,20 @@ class Library:
 
 
 def compile_library(module: ir.Module, machine: Machine) -> Library:
-    job = driver.Job(module, machine, _FLAGS)
+    job = driver.Job(arithmetic.before_compiling(module, machine), machine, _FLAGS)
     name = f"{module.operation.attributes['sym_name'].value}_{job.key[:12]}"
 
     def work(folder: Path) -> bytes:
         kernels = folder / "kernels.o"
-        output = f"{_OUTPUT}={kernels}"
-        streams = ir.Module.parse(job.run(job.source, output, "--compile-to=stream"))
-        _keep_constants(streams)
-        _name_library(streams, name)
-        schedule = job.run(driver.bytecode(streams), output, "--compile-from=stream")
+
+        def finish(source: bytes, *flags: str) -> bytes:
+            streams = ir.Module.parse(job.run(source, *flags, "--compile-to=stream"))
+            _keep_constants(streams)
+            _name_library(streams, name)
+            later = machines.merge_flags(flags, ["--compile-from=stream"])
+            return job.run(driver.bytecode(streams), *later)
+
+        schedule, _ = job.run_within_limits(folder, finish, f"{_OUTPUT}={kernels}")
         return b"%d\n%b%b" % (len(schedule), schedule, kernels.read_bytes())
 
     size, _, data = job.cached(work).partition(b"\n")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
+from iree.jax.compiler import checks, host, ops, rewrites, size_checks
 from iree.jax.compiler import globals as globals_
-from iree.jax.compiler import host, ops, rewrites, size_checks
 from iree.jax.compiler.copies import opaque_copy
 from iree.jax.compiler.globals import Global
 from iree.jax.compiler.kernels import calls
@@ -19,8 +19,8 @@ from iree.jax.compiler.rewrites import (
     dynamic,
     fences,
     imports,
-    interpreter,
     lookups,
+    masks,
     ownership,
     shaders,
     unsupported,
@@ -78,6 +78,7 @@ class Linker:
             function = self._add_function(name, [], [])
         for call, load in zip(calls, loads, strict=True):
             ops.replace(call, load)
+        checks.lower(main)
         unsupported.refuse(main)
         body.append_to(function.regions[0])
         ops.update_type(function)
@@ -136,9 +137,10 @@ class Linker:
         complex_parts.split(self.module)
         if machine and machine.runs_shaders:
             shaders.simplify_products(self.module)
-        if machine and machine.platform.name == "vmvx":
-            interpreter.guard(self.module)
+        if machine and machine.platform.architecture is None:
+            masks.convert_before_products(self.module)
         lookups.materialize_tables(self.module)
+        lookups.materialize_widened(self.module)
         self.in_place, self.overwritten = ownership.guard_updates(
             self.module, self.globals, self.donated
         )
@@ -151,9 +153,11 @@ class Linker:
         dynamic.lower(self.module)
         calls.outline(self.module, machine)
         blocks.flatten_control_flow(self.module)
-        dynamic.hide_sizes_from_folding(self.module)
+        dynamic.folding.hide_sizes(self.module)
         dynamic.keep_sizes_across_barriers(self.module)
         fences.lower(self.module)
+        # IREE can crash on a chain of casts that cancel.
+        ops.run_passes(self.module, "reconcile-unrealized-casts")
         imports.declare(self.module)
         self.module.operation.verify()
         return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}

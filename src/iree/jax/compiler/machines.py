@@ -56,6 +56,10 @@ class Machine:
     def runs_shaders(self) -> bool:
         return self.platform.driver in ("vulkan", "metal")
 
+    @property
+    def is_wasm(self) -> bool:
+        return self.platform.architecture == "wasm32"
+
 
 @functools.cache
 def resolve(target: Target) -> Machine:

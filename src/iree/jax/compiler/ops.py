@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,17 @@ def index(size: Size) -> ir.Value:
     )
 
 
+def dynamic_sizes(type_: ir.Type, shape: Sequence[Size]) -> list[ir.Value]:
+    """Those of `shape` that `type_` leaves dynamic. IREE must not see that one is always 0."""
+    sizes = (size for size, fixed in zip(shape, type_.shape, strict=True) if fixed < 0)
+    return [
+        build("util.optimization_barrier", ir.IndexType.get(), index(0))
+        if isinstance(size, int) and not size
+        else index(size)
+        for size in sizes
+    ]
+
+
 def shape_of(value: ir.Value) -> list[Size]:
     return [
         build("tensor.dim", ir.IndexType.get(), signless(value), index(axis)) if size < 0 else size
@@ -106,6 +117,10 @@ def ints(values: Iterable[int]) -> ir.Attribute:
     return ir.DenseI64ArrayAttr.get(list(values))
 
 
+def indices(values: Iterable[int]) -> ir.Attribute:
+    return ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), value) for value in values])
+
+
 def fields(attribute: ir.Attribute) -> dict[str, list[int]]:
     """Reads StableHLO's dimension numbers, which the bindings offer only as text.
 
@@ -118,6 +133,17 @@ def fields(attribute: ir.Attribute) -> dict[str, list[int]]:
 def build(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: Any) -> ir.Value:
     """Inserts an operation that has one result."""
     return ir.Operation.create(name, [result], list(operands), attributes).result
+
+
+def segmented(name: str, results: Sequence[ir.Type], *groups: Sequence[ir.Value]) -> ir.Operation:
+    """Inserts an operation whose operands come in groups of any length."""
+    counts = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(map(len, groups)))}
+    return ir.Operation.create(name, results, [x for group in groups for x in group], counts)
+
+
+def segments(op: ir.Operation) -> list[list[ir.Value]]:
+    rest = iter(op.operands)
+    return [[next(rest) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
 
 
 def reshape(value: ir.Value, shape: Sequence[Size]) -> ir.Value:
@@ -220,13 +246,15 @@ def in_order(operations: Iterable[ir.Operation]) -> list[ir.Operation]:
     return sorted(operations, key=functools.cmp_to_key(compare))
 
 
-def fused_inputs(value: ir.Value) -> set[ir.Value]:
+def fused_inputs(
+    value: ir.Value, admits: Callable[[ir.Value], bool] = lambda _: True
+) -> set[ir.Value]:
     """`value`, and the arrays that IREE might compute or read in the same dispatch as it."""
     pending, found = [value], {value}
     while pending:
         op = producer(pending.pop())
         if op is not None and op.name not in _FUSION_STOPS:
-            inputs = {v for v in op.operands if getattr(v.type, "rank", 0)} - found
+            inputs = {v for v in op.operands if getattr(v.type, "rank", 0) and admits(v)} - found
             found |= inputs
             pending += inputs
     return found

@@ -20,8 +20,7 @@ class Snippet:
 
     def empty(self, type_: ir.Type, shape: Sequence[Size]) -> str:
         """An undefined array. `shape` matters where `type_` leaves a size open."""
-        sizes = (ops.index(n) for n, fixed in zip(shape, type_.shape, strict=True) if fixed < 0)
-        return f"tensor.empty({self(*sizes)}) : {type_}"
+        return f"tensor.empty({self(*ops.dynamic_sizes(type_, shape))}) : {type_}"
 
     def insert(self, body: str, result: ir.Type) -> ir.Value:
         """Inserts operations that compute `%result`."""

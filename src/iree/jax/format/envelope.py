@@ -6,15 +6,16 @@ serves any names of arguments and any values of the external weights.
 """
 
 import json
+import mmap
 import re
 import zlib
-from pathlib import Path
+from typing import BinaryIO
 
 from iree.jax.errors import ArtifactError, CompileError
 from iree.jax.format.fields import field, items
 from iree.jax.format.manifest import Manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NO_WEIGHTS = "0" * 32
 LARGEST_MANIFEST = 16 * 2**20
 _NO_CHECKSUM = "0" * 8
@@ -51,7 +52,8 @@ def fill(compiled: bytes, manifest: Manifest, kernel_lines: dict[str, list[str]]
 
 
 def _text(manifest: Manifest) -> str:
-    head = {"iree_jax_format": FORMAT_VERSION, "checksum": _NO_CHECKSUM, "weights_id": NO_WEIGHTS}
+    version = manifest.format_version
+    head = {"iree_jax_format": version, "checksum": _NO_CHECKSUM, "weights_id": NO_WEIGHTS}
     return json.dumps(head | manifest.to_json(), separators=(",", ":"))
 
 
@@ -64,15 +66,20 @@ def seal(compiled: bytes, weights_id: str) -> bytes:
     return bytes(sealed)
 
 
-def read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            # A foreign file may be huge.
-            if not is_irees(start := file.read(_MAGIC_END)):
-                raise ArtifactError(f"{path} is not an iree-jax module: it is not one of IREE's.")
-            return start + file.read()
-    except OSError as error:
-        raise ArtifactError(f"{path} cannot be read: {error.strerror}.") from None
+def read(file: BinaryIO) -> bytes:
+    # A foreign file may be huge.
+    if not is_irees(start := file.read(_MAGIC_END)):
+        raise ArtifactError(f"{file.name} is not an iree-jax module: it is not one of IREE's.")
+    return start + file.read()
+
+
+def weights_id(file: BinaryIO) -> str:
+    """The identity that any file asks for, unchecked and without holding the file in memory."""
+    if not is_irees(file.read(_MAGIC_END)):
+        return NO_WEIGHTS
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        head = _HEAD.search(data)
+        return head["weights"].decode() if head else NO_WEIGHTS
 
 
 def unseal(data: bytes, source: str) -> tuple[Manifest, str]:

@@ -1,14 +1,23 @@
-"""Where files go, and how they are written whole or not at all."""
+"""Where files go, how they are opened, and how they are written whole or not at all."""
 
 import contextlib
+import errno
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
-from iree.jax.errors import ArtifactError
+from iree.jax.errors import ArtifactError, OptionError, SignatureError
+from iree.jax.format import locks, memory
 
 StrPath = str | os.PathLike[str]
+Pieces = Iterable[bytes | memoryview]
+
+# Characters of a file's name in its draft's, which must fit in 255 bytes too.
+_DRAFT_NAME = 50
 
 
 def cache_dir() -> Path:
@@ -18,27 +27,99 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "iree-jax"
 
 
+def as_path(path: StrPath) -> Path:
+    """A caller's path, if the system could have a file of that name."""
+    try:
+        name = os.fsdecode(path)
+        if b"\0" in os.fsencode(name):
+            raise ValueError("it holds a null character")
+    except TypeError:
+        raise SignatureError(f"A path is a str or a Path, not {type(path).__name__}.") from None
+    except ValueError as error:
+        raise OptionError(f"{path!r} cannot be a path: {error}.") from None
+    return Path(name)
+
+
+def open_to_read(path: Path, *, pipe: bool = False) -> BinaryIO:
+    """Refuses all but a plain file, or if allowed a pipe. It does not wait for a pipe's writer."""
+    no_wait = getattr(os, "O_NONBLOCK", 0)
+    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | no_wait))  # noqa: SIM115
+    mode = os.fstat(file.fileno()).st_mode
+    if not (stat.S_ISREG(mode) or (pipe and stat.S_ISFIFO(mode))):
+        file.close()
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if no_wait:
+        os.set_blocking(file.fileno(), True)
+    return file
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` if the block succeeds."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(6)}.tmp")
+def reading(path: Path, *, pipe: bool = False) -> Iterator[BinaryIO]:
+    """Opens a file, and turns a failure of the system in the block into ours."""
+    try:
+        with open_to_read(path, pipe=pipe) as file:
+            yield file
+    except OSError as error:
+        raise ArtifactError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except MemoryError as error:
+        raise memory.exhausted(f"Reading {path}", error) from None
+
+
+def alias(file: BinaryIO) -> str:
+    """A name for native code to open the same file by, though its own is not UTF-8 or is taken."""
+    name = Path(f"/proc/self/fd/{file.fileno()}")
+    return str(name if name.exists() else file.name)
+
+
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """Yields an unused path beside `path`, and removes what the block leaves there."""
+    if path.exists() and not path.is_file():
+        raise OSError(f"{path.name or path} is not a regular file")
+    draft = path.with_name(f".{path.name[:_DRAFT_NAME]}.{secrets.token_hex(6)}.tmp")
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
 
 
+def flush(*paths: Path) -> None:
+    for path in paths:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
 @contextlib.contextmanager
-def replacing_texts(folder: Path, texts: Mapping[str, str]) -> Iterator[None]:
-    """Writes small files, which take their places only if the block writes the large ones."""
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` if the block succeeds."""
+    with draft_of(path) as draft:
+        yield draft
+        flush(draft)
+        draft.replace(path)
+
+
+@contextlib.contextmanager
+def replacing_together(folder: Path, contents: Mapping[str, Pieces]) -> Iterator[None]:
+    """Writes files, which take their places only if the block succeeds.
+
+    Of two writers, one leaves all the files, with those that its block wrote.
+    """
     with contextlib.ExitStack() as stack:
-        for name, text in texts.items():
-            stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
-        yield
+        drafts = {name: stack.enter_context(draft_of(folder / name)) for name in contents}
+        for name, draft in drafts.items():
+            with draft.open("wb") as file:
+                file.writelines(contents[name])
+        flush(*drafts.values())
+        with locks.turn_in(folder):
+            yield
+            for name, draft in drafts.items():
+                draft.replace(folder / name)
+
+
+def replacing_texts(folder: Path, texts: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Writes small files, which take their places only if the block writes the large ones."""
+    return replacing_together(folder, {name: [text.encode()] for name, text in texts.items()})
 
 
 @contextlib.contextmanager
@@ -49,6 +130,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ArtifactError(f"{path} cannot be written: {error.strerror or error}.") from None
+    except MemoryError as error:
+        raise memory.exhausted(f"Writing {path}", error) from None
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -40,13 +40,19 @@ class Parameter:
 class Signature:
     """A procedure. Its function in the module takes and returns the trees' leaves, in order.
 
-    `constraints` relate its symbolic sizes, with `==` or `>=`.
+    `constraints` relate its symbolic sizes, with `==` or `>=`. A procedure with `variants` has a
+    function for each, and a call takes the first that fits.
     """
 
     name: str
     parameters: tuple[Parameter, ...]
     result: Tree
     constraints: tuple[str, ...] = ()
+    variants: tuple["Variant", ...] = ()
+
+    @property
+    def functions(self) -> list["Signature"]:
+        return [variant.signature for variant in self.variants] or [self]
 
     @functools.cached_property
     def named_inputs(self) -> list[tuple[str, ArraySpec]]:
@@ -92,6 +98,7 @@ class Signature:
             "parameters": [parameter.to_json() for parameter in self.parameters],
             "result": trees.to_json(self.result),
             **({"constraints": list(self.constraints)} if self.constraints else {}),
+            **({"variants": [x.to_json() for x in self.variants]} if self.variants else {}),
         }
 
     @classmethod
@@ -101,10 +108,39 @@ class Signature:
             tuple(map(Parameter.from_json, items(data, "parameters", dict))),
             trees.from_json(field(data, "result", dict)),
             items(data, "constraints", str) if "constraints" in data else (),
+            tuple(
+                map(Variant.from_json, items(data, "variants", dict) if "variants" in data else ())
+            ),
         )
         distinct([parameter.name for parameter in signature.parameters], "parameters")
-        signature.check_sizes()
+        for function in signature.functions:
+            function.check_sizes()
+            if function.variants or _counts(function) != _counts(signature):
+                raise ValueError("a variant does not fit its procedure")
         return signature
+
+
+def _counts(signature: Signature) -> tuple[int, int]:
+    return len(signature.inputs), len(signature.outputs)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A procedure's function for some values of its symbolic sizes. The others stay symbolic."""
+
+    sizes: dict[str, int]
+    signature: Signature
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={n}" for name, n in self.sizes.items()) or "symbolic sizes"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"sizes": self.sizes, **self.signature.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        listed = {name: checked(n, name, int) for name, n in field(data, "sizes", dict).items()}
+        return cls(listed, Signature.from_json(data))
 
 
 @dataclass(frozen=True)
@@ -138,6 +174,13 @@ class Manifest:
     external_weights: bool
     target: Platform
     producer: dict[str, str]
+
+    @property
+    def format_version(self) -> int:
+        """The first version that can describe it, so that as many releases as can will load it."""
+        forms = (x for p in self.procedures for x in (p.result, *(q.tree for q in p.parameters)))
+        is_plain = not any(map(trees.has_fixed, forms))
+        return 1 if is_plain and not any(p.variants for p in self.procedures) else 2
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -9,14 +9,18 @@ import numpy as np
 from iree.jax.errors import SignatureError
 from iree.jax.format import sizes
 from iree.jax.format.arrays import Array, ArraySpec
-from iree.jax.format.manifest import Signature
+from iree.jax.format.manifest import Signature, Variant
 
 _ATTEMPTS = 20_000
 
 
 def sample(signature: Signature, given: Mapping[str, int] = {}, seed: int = 0) -> list[Array]:
     """Floats are normal, and integers 0 or 1. Sizes that are not given are small if they can be."""
-    values, rng = _choose_sizes(signature, given, seed), np.random.default_rng(seed)
+    if signature.variants:
+        variant = _choose_variant(signature, given)
+        rest = {name: size for name, size in given.items() if name not in variant.sizes}
+        return sample(variant.signature, rest, seed)
+    values, rng = choose_sizes(signature, given, seed), np.random.default_rng(seed)
     return [_draw(spec, _shape(spec, values), rng) for spec in signature.inputs]
 
 
@@ -33,7 +37,16 @@ def _draw(spec: ArraySpec, shape: tuple[int, ...], rng: np.random.Generator) -> 
     )
 
 
-def _choose_sizes(signature: Signature, given: Mapping[str, int], seed: int) -> dict[str, int]:
+def _choose_variant(signature: Signature, given: Mapping[str, int]) -> Variant:
+    """One that agrees with the given sizes, and fixes as few others as possible."""
+    agreeing = [v for v in signature.variants if v.sizes | dict(given) == {**given, **v.sizes}]
+    if not agreeing:
+        listing = "; ".join(map(str, signature.variants))
+        raise SignatureError(f"{signature.name}() was exported only for {listing}.")
+    return min(agreeing, key=lambda variant: len(variant.sizes.keys() - given.keys()))
+
+
+def choose_sizes(signature: Signature, given: Mapping[str, int], seed: int = 0) -> dict[str, int]:
     texts = [text for _, _, text in signature.symbolic_sizes]
     names = sorted(sizes.variables(*map(sizes.parse, texts)))
     if unknown := given.keys() - set(names):

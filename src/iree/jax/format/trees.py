@@ -3,7 +3,7 @@
 import collections
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from iree.jax.format.arrays import ArraySpec
@@ -30,7 +30,16 @@ class Node:
         return f".{key}" if self.kind in ("namedtuple", "record") else f"[{key!r}]"
 
 
-Tree = Node | ArraySpec
+@dataclass(frozen=True)
+class Fixed:
+    """A leaf that is no array. The module has its value built in, and gives None for it."""
+
+    fingerprint: str
+
+
+Tree = Node | ArraySpec | Fixed
+
+NONE = Node("none", (), ())
 
 
 def portable_key(key: object) -> Key:
@@ -41,7 +50,7 @@ def portable_key(key: object) -> Key:
 def leaves(tree: Tree) -> Iterator[ArraySpec]:
     if isinstance(tree, ArraySpec):
         yield tree
-    else:
+    elif isinstance(tree, Node):
         for child in tree.children:
             yield from leaves(child)
 
@@ -50,15 +59,27 @@ def paths(tree: Tree, path: str) -> Iterator[tuple[str, ArraySpec]]:
     """Each leaf, after the way to it from a tree that is called `path`."""
     if isinstance(tree, ArraySpec):
         yield path, tree
-    else:
+    elif isinstance(tree, Node):
         for key, child in zip(tree.keys, tree.children, strict=True):
             yield from paths(child, path + tree.step(key))
+
+
+def has_fixed(tree: Tree | None) -> bool:
+    return any(map(has_fixed, tree.children)) if isinstance(tree, Node) else isinstance(tree, Fixed)
+
+
+def with_leaves(tree: Tree, specs: Iterator[ArraySpec]) -> Tree:
+    if isinstance(tree, Node):
+        return replace(tree, children=tuple(with_leaves(x, specs) for x in tree.children))
+    return tree if isinstance(tree, Fixed) else next(specs)
 
 
 def unflatten(tree: Tree, values: Iterator[Any]) -> Any:
     """Builds `tree` from plain containers, with the next of `values` at each leaf."""
     if isinstance(tree, ArraySpec):
         return next(values)
+    if isinstance(tree, Fixed):
+        return None
     children = [unflatten(child, values) for child in tree.children]
     match tree.kind:
         case "none":
@@ -90,6 +111,8 @@ def _rebuild_namedtuple(name: str, fields: tuple[str, ...], values: tuple[Any, .
 def to_json(tree: Tree) -> dict[str, Any]:
     if isinstance(tree, ArraySpec):
         return tree.to_json()
+    if isinstance(tree, Fixed):
+        return {"kind": "fixed", "fingerprint": tree.fingerprint}
     data: dict[str, Any] = {"kind": tree.kind, "children": [to_json(c) for c in tree.children]}
     if tree.kind in _KEYED:
         data["keys"] = list(tree.keys)
@@ -101,6 +124,8 @@ def to_json(tree: Tree) -> dict[str, Any]:
 def from_json(data: Any, depth: int = 0) -> Tree:
     if "kind" not in data:
         return ArraySpec.from_json(data)
+    if data["kind"] == "fixed":
+        return Fixed(field(data, "fingerprint", str))
     if depth == DEEPEST:
         raise ValueError(f"containers are nested more than {DEEPEST} deep")
     children = tuple(from_json(child, depth + 1) for child in items(data, "children", dict))

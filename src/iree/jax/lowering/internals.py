@@ -76,6 +76,11 @@ def static_arguments(function: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     return (tuple(info.static_argnums), tuple(info.static_argnames)) if info else ((), ())
 
 
+def callback_function(callback: Any) -> Any:
+    """The Python function behind the parameter `callback` of a `pure_callback`, or None."""
+    return getattr(callback, "callback_func", None)
+
+
 def sizes_as_array(ctx: Any, sizes: Sequence[Any]) -> Any:
     """Inside a rule, the IR that computes sizes, which may be symbolic."""
     return mlir.eval_dynamic_shape_as_tensor(ctx, sizes)

@@ -1,12 +1,13 @@
 """Helpers for JAX's own MLIR bindings, whose objects do not mix with IREE's."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax.export import is_symbolic_dim
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir.dialects import func, stablehlo
 
 
 def all_operations(root: Any) -> list[Any]:
@@ -62,3 +63,18 @@ def update_type(function: Any) -> None:
     results = [value.type for value in body.operations[-1].operands]
     type_ = ir.FunctionType.get(list(body.arguments.types), results)
     function.attributes["function_type"] = ir.TypeAttr.get(type_)
+
+
+def keep_ports(function: Any, arguments: Sequence[bool], results: Sequence[bool]) -> None:
+    """Removes the other arguments, which become zeros, and the other results."""
+    body = function.regions[0].blocks[0]
+    with ir.InsertionPoint.at_block_begin(body):
+        for index in reversed(range(len(arguments))):
+            if not arguments[index]:
+                body.arguments[index].replace_all_uses_with(zeros(body.arguments[index].type))
+                body.erase_argument(index)
+    end = body.operations[-1]
+    with ir.InsertionPoint(end), end.location:
+        func.return_(list(itertools.compress(end.operands, results)))
+    end.erase()
+    update_type(function)

@@ -1,5 +1,6 @@
 """Lowers a traced function to StableHLO, with the arrays that it closes over left out."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,26 +13,32 @@ from jax.interpreters import mlir
 from iree.jax.compiler import diagnostics
 from iree.jax.compiler.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
-from iree.jax.lowering import internals, narrow, shardings
+from iree.jax.lowering import callbacks, internals, narrow, packing, shardings, tokens
 from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.jax_ir import custom_call
-from iree.jax.lowering.rules import RULES
+from iree.jax.lowering.rules import RULES, symbolic
 from iree.jax.lowering.rules.registry import Unsupported
 from iree.jax.lowering.rules.sliding import is_dynamic
-
-_CALLBACKS = ("debug_callback", "debug_print", "io_callback", "pure_callback")
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """MLIR text, in which custom calls stand for `weights` by index."""
+    """MLIR text, in which custom calls stand for `weights` by index.
+
+    `dropped` has the user's line for each debugging callback that was left out.
+    """
 
     stablehlo: str
     weights: list[Any]
+    dropped: list[str]
 
 
 _weight_p = core.Primitive("iree_jax_weight")
 _weight_p.def_abstract_eval(lambda *, index, aval: aval)
+
+
+def _load_weight(index: int, aval: Any) -> Any:
+    return packing.unpacked(_weight_p.bind(index=index, aval=packing.packed_type(aval)), aval)
 
 
 def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
@@ -46,9 +53,7 @@ def lower(closed: Any) -> Lowered:
 
     def evaluate(called: Any, *args: Any) -> Any:
         consts = [
-            _weight_p.bind(index=indices[id(const)], aval=var.aval)
-            if id(const) in indices
-            else const
+            _load_weight(indices[id(const)], var.aval) if id(const) in indices else const
             for const, var in zip(called.consts, called.jaxpr.constvars, strict=True)
         ]
         return jax.core.eval_jaxpr(called.jaxpr, consts, *args)
@@ -61,10 +66,18 @@ def lower(closed: Any) -> Lowered:
         assert stock
         return stock(ctx, *args, jaxpr=jaxpr, **params)
 
-    rules: dict[Any, internals.Rule] = RULES | {
-        _weight_p: _lower_weight,
-        core.primitives.jit_p: lower_jit,
-    }
+    def load_saved_weight(array: Any) -> Any:
+        if indices.setdefault(id(array), len(weights)) == len(weights):
+            weights.append(array)
+        return _load_weight(indices[id(array)], jax.typeof(array))
+
+    dropped: set[str] = set()
+    rules = RULES | callbacks.rules(dropped)
+    rules |= {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
+    saved = internals.primitives()["call_exported"]
+    rules[saved] = functools.partial(rules[saved], load_weight=load_saved_weight)
+    if is_dynamic(*closed.in_avals):
+        rules |= symbolic.rules()
     main = jax.jit(lambda *args: evaluate(closed, *args), keep_unused=True)
     try:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
@@ -72,13 +85,21 @@ def lower(closed: Any) -> Lowered:
         raise _refusal(closed.jaxpr, error) from error
     with module.context, module.operation.location:
         shardings.strip(module)
+        if closed.effects:
+            tokens.remove(module)
         narrow.widen(module)
         expand(module)
     # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
-    return Lowered(module.operation.get_asm(enable_debug_info=True), weights)
+    text = module.operation.get_asm(enable_debug_info=True)
+    calls = _calls(closed.jaxpr, dropped.__contains__) if dropped else []
+    lines = [line for stack in calls for line in _user_line(stack)]
+    return Lowered(text, weights, lines or sorted(dropped))
 
 
 def _is_weight(const: Any) -> bool:
+    # A library's primitive may keep a jaxpr that it never runs, with tracers of a finished trace.
+    if isinstance(const, jax.core.Tracer):
+        return False
     aval = jax.typeof(const)
     return (
         isinstance(aval, jax.core.ShapedArray)
@@ -117,22 +138,26 @@ def _stacks(jaxpr: Any, callers: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ..
             yield from _stacks(inner, (equation, *callers))
 
 
+def _calls(jaxpr: Any, is_named: Callable[[str], bool]) -> list[tuple[Any, ...]]:
+    return [stack for stack in _stacks(jaxpr) if is_named(stack[0].primitive.name)]
+
+
+def _user_line(stack: tuple[Any, ...]) -> list[str]:
+    frames = [frame for equation in stack for frame in internals.user_frames(equation)]
+    return diagnostics.describe_user_frame(frames)
+
+
 def _refusal(jaxpr: Any, error: Exception) -> CompileError:
     """JAX's error names the primitive that it has no rule for, but not who called it."""
-
-    def calls(is_named: Callable[[str], bool]) -> list[tuple[Any, ...]]:
-        return [stack for stack in _stacks(jaxpr) if is_named(stack[0].primitive.name)]
-
     if isinstance(error, Unsupported):
-        found, reason = calls(error.primitive.__eq__), str(error)
+        found, reason = _calls(jaxpr, error.primitive.__eq__), str(error)
         # If only some have symbolic sizes, the fault is with one of them.
         found.sort(key=lambda stack: not is_dynamic(*(v.aval for v in stack[0].invars)))
-    elif found := calls(lambda name: f"'{name}'" in str(error)):
-        reason = "it has no lowering rule"
+        found = [stack for stack in found if not callbacks.is_check(stack[0].params)]
     else:
-        found, reason = calls(_CALLBACKS.__contains__), "a module cannot call back into Python"
+        found = _calls(jaxpr, lambda name: f"'{name}'" in str(error))
+        reason = "it has no lowering rule"
     if not found:
         return CompileError(f"JAX cannot lower the program for IREE: {error}")
-    frames = [frame for equation in found[0] for frame in internals.user_frames(equation)]
     headline = f"IREE cannot compile `{found[0][0].primitive.name}`: {reason}."
-    return CompileError("\n  ".join([headline, *diagnostics.describe_user_frame(frames)]))
+    return CompileError("\n  ".join([headline, *_user_line(found[0])]))

@@ -1,12 +1,12 @@
 """A compiled program, ready to save or to run."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from iree.jax.errors import ArtifactError
 from iree.jax.format import envelope, files
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import Manifest
+from iree.jax.runtime import pairs
 from iree.jax.runtime import weights as weight_files
 from iree.jax.runtime.executable import Executable
 from iree.jax.runtime.module import Module
@@ -22,18 +22,17 @@ class Artifact:
         self._weights = weights
 
     def save(self, path: files.StrPath) -> None:
-        """Writes an IREE module, and its external weights beside it with the suffix `.irpa`.
+        """Writes an IREE module, and its external weights beside it.
 
-        If this fails or is killed, the module that was there before still loads.
+        Those of `NAME.vmfb` are `NAME.irpa`, and any other name has `.irpa` added. If this fails,
+        is killed or races with other saves, `path` is still one whole module.
         """
-        path = Path(path)
-        if path.suffix == ".irpa" or path.is_dir():
-            raise ArtifactError(f"{path} cannot be a module. Give a name such as model.vmfb.")
+        path = files.as_path(path)
         with files.writing(path):
+            if path.suffix == ".irpa" or path.is_dir():
+                raise ArtifactError(f"{path} cannot be a module. Give a name such as model.vmfb.")
             if self._weights:
-                identity = weight_files.identity(self._weights)
-                module = envelope.seal(self._compiled, identity)
-                weight_files.save_with_module(path, module, self._weights, identity)
+                pairs.save(path, self._compiled, self._weights)
             else:
                 files.write_atomically(path, module_bytes(self))
 

@@ -13,6 +13,7 @@ from iree.compiler import ir
 from iree.jax.compiler import cpu, driver, machines
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler.linker import Linker
+from iree.jax.compiler.rewrites import arithmetic
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope
@@ -117,13 +118,13 @@ def _build(traced: Traced, chosen: Options, machine: machines.Machine) -> Artifa
             },
         )
         linker.add_manifest(envelope.placeholder(manifest))
-        compiled = driver.compile_module(linker.module, machine)
+        compiled = arithmetic.compile_module(linker.module, machine)
     data = envelope.fill(compiled.data, manifest, compiled.kernel_lines)
     return Artifact(data, manifest, {key: frozen(x) for key, x in stored.items() if external})
 
 
 def _link(traced: Traced, name: str) -> Linker:
     linker = Linker(name, traced.globals)
-    for procedure in traced.procedures.values():
-        linker.add_procedure(procedure.code)
+    for procedure in traced.code:
+        linker.add_procedure(procedure)
     return linker

@@ -1,11 +1,14 @@
 """`export`."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import SignatureError
-from iree.jax.program import build, program, tracing
+from iree.jax.program import build, program, symbols, tracing, values, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.program import Program
 
@@ -34,7 +37,9 @@ def export(
             "float32", "float16", "bfloat16" or "int8". The arithmetic stays float32.
         static_argnums: As for `jax.jit`.
         static_argnames: As for `jax.jit`.
-        **example_kwargs: Examples of the function's keyword arguments.
+        **example_kwargs: Examples of the function's keyword arguments, and the option `sizes`,
+            unless the function takes an argument of that name. `sizes=[{"n": 4}, {"n": 33}]`
+            compiles a variant for each of these values of the symbolic sizes.
     """
     options = build.options(target, weights, weight_dtype)
     traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
@@ -48,15 +53,39 @@ def trace(
     static_argnums: int | Iterable[int],
     static_argnames: str | Iterable[str],
 ) -> tracing.Traced:
+    example_kwargs, sizes = split_sizes(what, example_args, example_kwargs)
     if program.is_program(what):
         if example_args or example_kwargs or static_argnums != () or static_argnames != ():
             extra = f" There is no option {next(iter(example_kwargs))!r}." if example_kwargs else ""
             raise SignatureError(
                 f"export(): a Program declares its arguments itself, and takes no examples.{extra}"
             )
-        return program.trace(what)
+        return program.trace(what, sizes)
     if not callable(what):
         raise SignatureError(f"export() needs a function or a Program, not {type(what).__name__}.")
     numbers = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
     names = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
-    return tracing.trace_function(what, example_args, example_kwargs, numbers, names)
+    return tracing.trace_function(what, example_args, example_kwargs, numbers, names, sizes)
+
+
+def split_sizes(
+    what: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], variants.Listing]:
+    """The keywords that are examples, and the option `sizes`."""
+    if "sizes" not in kwargs or (not program.is_program(what) and _takes_sizes(what, args, kwargs)):
+        return kwargs, ()
+    return {k: x for k, x in kwargs.items() if k != "sizes"}, variants.checked(kwargs["sizes"])
+
+
+def _takes_sizes(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        declared = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        declared = inspect.signature(lambda **_: None).parameters
+    if "sizes" in declared:
+        return "sizes" not in tracing.positional_names(function, len(args))[: len(args)]
+    # Any keyword might be its own. Without symbolic sizes this one cannot be ours.
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in declared.values())
+    leaves = jax.tree.leaves((args, dict(kwargs)))
+    is_symbolic = symbols.names_in([x for x in leaves if isinstance(x, values.ABSTRACT)])
+    return takes_any and not (is_symbolic and variants.is_listing(kwargs["sizes"]))

@@ -2,18 +2,21 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
 
-from iree.jax.errors import SignatureError
+from iree.jax.errors import Error, SignatureError
+from iree.jax.format import memory
 from iree.jax.format.arrays import Array, ArraySpec
-from iree.jax.program import artifact, build, values
+from iree.jax.program import artifact, build, fixed, values
 from iree.jax.program.layout import Leaf, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
-from iree.jax.program.tracing import Traced, TracedProcedure, trace_program
-from iree.jax.runtime import arguments
+from iree.jax.program.procedures import TracedProcedure
+from iree.jax.program.tracing import Traced, trace_program
+from iree.jax.runtime import arguments, forks
 from iree.jax.runtime.executable import Executable
 
 
@@ -23,9 +26,26 @@ class Instance:
         self.context = context
         self._traced = trace_program(class_info).frozen()
         self._executable: Executable | None = None
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
+        self._is_torn = False
         # The trees that were read since the last call, with the leaves that they had.
         self._loans: dict[str, tuple[Any, list[Any]]] = {}
+        forks.notify(self)
+
+    def after_fork(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock, self._is_torn = threading.RLock(), bool(self.state_specs)
+
+    @property
+    def _turn(self) -> AbstractContextManager[bool]:
+        if self._is_torn:
+            raise Error(
+                f"The state of this {self._traced.name} did not survive fork(): another thread "
+                "was using it. Make a new instance in the child."
+            )
+        return self._lock
 
     def current(self) -> Traced:
         """The program, starting from the state that this instance has reached."""
@@ -102,7 +122,10 @@ class Instance:
                 raise SignatureError(
                     f"cannot store {leaf.path}: no procedure writes it, so it is immutable."
                 )
-            array = arguments.to_array(leaf.slot.spec, new, f"the new {leaf.path}").copy()
+            try:
+                array = arguments.to_array(leaf.slot.spec, new, f"the new {leaf.path}").copy()
+            except MemoryError as error:
+                raise memory.exhausted(f"Storing {leaf.path}", error) from None
             if changes.setdefault(leaf.slot.path, array).tobytes() != array.tobytes():
                 raise SignatureError(
                     f"{leaf.slot.path} and {leaf.path} are one global, "
@@ -113,6 +136,8 @@ class Instance:
     def _change(self, changes: dict[str, Array]) -> None:
         if self._executable is None:
             self._traced = self._traced.with_state(changes)
+        elif changes.keys() == self.state_specs.keys():
+            self._executable.set_state(changes)
         else:
             self._executable.set_state(self._executable.get_state() | changes)
         for name in list(self._loans):
@@ -136,7 +161,11 @@ def call(
 ) -> Any:
     """Runs a procedure, and returns its result in the containers that it was traced with."""
     signature = procedure.signature
-    arrays = arguments.flatten_call(signature, args, kwargs)
+    try:
+        arrays = arguments.flatten_call(signature, args, kwargs)
+    except MemoryError as error:
+        raise memory.exhausted(f"{signature.name}()", error) from None
     specs = signature.outputs
-    results = executable().procedure(signature.name)(arrays)
-    return jax.tree.unflatten(procedure.result_structure, map(values.wrap_key, results, specs))
+    results = executable().procedure(signature)(arrays)
+    leaves = map(values.wrap_key, results, specs)
+    return fixed.released(jax.tree.unflatten(procedure.result_structure, leaves))

@@ -12,6 +12,7 @@ from jax.core import ShapedArray
 
 from iree.jax.errors import SignatureError
 from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.lowering import packing
 from iree.jax.program import values
 from iree.jax.program.members import GlobalDef
 
@@ -81,7 +82,7 @@ class Layout:
         leaves, arrays = [], 0
         for keys, value in keyed:
             path = name + jax.tree_util.keystr(keys)
-            if values.is_array(value) or path in numbers:
+            if (values.is_array(value) and not _is_low_precision(value)) or path in numbers:
                 # Quoted, because MLIR cannot read every character back from a weight's key.
                 symbol = urllib.parse.quote(f"{definition.export_name}${arrays}", safe="$")
                 leaves.append(Leaf(path, self._slot(symbol, path, value, definition)))
@@ -105,6 +106,11 @@ class Layout:
         if isinstance(value, jax.Array | np.ndarray):
             self._by_identity[id(value)] = value, slot
         return slot
+
+
+def _is_low_precision(array: Any) -> bool:
+    """No global can have its type, so procedures close over it as over any other weight."""
+    return not isinstance(array, values.ABSTRACT) and packing.is_packed(array)
 
 
 def warn_of_dropped_data(tree: Any) -> None:

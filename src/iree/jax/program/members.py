@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import jax
 
 from iree.jax.errors import SignatureError
-from iree.jax.program import symbols, values
+from iree.jax.program import fixed, symbols, values
 from iree.jax.runtime.module import BACKING
 
 
@@ -63,7 +63,8 @@ class ProcedureDef:
 
     def __repr__(self) -> str:
         # A weak type is not part of the compiled signature.
-        shown = jax.tree.map(lambda aval: aval.update(weak_type=False), self.parameters)
+        held = values.holding_others(self.parameters)
+        shown = fixed.released(jax.tree.map(lambda aval: aval.update(weak_type=False), held))
         return f"<def {self.export_name}({[shown[name] for name in self.parameters]})>"
 
 
@@ -145,7 +146,7 @@ def _declare_function(name: str, function: Callable[..., Any]) -> Any:
                 f"'{parameter.name}'. Write `{parameter.name}=like(example)`, or start the "
                 "name with an underscore if it is a helper."
             )
-        for leaf in jax.tree.leaves(parameter.default):
+        for leaf in jax.tree.leaves(_beside_arrays(parameter.default)):
             if not isinstance(leaf, values.ABSTRACT):
                 raise SignatureError(
                     f"{name}({parameter.name}=...): expected tree of abstract values but got: "
@@ -160,9 +161,21 @@ def like(example: Any, shape: Any = None, *, constraints: Sequence[str] = ()) ->
 
     `shape` makes sizes symbolic, as in `"b, _"`, where `_` keeps the example's size. For a pytree
     it is one text for all leaves, or a tree of texts. `constraints` are such as `"b <= 64"`.
+    Leaves that are neither arrays nor numbers, such as a model's functions, stay as they are.
     """
+    return fixed.released(abstract(_beside_arrays(example), shape, constraints))
+
+
+def abstract(example: Any, shape: Any = None, constraints: Sequence[str] = ()) -> Any:
+    """`like` for a tree whose other leaves are held, and stay so."""
     avals = jax.tree.map_with_path(
         lambda path, leaf: values.aval_of(leaf, f"like(): example{jax.tree_util.keystr(path)}"),
         example,
     )
     return avals if shape is None else symbols.with_shapes(avals, shape, constraints)
+
+
+def _beside_arrays(tree: Any) -> Any:
+    """Holds the leaves that are no arrays, unless there are only such, which is a mistake."""
+    held = values.holding_others(tree)
+    return held if jax.tree.leaves(held) else tree

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from iree.compiler import ir
 
 from iree.jax.errors import OptionError, SignatureError, UnknownGlobalError
-from iree.jax.program import build, layout, members, state
+from iree.jax.program import build, layout, members, state, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.instance import Instance
 from iree.jax.program.members import ClassInfo, GlobalDef, Kernel, like
@@ -142,9 +142,14 @@ def is_program(what: object) -> bool:
     return isinstance(what, Program) or (isinstance(what, type) and issubclass(what, Program))
 
 
-def trace(program: Program | type[Program]) -> Traced:
+def trace(program: Program | type[Program], sizes: variants.Listing = ()) -> Traced:
     """A class from its first state, or an instance from its present one."""
     if isinstance(program, type) and program is not Program and program.__init__ is object.__init__:
         # An instance would copy the weights.
-        return trace_program(Program.get_class_info(program))
-    return Program.get_info(Program._get_instance(program)).current()
+        return trace_program(Program.get_class_info(program), sizes)
+    instance = Program.get_info(Program._get_instance(program))
+    current = instance.current()
+    if not sizes:
+        return current
+    declared = current.globals[: len(current.layout.slots)]
+    return trace_program(instance.class_info, sizes).with_state({g.path: g.data for g in declared})

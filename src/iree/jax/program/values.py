@@ -8,10 +8,12 @@ from jax.core import ShapedArray
 from jax.export import is_symbolic_dim
 
 from iree.jax.errors import SignatureError
+from iree.jax.format import fingerprints
 from iree.jax.format.arrays import DTYPES, Array, ArraySpec
 from iree.jax.format.sizes import Size
-from iree.jax.format.trees import DEEPEST, Kind, Node, Tree
+from iree.jax.format.trees import DEEPEST, NONE, Fixed, Kind, Node, Tree
 from iree.jax.lowering.rules.registry import is_key
+from iree.jax.program import fixed
 from iree.jax.runtime.arguments import key_of, open_container
 
 ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
@@ -23,6 +25,23 @@ def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind not in "OSUMm"
     return isinstance(value, (jax.Array, *ABSTRACT))
+
+
+def is_other(value: Any) -> bool:
+    """Whether a leaf is neither a number nor an array of any library, and so can only be fixed."""
+    is_data = hasattr(type(value), "__array__") or hasattr(type(value), "__dlpack__")
+    return not (is_data or is_symbolic_dim(value) or isinstance(value, (*NUMBERS, *ABSTRACT)))
+
+
+def holding_others(tree: Any) -> Any:
+    return fixed.holding(tree, filter(is_other, jax.tree.leaves(tree)))
+
+
+def holding_returned(result: Any, given: list[Any]) -> Any:
+    """Holds the fixed leaves of the arguments that come back in the result, as in a new model."""
+    if not given:
+        return result
+    return fixed.holding_numbers(fixed.holding(result, filter(is_other, given)), among=given)
 
 
 def aval_of(value: Any, path: str) -> ShapedArray:
@@ -65,7 +84,9 @@ def describe(tree: Any, path: str, depth: int = 0) -> Tree:
     if depth == DEEPEST and (tree is None or not jax.tree_util.all_leaves([tree])):
         raise SignatureError(f"{path[:80]}... is nested more than {DEEPEST} containers deep.")
     if tree is None:
-        return Node("none", (), ())
+        return NONE
+    if isinstance(tree, fixed.Held):
+        return Fixed(fingerprints.of(tree.value))
     if jax.tree_util.all_leaves([tree]):
         return spec_of(tree, path)
     keyed = open_container(tree)

@@ -1,5 +1,6 @@
 """Runs a program in JAX and on IREE, side by side."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from iree.jax.compiler.targets import Target
-from iree.jax.errors import SignatureError
+from iree.jax.errors import CheckError, SignatureError
 from iree.jax.format import samples, trees
 from iree.jax.format.arrays import Array
 from iree.jax.program import artifact, build, export, program, values
+from iree.jax.program.procedures import Trace
 from iree.jax.program.tracing import Traced
 from iree.jax.runtime import arguments
 
@@ -72,6 +74,7 @@ def verify(
         calls = _calls(traced, args) if args else _drawn_calls(traced)
     else:
         traced = export.trace(what, args, kwargs, static_argnums, static_argnames)
+        kwargs = dict(export.split_sizes(what, args, kwargs)[0])
         if any(isinstance(leaf, values.ABSTRACT) for leaf in jax.tree.leaves((args, kwargs))):
             calls = _drawn_calls(traced)
         else:
@@ -83,19 +86,37 @@ def verify(
 
     compared, differences = 0, []
     for number, (name, arrays) in enumerate(calls, 1):
-        result = traced.procedures[name].signature.result
-        ours = executable.procedure(name)(arrays)
-        paths = (path for path, _ in trees.paths(result, "result"))
-        pairs = list(zip(paths, ours, oracle.call(name, arrays), strict=True))
+        signature = traced.procedures[name].signature
+        prefix = "" if traced.is_function and len(calls) == 1 else f"call {number}, {name}(): "
+        ours = _unless_checked(executable.procedure(signature), arrays)
+        theirs = _unless_checked(functools.partial(oracle.call, name), arrays)
+        pairs: list[tuple[str, Array, Any]] = []
+        if isinstance(ours, list) and isinstance(theirs, list):
+            paths = (path for path, _ in trees.paths(signature.result, "result"))
+            pairs += zip(paths, ours, theirs, strict=True)
+        else:
+            compared += 1
+            if not (isinstance(ours, str) and isinstance(theirs, str) and ours in theirs):
+                side, message = ("IREE", ours) if isinstance(ours, str) else ("JAX", theirs)
+                differences.append(f"{prefix}only in {side} a check fails with: {message}")
         pairs += [
             (path, value, oracle.state[path]) for path, value in executable.get_state().items()
         ]
-        prefix = "" if traced.is_function and len(calls) == 1 else f"call {number}, {name}(): "
         compared += len(pairs)
         for path, actual, expected in pairs:
             if found := describe_difference(actual, np.asarray(expected), rtol, atol, widest):
                 differences.append(f"{prefix}{path}: {found}")
     return Report(compared, tuple(differences))
+
+
+def _unless_checked(call: Callable[[Any], list[Any]], arrays: list[Array]) -> list[Any] | str:
+    """The results, or the message of the check that failed."""
+    try:
+        return list(map(np.asarray, call(arrays)))
+    except (CheckError, jax.errors.JaxRuntimeError, ValueError) as error:
+        if not isinstance(error, CheckError) and "EquinoxRuntimeError" not in str(error):
+            raise
+        return str(error)
 
 
 def _calls(traced: Traced, given: Sequence[Any]) -> list[Call]:
@@ -121,9 +142,10 @@ def _calls(traced: Traced, given: Sequence[Any]) -> list[Call]:
 
 def _drawn_calls(traced: Traced) -> list[Call]:
     return [
-        (name, samples.sample(procedure.signature, seed=seed))
+        (name, samples.sample(function, seed=seed))
         for name, procedure in traced.procedures.items()
-        for seed in range(3 if procedure.signature.symbolic_sizes else 1)
+        for function in procedure.signature.functions
+        for seed in range(3 if function.symbolic_sizes else 1)
     ]
 
 
@@ -132,28 +154,29 @@ class _Oracle:
 
     def __init__(self, traced: Traced) -> None:
         self._traced = traced
-        self._jitted: dict[tuple[object, ...], Callable[..., Any]] = {}
+        self._jitted: dict[tuple[object, ...], tuple[Callable[..., Any], Trace]] = {}
         self.state = {global_.path: global_.data for global_ in traced.globals}
 
     def call(self, name: str, arrays: Sequence[Array]) -> list[Any]:
         procedure, slots = self._traced.procedures[name], self._traced.layout.slots
         specs = [slot.spec for slot in slots] + procedure.signature.inputs
 
-        def run(*inputs: Any) -> list[Any]:
-            closed = procedure.jaxpr_for(arrays)
+        def run(closed: Any, *inputs: Any) -> list[Any]:
             outputs = jax.core.eval_jaxpr(
                 closed.jaxpr, closed.consts, *map(values.wrap_key, inputs, specs)
             )
             return [values.unwrap_key(output) for output in outputs]
 
         with jax.default_device(jax.devices("cpu")[0]):
-            jitted = self._jitted.setdefault((name, *(x.shape for x in arrays)), jax.jit(run))
-            outputs: list[Any] = jitted(*(self.state[slot.path] for slot in slots), *arrays)
-        paths = {slot.symbol: slot.path for slot in slots}
-        count = len(outputs) - len(procedure.code.writes)
-        self.state |= zip(
-            (paths[symbol] for symbol in procedure.code.writes), outputs[count:], strict=True
-        )
+            if (key := (name, *(x.shape for x in arrays))) not in self._jitted:
+                trace = procedure.trace_at(arrays)
+                self._jitted[key] = jax.jit(functools.partial(run, trace.jaxpr)), trace
+            jitted, trace = self._jitted[key]
+            outputs: list[Any] = jax.block_until_ready(
+                jitted(*(self.state[slot.path] for slot in slots), *arrays)
+            )
+        count = len(outputs) - len(trace.writes)
+        self.state |= zip((slot.path for slot in trace.writes), outputs[count:], strict=True)
         return outputs[:count]
 
 

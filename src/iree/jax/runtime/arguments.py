@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from iree.jax.errors import SignatureError, first_line
-from iree.jax.format import sizes
+from iree.jax.format import fingerprints, sizes
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.manifest import Parameter, Signature
-from iree.jax.format.trees import Key, Node, Tree, portable_key
+from iree.jax.format.trees import Fixed, Key, Node, Tree, portable_key
 
 # JAX takes a 64-bit array for a 32-bit one, unless told to keep 64 bits.
 _NARROWED = {
@@ -32,17 +32,37 @@ def flatten_call(
         for parameter in signature.parameters:
             name = parameter.name
             if parameter.tree is not None:
-                _flatten(parameter.tree, given[name], f"argument {name}", arrays)
+                _flatten(parameter.tree, given.get(name), f"argument {name}", arrays)
             elif name in given and repr(given[name]) != parameter.static:
                 raise SignatureError(
                     f"static argument {name} is {given[name]!r}, "
                     f"but was exported as {parameter.static}."
                 )
-        if signature.symbolic_sizes:
+        if signature.symbolic_sizes and not signature.variants:
             _check_sizes(signature, arrays)
     except SignatureError as error:
         raise SignatureError(f"{signature.name}(): {error}") from None
     return arrays
+
+
+def choose_function(signature: Signature, arrays: Sequence[Array]) -> Signature:
+    """The function of a procedure that takes what `flatten_call` gave."""
+    if not signature.variants:
+        return signature
+    for function in signature.functions:
+        pairs = zip(function.inputs, arrays, strict=True)
+        if all(spec.admits(x.shape) for spec, x in pairs) and not _misfit_of(function, arrays):
+            return function
+    if not signature.variants[-1].sizes:
+        _check_sizes(signature.variants[-1].signature, arrays, f"{signature.name}(): ")
+    given = dict.fromkeys(index for index, _, _ in signature.symbolic_sizes)
+    shapes = ", ".join(
+        f"{signature.named_inputs[i][0]} is {ArraySpec.of(arrays[i])}" for i in given
+    )
+    listing = "; ".join(str(variant) for variant in signature.variants if variant.sizes)
+    raise SignatureError(
+        f"{signature.name}(): {shapes}, which fits none of the exported sizes: {listing}."
+    )
 
 
 def _fit_exactly(specs: Sequence[ArraySpec] | None, args: Sequence[Any]) -> bool:
@@ -54,13 +74,19 @@ def _fit_exactly(specs: Sequence[ArraySpec] | None, args: Sequence[Any]) -> bool
     return True
 
 
-def _check_sizes(signature: Signature, arrays: Sequence[Array]) -> None:
-    found = tuple((text, arrays[i].shape[axis]) for i, axis, text in signature.symbolic_sizes)
-    if misfit := _misfit(found, signature.constraints):
+def _check_sizes(signature: Signature, arrays: Sequence[Array], prefix: str = "") -> None:
+    if misfit := _misfit_of(signature, arrays):
         index = signature.symbolic_sizes[misfit[0]][0]
         path, spec = signature.named_inputs[index]
         actual = ArraySpec.of(arrays[index])
-        raise SignatureError(f"argument {path} is {actual}, expected {spec}, where {misfit[1]}.")
+        raise SignatureError(
+            f"{prefix}argument {path} is {actual}, expected {spec}, where {misfit[1]}."
+        )
+
+
+def _misfit_of(signature: Signature, arrays: Sequence[Array]) -> tuple[int, str] | None:
+    found = tuple((text, arrays[i].shape[axis]) for i, axis, text in signature.symbolic_sizes)
+    return _misfit(found, signature.constraints)
 
 
 @functools.lru_cache(maxsize=256)
@@ -93,7 +119,7 @@ def _bind(
             raise SignatureError(f"there is no argument {name}.")
         given[name] = value
     for parameter in parameters:
-        if parameter.tree is not None and parameter.name not in given:
+        if isinstance(parameter.tree, Node | ArraySpec) and parameter.name not in given:
             raise SignatureError(f"argument {parameter.name} is missing.")
     return given
 
@@ -108,13 +134,28 @@ def _flatten(tree: Tree, value: Any, path: str, arrays: list[Array]) -> None:
     if isinstance(tree, ArraySpec):
         arrays.append(to_array(tree, value, path))
         return
+    if isinstance(tree, Fixed):
+        if value is not None and (given := fingerprints.of(value)) != tree.fingerprint:
+            raise SignatureError(
+                f"{path} is {given}, but was fixed at export as {tree.fingerprint}. Export again, "
+                "or pass None for the exported value."
+            )
+        return
     children = _children(tree, value)
-    if children is None or children.keys() != set(tree.keys):
+    if children is None or not _has_keys(tree, children):
         expected = "None" if tree.kind == "none" else f"a {tree.kind} {_contents(tree.keys)}"
         contents = f" {_contents(tuple(children))}" if children is not None else ""
         raise SignatureError(f"{path} is a {type(value).__name__}{contents}, expected {expected}.")
     for key, child in zip(tree.keys, tree.children, strict=True):
-        _flatten(child, children[key], path + tree.step(key), arrays)
+        _flatten(child, children.get(key), path + tree.step(key), arrays)
+
+
+def _has_keys(node: Node, children: Mapping[Key, Any]) -> bool:
+    """A fixed leaf may be left out."""
+    if children.keys() == (keys := set(node.keys)):
+        return True
+    pairs = zip(node.keys, node.children, strict=True)
+    return {key for key, child in pairs if not isinstance(child, Fixed)} <= children.keys() <= keys
 
 
 def _contents(keys: tuple[Key, ...]) -> str:

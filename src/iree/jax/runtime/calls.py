@@ -1,10 +1,10 @@
 """Calls of one function of a loaded module."""
 
 import functools
-import threading
 from collections.abc import Sequence
 
-from iree.jax.errors import Error
+from iree.jax.errors import CheckError, Error
+from iree.jax.format import checks, memory
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, Device
@@ -12,19 +12,18 @@ from iree.jax.runtime.scheduling import without_preempting
 
 
 class Caller:
-    """Takes and returns flat lists of arrays, which fit the function's signature."""
+    """Takes and returns flat lists of arrays, which fit the function's signature. One at a time."""
 
     def __init__(
         self,
         context: rt.VmContext,
         function: rt.VmFunction,
         device: Device,
-        turn: threading.Lock,
         results: Sequence[ArraySpec],
         reusable: Sequence[ArraySpec] | None,
     ) -> None:
         """`reusable` has the arguments' types, if the function can keep none of their buffers."""
-        self._name, self._device, self._turn, self._results = function.name, device, turn, results
+        self._name, self._device, self._results = function.name, device, results
         self._invoke = functools.partial(context.invoke, function)
         if device.has_workers:
             self._invoke = functools.partial(without_preempting, self._invoke)
@@ -33,18 +32,21 @@ class Caller:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         device, outputs = self._device, rt.VmVariantList(len(self._results))
-        with self._turn:
+        try:
             inputs = self._inputs(arrays)
-            try:
-                self._invoke(inputs, outputs)
-            except IREE_ERRORS as error:
-                # Work that is still queued may read the arguments.
-                self._slots = None
-                raise Error(f"{self._name}() failed in IREE's runtime: {error}") from None
+            self._invoke(inputs, outputs)
             return [
                 device.get(outputs.get_as_object(index, rt.HalBufferView), spec)
                 for index, spec in enumerate(self._results)
             ]
+        except (*IREE_ERRORS, MemoryError) as error:
+            # Work that is still queued may read the arguments.
+            self._slots = None
+            if (message := checks.message_in(str(error))) is not None:
+                raise CheckError(message) from None
+            if memory.is_exhausted(error):
+                raise memory.exhausted(f"{self._name}()", error) from None
+            raise Error(f"{self._name}() failed in IREE's runtime: {error}") from None
 
     def _inputs(self, arrays: Sequence[Array]) -> rt.VmVariantList:
         if self._reusable is None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.runtime import forks
 from iree.jax.runtime.binding import rt
 
 # What IREE's bindings raise, depending on the status code.
@@ -20,17 +21,29 @@ _CPU_DEVICES = {"local-sync": "the calling thread", "local-task": "all cores"}
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _DEVICE_LOCAL = int(rt.MemoryType.DEVICE_LOCAL)
 _BYTE = np.dtype(np.uint8)
+# The drivers of GPUs that were open at a fork. Their libraries have threads of their own.
+_lost_drivers: set[str] = set()
 
 
 class Device:
+    # One for all, so that a module's code can move to a forked child's device.
+    instance = rt.VmInstance()
+
     def __init__(self, uri: str) -> None:
         self.uri = uri
-        self.instance = rt.VmInstance()
-        self.hal = rt.get_cached_hal_driver(uri.partition(":")[0]).create_device_by_uri(uri)
+        # IREE's own cache of drivers would hand a forked child its parent's.
+        self._driver = rt.create_hal_driver(_driver_name(uri))
+        self.hal = self._driver.create_device_by_uri(uri)
         self._allocator = self.hal.allocator
         self.allocate = functools.partial(self._allocator.allocate_buffer, _DEVICE_LOCAL, _USAGE)
         self.shares_host_memory = uri.startswith("local-")
         self.has_workers = not uri.startswith("local-sync")
+        forks.notify(self)
+
+    def after_fork(self) -> None:
+        forks.abandon(self)
+        if not self.shares_host_memory:
+            _lost_drivers.add(_driver_name(self.uri))
 
     def put(self, array: Array) -> rt.HalBufferView:
         """Copies an array to the device."""
@@ -99,6 +112,11 @@ def _element_type(dtype: np.dtype[Any]) -> int:
 
 def open_device(uri: str) -> Device:
     """The process's one device of that name, such as "local-task" or "vulkan://0"."""
+    if _driver_name(uri) in _lost_drivers:
+        raise ArtifactError(
+            f"The device {uri!r} cannot be opened, since its driver was in use before fork(). "
+            "Load only in the child, or start the child with multiprocessing's 'spawn'."
+        )
     try:
         return _open_once(uri, os.getpid())
     except IREE_ERRORS as error:
@@ -112,12 +130,18 @@ def _open_once(uri: str, process: int) -> Device:
     return Device(uri)
 
 
+def _driver_name(uri: str) -> str:
+    return uri.partition(":")[0]
+
+
 def devices() -> dict[str, str]:
     """The devices of this machine that `load` can use, each with a description."""
     found = {}
     for name in rt.HalDriver.query():
+        if name in _lost_drivers:
+            continue
         # A driver whose library is not installed.
         with contextlib.suppress(*IREE_ERRORS):
-            for index, info in enumerate(rt.get_cached_hal_driver(name).query_available_devices()):
+            for index, info in enumerate(rt.create_hal_driver(name).query_available_devices()):
                 found[f"{name}://{index}" if index else name] = _CPU_DEVICES.get(name, info["name"])
     return found

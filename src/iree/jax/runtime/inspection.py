@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from iree.jax.errors import SignatureError
-from iree.jax.format import envelope, samples, trees
+from iree.jax.format import envelope, files, samples, trees
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
-from iree.jax.runtime import arguments
+from iree.jax.runtime import arguments, weights
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,11 @@ class ProcedureInfo:
     outputs: tuple[ArrayInfo, ...]
     constraints: tuple[str, ...]
     static: dict[str, str]
+
+    @property
+    def sizes(self) -> tuple[dict[str, int], ...]:
+        """The listed sizes that it has code for. An empty entry stands for all others."""
+        return tuple(variant.sizes for variant in self._signature.variants)
 
     def arguments(self, leaves: Sequence[Any]) -> dict[str, Any]:
         """The keyword arguments of a call, from a value for each of `inputs`."""
@@ -81,15 +85,18 @@ class ModuleInfo:
 
 def inspect(path: StrPath) -> ModuleInfo:
     """Describes a saved module, for any target, without running any of it."""
-    path = Path(path)
-    manifest, _ = envelope.unseal(envelope.read(path), str(path))
+    path = files.as_path(path)
+    with files.reading(path, pipe=True) as file:
+        manifest, weights_id = envelope.unseal(envelope.read(file), str(path))
     return ModuleInfo(
         name=manifest.name,
         procedures={signature.name: _procedure(signature) for signature in manifest.procedures},
         state=_arrays(manifest.state.items()),
         weights=_arrays(manifest.weights.items()),
         weight_bytes=sum(spec.nbytes for spec in manifest.weights.values()),
-        weights_file=str(path.with_suffix(".irpa")) if manifest.external_weights else None,
+        weights_file=str(weights.path_beside(path, weights_id))
+        if manifest.external_weights
+        else None,
         target=manifest.target.name,
         device=manifest.target.driver,
         architecture=manifest.target.architecture,

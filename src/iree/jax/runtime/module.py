@@ -1,14 +1,14 @@
 """`load`, and the Module that it returns."""
 
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from iree.jax.errors import SignatureError
-from iree.jax.format import envelope, trees
+from iree.jax.format import files, memory, trees
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
-from iree.jax.runtime import weights
+from iree.jax.runtime import pairs, weights
 from iree.jax.runtime.arguments import flatten_call
 from iree.jax.runtime.executable import Executable
 
@@ -42,24 +42,25 @@ class Module:
 
 
 def _method(executable: Executable, signature: Signature) -> Callable[..., Any]:
-    call, result = executable.procedure(signature.name), signature.result
+    call, result = executable.procedure(signature), signature.result
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        return trees.unflatten(result, iter(call(flatten_call(signature, args, kwargs))))
+        try:
+            arrays = flatten_call(signature, args, kwargs)
+        except MemoryError as error:
+            raise memory.exhausted(f"{signature.name}()", error) from None
+        return trees.unflatten(result, iter(call(arrays)))
 
     method.__name__ = method.__qualname__ = signature.name
     return method
 
 
-def load(path: StrPath, device: str | None = None) -> Module:
+def load(path: StrPath, device: str | None = None, *, check_weights: bool = False) -> Module:
     """Loads a module that `Artifact.save` wrote, and maps its weights from disk.
 
     `device` is an IREE device such as "local-sync". By default it suits the module's target.
+    `check_weights` reads external weights whole, and refuses them if any byte has changed.
     """
-    path = Path(path)
-    data = envelope.read(path)
-    manifest, weights_id = envelope.unseal(data, str(path))
-    index = None
-    if manifest.external_weights:
-        index = weights.open_beside(path, manifest.weights, weights_id)
+    path = files.as_path(path)
+    data, manifest, index = pairs.read(path, partial(weights.open_beside, check=check_weights))
     return Module(Executable(data, manifest, index, device, str(path)))

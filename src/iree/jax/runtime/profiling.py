@@ -1,19 +1,21 @@
 """Which kernels a procedure spends its time in, as IREE's own profiler sees it."""
 
+import contextlib
 import json
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from iree.jax.errors import SignatureError
-from iree.jax.format import envelope
-from iree.jax.format.arrays import as_bytes
+from iree.jax.format import envelope, files
+from iree.jax.format.arrays import Array, as_bytes
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import WEIGHTS_SCOPE
-from iree.jax.runtime import tools, weights
-from iree.jax.runtime.arguments import flatten_call
-from iree.jax.runtime.module import BACKING, load
+from iree.jax.runtime import archives, pairs, tools, weights
+from iree.jax.runtime.arguments import choose_function, flatten_call
+from iree.jax.runtime.executable import Executable
 
 _CALLS = 10
 
@@ -35,29 +37,18 @@ def profile(
 
     It makes ten calls with these keyword arguments, in another process and from the first state.
     """
-    path = Path(path).absolute()
-    # Loading makes all the checks that IREE's tool does not.
-    manifest = vars(load(path, device))[BACKING].manifest
-    signatures = {signature.name: signature for signature in manifest.procedures}
-    if procedure not in signatures:
-        raise SignatureError(f"{path} has no procedure {procedure!r}.")
-    data, device = envelope.read(path), device or manifest.target.driver
-    flags = [f"--module={path}", f"--function={procedure}", f"--device={device}"]
-    if manifest.external_weights:
-        beside = weights.path_beside(path, envelope.unseal(data, str(path))[1])
-        flags.append(f"--parameters={WEIGHTS_SCOPE}={beside}")
-    events = "host-execution" if device.startswith("local-") else "dispatch"
-    flags += [f"--device_profiling_mode={events},executable-metadata"]
-    flags += ["--device_profiling_output=profile", f"--benchmark_min_time={_CALLS}x"]
-    with tempfile.TemporaryDirectory(prefix="iree-jax-") as name:
-        folder = Path(name)
-        for index, array in enumerate(flatten_call(signatures[procedure], (), arguments)):
-            (folder / f"{index}.bin").write_bytes(as_bytes(array).data)
-            type_ = "x".join(map(str, (*array.shape, f"*{8 * array.itemsize}")))
-            # Without the quotes, a scalar's leading star would mean a file of many arrays.
-            flags.append(f'--input="{type_}"=@{index}.bin')
-        tools.run("iree-benchmark-module", *flags, folder=folder)
-        table = tools.run("iree-profile", "statistics", "--format=jsonl", "profile", folder=folder)
+    path = files.as_path(path)
+    data, manifest, file = pairs.read(path, lambda module, _, id_: weights.file_beside(module, id_))
+    with file or contextlib.nullcontext():
+        # Loading makes all the checks that IREE's tool does not.
+        index = archives.mapped(file, manifest.weights) if file else None
+        Executable(data, manifest, index, device, str(path))
+        signatures = {signature.name: signature for signature in manifest.procedures}
+        if procedure not in signatures:
+            raise SignatureError(f"{path} has no procedure {procedure!r}.")
+        arrays = flatten_call(signatures[procedure], (), arguments)
+        function = choose_function(signatures[procedure], arrays).name
+        table = _statistics(data, file, function, arrays, device or manifest.target.driver)
     lines = envelope.kernel_lines(data)
     kernels = [
         KernelTime(
@@ -70,3 +61,35 @@ def profile(
         if row.get("row_type", "").endswith("_function") and row.get("total_duration_ns")
     ]
     return sorted(kernels, key=lambda kernel: -kernel.seconds)
+
+
+def _statistics(
+    module: bytes,
+    weights_file: BinaryIO | None,
+    function: str,
+    arrays: Sequence[Array],
+    device: str,
+) -> str:
+    """The tool gets the files that were opened, since a save may replace those at their paths."""
+    events = "host-execution" if device.startswith("local-") else "dispatch"
+    flags = ["--module=module.vmfb", f"--function={function}", f"--device={device}"]
+    flags += [f"--device_profiling_mode={events},executable-metadata"]
+    flags += ["--device_profiling_output=profile", f"--benchmark_min_time={_CALLS}x"]
+    with (
+        files.writing(Path(tempfile.gettempdir(), "iree-jax")),
+        tempfile.TemporaryDirectory(prefix="iree-jax-") as name,
+    ):
+        folder, shared = Path(name), []
+        (folder / "module.vmfb").write_bytes(module)
+        if weights_file:
+            # The tool takes the format from the suffix.
+            (folder / "weights.irpa").symlink_to(Path(files.alias(weights_file)).absolute())
+            flags.append(f"--parameters={WEIGHTS_SCOPE}=weights.irpa")
+            shared.append(weights_file.fileno())
+        for index, array in enumerate(arrays):
+            (folder / f"{index}.bin").write_bytes(as_bytes(array).data)
+            type_ = "x".join(map(str, (*array.shape, f"*{8 * array.itemsize}")))
+            # Without the quotes, a scalar's leading star would mean a file of many arrays.
+            flags.append(f'--input="{type_}"=@{index}.bin')
+        tools.run("iree-benchmark-module", *flags, folder=folder, descriptors=shared)
+        return tools.run("iree-profile", "statistics", "--format=jsonl", "profile", folder=folder)

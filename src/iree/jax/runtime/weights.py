@@ -1,26 +1,19 @@
-"""The weights file: an IREE parameter archive beside the module, tied to it by an identity."""
+"""Where a module's weights are: in memory, or in the file beside it that has their identity."""
 
+import contextlib
+import errno
 import glob
-import hashlib
-import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
-from iree.jax.errors import ArtifactError, first_line
+from iree.jax.errors import ArtifactError
 from iree.jax.format import files
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.runtime import archives
 from iree.jax.runtime.binding import rt
-from iree.jax.runtime.device import IREE_ERRORS
 
-_IDENTITY_KEY = "iree_jax$weights_id"
-
-
-def identity(weights: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256()
-    for key, array in weights.items():
-        digest.update(f"{key!r} {ArraySpec.of(array)}".encode())
-        digest.update(as_bytes(array).data)
-    return digest.hexdigest()[:32]
+_MOST_LINKS = 40  # As in Linux.
 
 
 def index_in_memory(weights: Mapping[str, Array]) -> rt.ParameterIndex:
@@ -30,54 +23,81 @@ def index_in_memory(weights: Mapping[str, Array]) -> rt.ParameterIndex:
     return index
 
 
-def save_with_module(path: Path, module: bytes, weights: Mapping[str, Array], id_: str) -> None:
-    """Writes both files so that, whenever this stops, `path` is a module with its weights.
-
-    The weights wait under a name of their own until the module is in place, and `open_beside`
-    looks there too.
-    """
-    index = index_in_memory(weights)
-    index.add_buffer(_IDENTITY_KEY, id_.encode())
-    waiting = _waiting_path(path, id_)
-    with files.replacing(path) as module_draft:
-        module_draft.write_bytes(module)
-        with files.replacing(waiting) as draft:
-            try:
-                index.create_archive_file(str(draft))
-            except IREE_ERRORS as error:
-                raise OSError(first_line(error)) from None
-            # IREE would hide the file from other users.
-            shutil.copymode(module_draft, draft)
-    waiting.replace(path.with_suffix(".irpa"))
-    for abandoned in path.parent.glob(f"{glob.escape(path.stem)}.{'[0-9a-f]' * 32}.irpa"):
-        abandoned.unlink(missing_ok=True)
-
-
-def open_beside(module_path: Path, specs: Mapping[str, ArraySpec], id_: str) -> rt.ParameterIndex:
-    """Maps a module's weights. IREE itself would take any bytes that are long enough."""
-    path = path_beside(module_path, id_)
-    if not path.exists():
-        raise ArtifactError(f"{module_path} needs its weights file {path}, which is missing.")
-    index = rt.ParameterIndex()
-    try:
-        index.load(str(path), format="irpa")
-    except IREE_ERRORS as error:
-        cause = first_line(error).rpartition(";")[2].strip()
-        raise ArtifactError(f"{path} is cut, or is not a weights file: {cause}") from None
-    entries = dict(index.items())
-    stored = entries.get(_IDENTITY_KEY)
-    if stored is None or not stored.is_file or bytes(stored.file_view) != id_.encode():
-        raise ArtifactError(f"{path} does not hold the weights that {module_path} was saved with.")
-    for key, spec in specs.items():
-        if key not in entries or entries[key].length != spec.nbytes:
-            raise ArtifactError(f"{path} is damaged: it lacks the weight {key}, a {spec}.")
+def open_beside(
+    module: Path, specs: Mapping[str, ArraySpec], id_: str, *, check: bool = False
+) -> rt.ParameterIndex:
+    """Maps a module's weights. Only `check` reads them."""
+    with file_beside(module, id_) as file:
+        index = archives.mapped(file, specs)
+    if check and not archives.is_intact(index, specs, id_):
+        raise ArtifactError(f"{file.name} is damaged: its checksum does not match.")
     return index
 
 
-def path_beside(module_path: Path, id_: str) -> Path:
-    waiting = _waiting_path(module_path, id_)
-    return waiting if waiting.exists() else module_path.with_suffix(".irpa")
+def path_beside(module: Path, id_: str) -> Path:
+    """Where a module's weights are, or else where they belong."""
+    try:
+        with file_beside(module, id_) as file:
+            return Path(file.name)
+    except ArtifactError:
+        return plain_path(module)
 
 
-def _waiting_path(module_path: Path, id_: str) -> Path:
-    return module_path.with_suffix(f".{id_}.irpa")
+def file_beside(module: Path, id_: str) -> BinaryIO:
+    """The first candidate that has the identity. A fault of another is told only if none has."""
+    faults = []
+    for path in _candidates(module, id_):
+        with contextlib.ExitStack() as stack:
+            try:
+                file = stack.enter_context(files.open_to_read(path))
+                if archives.stored_identity(file) == id_:
+                    stack.pop_all()
+                    return file
+                fault = f"{path} does not hold the weights that {module} was saved with."
+            except ArtifactError as error:
+                fault = str(error)
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+                    continue
+                fault = f"{path} cannot be read: {error.strerror}."
+        if any(path in (plain_path(x), x.with_suffix(".irpa")) for x in _links(module)):
+            faults.append(fault)
+    faults.append(f"{module} needs its weights file {plain_path(module)}, which is missing.")
+    raise ArtifactError(faults[0])
+
+
+def name_of(module: Path) -> str:
+    return module.stem if module.suffix == ".vmfb" else module.name
+
+
+def plain_path(module: Path) -> Path:
+    return module.with_name(f"{name_of(module)}.irpa")
+
+
+def reserved_path(module: Path, id_: str) -> Path:
+    """A name that no other weights can take."""
+    return module.with_name(f"{name_of(module)}.{id_}.irpa")
+
+
+def named_after(folder: Path, name: str, suffix: str = "") -> list[Path]:
+    try:
+        return sorted(folder.glob(f"{glob.escape(name)}.*{suffix}"))
+    except OSError:
+        return []
+
+
+def _candidates(module: Path, id_: str) -> Iterator[Path]:
+    for link in _links(module):
+        # In the order that a save moves them, so that it cannot slip past.
+        yield from (reserved_path(link, id_), plain_path(link), reserved_path(link, id_))
+        # Earlier releases dropped any suffix, and so a module could be given another.
+        yield from (link.with_suffix(f".{id_}.irpa"), link.with_suffix(".irpa"))
+        yield from named_after(link.parent, link.stem, ".irpa")
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """`path`, and each path that it leads to through symbolic links."""
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_LINKS):
+            yield path
+            path = path.parent / path.readlink()

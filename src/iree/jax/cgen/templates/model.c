@@ -84,6 +84,13 @@ HELPER int require(Model *m, bool holds, const char *message) {
   return holds ? 0 : fail(&m->error, @NAME@_ERROR_ARGUMENT, "%s", message);
 }
 
+/* No kernel changes the state before the last check. */
+HELPER int passCheck(Model *m, bool holds, const char *message) {
+  if (holds) return 0;
+  m->is_changing_state = false;
+  return fail(&m->error, @NAME@_ERROR_CHECK, "%s", message);
+}
+
 static int begin(Model *m) {
   if (!m) return @NAME@_ERROR_ARGUMENT;
   if (m->is_changing_state)

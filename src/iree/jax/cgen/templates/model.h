@@ -25,12 +25,13 @@ enum {
   @NAME@_ERROR_WEIGHTS = 3,  /* The weights are unreadable, cut, damaged or another model's. */
   @NAME@_ERROR_CPU = 4,      /* This processor lacks instructions that the kernels use. */
   @NAME@_ERROR_STATE = 5,    /* An earlier call failed while it changed the state. */
-  @NAME@_ERROR_INTERNAL = 6  /* A fault of iree-jax or IREE. */
+  @NAME@_ERROR_INTERNAL = 6, /* A fault of iree-jax or IREE. */
+  @NAME@_ERROR_CHECK = 7     /* One of the program's own checks failed. */
 };
 
 typedef struct {
   int code;
-  char message[256];
+  char message[@message_size@];
 } @name@_error_t;
 
 /* @weights_note@

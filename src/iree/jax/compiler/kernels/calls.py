@@ -122,20 +122,11 @@ def _dispatch(call: ir.Operation, entry_point: ir.Attribute) -> list[ir.Value]:
     count, *sizes = map(ops.index, host.elements(call.operands[-1]))
     of_results, used = sizes[: _open_sizes(call)], sizes[_open_sizes(call) :]
     of_arrays = [size for x in arrays for size in ops.shape_of(x) if not isinstance(size, int)]
-    groups = [[count], arrays + used, of_arrays, of_results]
-    ties = [i if i < updated_operands(call) else -1 for i in range(len(call.results))]
-    dispatch = ir.Operation.create(
-        "flow.dispatch",
-        [ops.signless_type(result.type) for result in call.results],
-        [operand for group in groups for operand in group],
-        {
-            "entry_points": ir.ArrayAttr.get([entry_point]),
-            "operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(map(len, groups))),
-            "tied_operands": ir.ArrayAttr.get(
-                [ir.IntegerAttr.get(ir.IndexType.get(), i) for i in ties]
-            ),
-        },
-    )
+    types = [ops.signless_type(result.type) for result in call.results]
+    dispatch = ops.segmented("flow.dispatch", types, [count], arrays + used, of_arrays, of_results)
+    dispatch.attributes["entry_points"] = ir.ArrayAttr.get([entry_point])
+    ties = (i if i < updated_operands(call) else -1 for i in range(len(call.results)))
+    dispatch.attributes["tied_operands"] = ops.indices(ties)
     pairs = zip(dispatch.results, call.results, strict=True)
     return [ops.cast(new, old.type) for new, old in pairs]
 

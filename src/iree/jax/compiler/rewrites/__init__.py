@@ -18,5 +18,5 @@ def normalize(module: ir.Module) -> None:
     for convert in ops.find(module.operation, "stablehlo.convert"):
         if convert.operands[0].type == convert.result.type:
             ops.replace(convert, convert.operands[0])
-    control_flow.forward_unchanged_values(module)
+    control_flow.forward_unchanged_values(module.operation)
     ops.run_passes(module, "cse")

@@ -11,6 +11,8 @@ from iree.compiler import ir
 from iree.jax.compiler import ops
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
+_BARRIER = "stablehlo.optimization_barrier"
+_VIEWS = ("builtin.unrealized_conversion_cast", "flow.tensor.reshape", "stablehlo.reshape")
 # These update a buffer, or hand it on.
 _KEEPERS = (
     "builtin.unrealized_conversion_cast",
@@ -31,6 +33,8 @@ def flatten_control_flow(module: ir.Module) -> None:
     for function in ops.find(module.operation, "func.func"):
         for block in list(function.regions[0].blocks)[1:]:
             _pin_arguments(block)
+    for jump in ops.find(module.operation, "cf.br"):
+        _pin_again(jump)
 
 
 def _pin_arguments(block: ir.Block) -> None:
@@ -44,6 +48,17 @@ def _pin_arguments(block: ir.Block) -> None:
             if any(use.owner.operation.name in _KEEPERS for use in argument.uses):
                 pinned = ops.barrier(argument)
                 argument.replace_all_uses_except(pinned, pinned.owner.operation)
+
+
+def _pin_again(jump: ir.Operation) -> None:
+    """IREE finds the size behind a barrier at the first jump, and reuses it on other paths."""
+    for index, value in enumerate(jump.operands):
+        source = ops.producer(value)
+        while source and source.name in _VIEWS:
+            source = ops.producer(source.operands[0])
+        if source and source.name == _BARRIER and source.block != jump.block:
+            with ir.InsertionPoint(jump), jump.location:
+                jump.operands[index] = ops.barrier(value)
 
 
 def _flatten_loop(loop: ir.Operation) -> None:
@@ -68,6 +83,9 @@ def _flatten_branch(branch: ir.Operation) -> None:
     for region, arm in zip(branch.regions, arms, strict=True):
         _move(region, arm, [])
         _jump(arm, after, _take_results(arm))
+    for arm in arms[:-1]:
+        with ir.InsertionPoint.at_block_begin(arm):
+            _keep_block()
     with ir.InsertionPoint(chooser):
         choice = _scalar(branch.operands[0])
     # The last arm also takes any index that is out of range.
@@ -80,6 +98,11 @@ def _flatten_branch(branch: ir.Operation) -> None:
         chooser = otherwise
     _jump(chooser, arms[-1], [])
     ops.replace(branch, *results)
+
+
+def _keep_block() -> None:
+    """IREE would make a choice between buffers of a branch with empty arms, and misschedule it."""
+    ops.build("util.optimization_barrier", ir.IndexType.get(), ops.index(0))
 
 
 def _split_after(op: ir.Operation) -> ir.Block:

@@ -50,7 +50,10 @@ def between_calls(module: ir.Module, in_place: Container[str]) -> None:
         if any(globals_.symbol_of(access) in in_place for access in accesses):
             for store in ops.find(function, globals_.STORE):
                 with ir.InsertionPoint(store), store.location:
-                    store.operands[0] = ops.barrier(store.operands[0])
+                    value = store.operands[0]
+                    # Behind a barrier, IREE cannot store a constant or an argument in a global.
+                    is_owned = globals_.symbol_of(store) in in_place
+                    store.operands[0] = ops.barrier(value if is_owned else opaque_copy(value))
 
 
 def lower(module: ir.Module) -> None:

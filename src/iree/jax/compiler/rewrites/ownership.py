@@ -41,7 +41,7 @@ def guard_updates(
 ) -> tuple[set[str], set[ir.Value]]:
     """Inserts the copies that are needed. Returns the globals and arguments updated in place."""
     stores = ops.find(module.operation, globals_.STORE)
-    owner = _Owner(declared, donated, stores)
+    owner = _Owner(declared, donated, stores, ops.find(module.operation, "cf.assert"))
     updates = ops.find(module.operation, _UPDATE, "stablehlo.custom_call")
     destinations = [(update, i) for update in updates for i in range(_updated_operands(update))]
     for destination in destinations:
@@ -88,12 +88,14 @@ class _Owner:
         declared: Mapping[str, Global],
         donated: Container[ir.Value],
         stores: Iterable[ir.Operation],
+        assertions: Iterable[ir.Operation],
     ) -> None:
         self.in_place: set[str] = set()
         self.overwritten: set[ir.Value] = set()
         self._donated = donated
         self._declared = declared
         self._stored = {(store.block, globals_.symbol_of(store)) for store in stores}
+        self._last_assertions = {assertion.block: assertion for assertion in assertions}
         # No sets: an operation's hash changes with its operands.
         self.claimed: list[tuple[ir.Operation, int]] = []
         self._copies: list[ir.Operation] = []
@@ -152,7 +154,11 @@ class _Owner:
             return _loop_sources(op, position)
         if op.name in BRANCHES:
             return [(ops.terminator(region), position) for region in op.regions]
-        if op.name == globals_.LOAD and self._is_replaced(op):
+        if (
+            op.name == globals_.LOAD
+            and self._is_replaced(op)
+            and not self._may_fail_after(user, op)
+        ):
             self.in_place.add(globals_.symbol_of(op))
             return []
         return None
@@ -161,6 +167,11 @@ class _Owner:
         """Whether the function that loads a global also stores it, giving up its old value."""
         symbol = globals_.symbol_of(load)
         return self._declared[symbol].mutable and (load.block, symbol) in self._stored
+
+    def _may_fail_after(self, user: ir.Operation, load: ir.Operation) -> bool:
+        """Whether a check is still to come. If it fails, the state must be as it was."""
+        last = self._last_assertions.get(load.block)
+        return bool(last and ops.holder(user, load.block).is_before_in_block(last))
 
     def _holders(
         self, value: ir.Value, *claimants: ir.Operation

@@ -13,28 +13,31 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from iree.jax.errors import first_line
 from iree.jax.lowering import internals, shardings
-from iree.jax.lowering.exported import reading
+from iree.jax.lowering.exported import constants, reading
 from iree.jax.lowering.exported.interpreter import Interpreter
 from iree.jax.lowering.jax_ir import all_operations
 from iree.jax.lowering.rules.registry import Unsupported, standard_config
 from iree.jax.lowering.rules.sliding import is_dynamic
 
 
-def lower(ctx: Any, *args: Any, exported: Exported) -> Any:
+def lower(
+    ctx: Any, *args: Any, exported: Exported, load_weight: constants.Load | None = None
+) -> Any:
+    """`load_weight` takes a NumPy array for a weight, and returns the tracer that stands for it."""
     if internals.PLATFORM in exported.platforms:
         # Our rules lowered it when it was saved.
         stock = internals.stock_rule(ctx.primitive)
         assert stock
         return stock(ctx, *args, exported=exported)
     try:
-        return _interpret(ctx, args, exported)
+        return _interpret(ctx, args, exported, constants.loader(load_weight))
     except Unsupported as error:
         refusal = Unsupported(f"in the saved function `{exported.fun_name}`, {error}")
         refusal.primitive = ctx.primitive.name
         raise refusal from None
 
 
-def _interpret(ctx: Any, args: Sequence[Any], exported: Exported) -> Any:
+def _interpret(ctx: Any, args: Sequence[Any], exported: Exported, load: constants.Load) -> Any:
     platform = _platform_index(exported)
     if exported.ordered_effects or exported.unordered_effects:
         raise Unsupported("there are side effects")
@@ -56,7 +59,7 @@ def _interpret(ctx: Any, args: Sequence[Any], exported: Exported) -> Any:
     def evaluate(*operands: jax.Array) -> list[Any]:
         # It may have been saved with 64 bits on.
         with standard_config(*avals, *held):
-            return Interpreter(module).function("main")(*operands)
+            return Interpreter(module, load).function("main")(*operands)
 
     return mlir.lower_fun(evaluate)(ctx.replace(avals_in=avals), *kept)
 

@@ -12,6 +12,7 @@ from jaxlib.mlir import ir
 from iree.jax.errors import first_line
 from iree.jax.lowering.exported import (
     combining,
+    constants,
     control_flow,
     elementwise,
     forms,
@@ -65,7 +66,8 @@ class Region:
 class Interpreter:
     """Constants stay NumPy arrays, so that JAX sees which are identities, and which platform."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, load: constants.Load) -> None:
+        self._load = load
         self._symbols = ir.SymbolTable(module.operation)
 
     def function(self, name: str) -> Region:
@@ -78,12 +80,13 @@ class Interpreter:
         try:
             if name in lapack.operation:
                 lapack.check_convention(op)
-            return self._apply(_OPERATIONS[name], op, attributes, values)
+            results = self._apply(_OPERATIONS[name], op, attributes, values)
         except UnknownForm as error:
             raise Unsupported(f"`{name}` is not supported with {error}") from None
         except (TypeError, ValueError) as error:
             reason = first_line(error).rstrip(".")
             raise Unsupported(f"`{name}` has no counterpart in JAX: {reason}") from error
+        return [self._load(*results)] if name == "stablehlo.constant" else results
 
     def _read(self, op: Any) -> tuple[str, dict[str, Any]]:
         name = call_target(op) or op.name

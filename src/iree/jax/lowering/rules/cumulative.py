@@ -11,7 +11,7 @@ from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop
 from iree.jax.compiler.kernels.values import constant, like, where
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.rules.indexing import COMBINERS
+from iree.jax.lowering.rules.indexing import COMBINERS, as_table
 from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 
 rule = Rules()
@@ -66,9 +66,9 @@ def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
         others = lax.iota(np.int32, size) + (1 if reverse else -1) * (1 << turn)
         return jnp.logaddexp(
             y,
-            y.at[(slice(None),) * axis + (others,)].get(
-                mode="fill", fill_value=-np.inf, wrap_negative_indices=False
-            ),
+            as_table(y, axis, -np.inf)
+            .at[(slice(None),) * axis + (others,)]
+            .get(mode="fill", fill_value=-np.inf, wrap_negative_indices=False),
         )
 
     turns = 32 - lax.clz(jnp.int32(core.max_dim(size - 1, 0)))

@@ -11,11 +11,11 @@ from jax import Array, lax
 from jax.export import is_symbolic_dim
 
 from iree.jax.compiler.kernels import statements
-from iree.jax.compiler.kernels.statements import Variable, each, loop
-from iree.jax.compiler.kernels.values import Complex, Number
+from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
+from iree.jax.compiler.kernels.values import Complex, Number, as_index
 from iree.jax.lowering.elementwise import trigonometric
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.rules.registry import Rules, Unsupported, is_complex
+from iree.jax.lowering.rules.registry import Rules, is_complex
 
 rule = Rules()
 
@@ -25,8 +25,6 @@ _WIDTHS = (16, 4)
 
 @rule("fft")
 def _fft(x: Array, *, fft_type: lax.FftType, fft_lengths: Sequence[int]) -> Array:
-    if any(map(is_symbolic_dim, fft_lengths)):
-        raise Unsupported("the length of a transform must be static")
     kinds, size = lax.FftType, fft_lengths[-1]
     is_inverse = fft_type in (kinds.IFFT, kinds.IRFFT)
     if not x.size or not size:
@@ -40,12 +38,18 @@ def _fft(x: Array, *, fft_type: lax.FftType, fft_lengths: Sequence[int]) -> Arra
     for axis in range(-len(fft_lengths), -1):
         x = _transform(x.swapaxes(axis, -1)).swapaxes(axis, -1)
     if fft_type == kinds.IRFFT:
-        mirrored = jnp.flip(x[..., 1 : (size + 1) // 2], -1).conj()
-        return _transform(jnp.concatenate([x, mirrored], -1)).real / math.prod(fft_lengths)
+        return _transform(_with_mirror_image(x, size)).real / math.prod(fft_lengths)
     return _scaled(x.conj(), math.prod(fft_lengths)) if is_inverse else x
 
 
-def _scaled(x: Array, divisor: int) -> Array:
+def _with_mirror_image(x: Array, size: Any) -> Array:
+    """The whole spectrum of a real signal, from its first half."""
+    places = lax.iota(np.int32, size)
+    whole = jnp.take(x, jnp.minimum(places, size - places), -1, mode="clip")
+    return jnp.where(places <= size // 2, whole, whole.conj())
+
+
+def _scaled(x: Array, divisor: Any) -> Array:
     return lax.complex(x.real / divisor, x.imag / divisor)
 
 
@@ -54,6 +58,8 @@ def _transform(x: Array) -> Array:
     size = x.shape[-1]
     if size == 1:
         return x
+    if is_symbolic_dim(size):
+        return _bluestein_of_symbolic_length(x)
     if _factors(size) is None:
         return _bluestein(x)
     # As a matrix, both halves of the work run down columns, so vectors span adjacent columns.
@@ -81,11 +87,13 @@ def _factors(size: int) -> dict[int, int] | None:
     return counts if size == 1 else None
 
 
-def _roots(exponents: Array, order: int, dtype: Any) -> Array:
+def _roots(exponents: Array, order: Any, dtype: Any) -> Array:
     """exp(-2 pi i exponents / order). The angle is reduced exactly, in integers."""
     real = np.finfo(dtype).dtype
-    quadrant = jnp.round(exponents.astype(real) * (4 / order)).astype(np.int32)
-    angle = (4 * exponents - quadrant * order).astype(real) * (math.pi / 2 / order)
+    order = order if isinstance(order, int) else jnp.int32(order)
+    period = order if isinstance(order, int) else order.astype(real)
+    quadrant = jnp.round(exponents.astype(real) * (4 / period)).astype(np.int32)
+    angle = (4 * exponents - quadrant * order).astype(real) * (math.pi / 2 / period)
     sin, cos = trigonometric.from_quadrant(quadrant, angle)
     return lax.complex(cos, -sin)
 
@@ -94,18 +102,52 @@ def _bluestein(x: Array) -> Array:
     """A transform of any length, as a convolution with a chirp of a convenient length."""
     size = x.shape[-1]
     padded = min(odd << ((2 * size - 2) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
-
-    def squares(result: statements.Array) -> None:
-        square = Variable(0)  # Modulo the chirp's period, so that it cannot overflow.
-        with loop(0, size) as k:
-            result[k] = square.value
-            square.value = (square.value + 2 * k + 1) % (2 * size)
-
-    chirp = _roots(call(squares, [], [((size,), np.int32)])[0], 2 * size, x.dtype)
+    chirp = _chirp(size, x.dtype)
     gap = jnp.zeros(padded - 2 * size + 1, x.dtype)
     response = _transform(jnp.concatenate([chirp, gap, jnp.flip(chirp[1:])]).conj())
     spectrum = _transform(jnp.pad(x * chirp, [(0, 0)] * (x.ndim - 1) + [(0, padded - size)]))
     return _scaled(_transform((spectrum * response).conj())[..., :size].conj(), padded) * chirp
+
+
+def _bluestein_of_symbolic_length(x: Array) -> Array:
+    """The convolution's length is a power of two, which no shape can be. Arrays leave room."""
+    size = x.shape[-1]
+    padded = 1 << (32 - lax.clz(jnp.int32(2 * size - 2)))
+    roots = _roots(lax.iota(np.int32, 2 * size), padded, x.dtype)
+
+    def transform(y: Array) -> Array:
+        outputs = [((4 * size,), y.dtype), ((2, 4 * size), y.dtype)]
+        return call(_radix_two, [y], outputs, batch=y.shape[:-1], shared=[roots, padded[None]])[0]
+
+    chirp, places = _chirp(size, x.dtype), lax.iota(np.int32, 4 * size)
+    distances = jnp.minimum(places, padded - places)
+    wrapped = jnp.where(distances < size, jnp.take(chirp, distances, mode="clip").conj(), 0)
+    spectrum = transform(jnp.pad(x * chirp, [(0, 0)] * (x.ndim - 1) + [(0, 3 * size)]))
+    convolved = transform((spectrum * transform(wrapped)).conj())[..., :size].conj()
+    return _scaled(convolved, padded.astype(x.real.dtype)) * chirp
+
+
+def _chirp(size: Any, dtype: Any) -> Array:
+    def squares(result: statements.Array) -> None:
+        square = Variable(0)  # Modulo the chirp's period, so that it cannot overflow.
+        with loop(0, result.shape[0]) as k:
+            result[k] = square.value
+            square.value = (square.value + 2 * k + 1) % (2 * result.shape[0])
+
+    return _roots(call(squares, [], [((size,), np.int32)])[0], 2 * size, dtype)
+
+
+def _radix_two(*arrays: statements.Array) -> None:
+    """Transforms as many of the first elements as `length` says, and leaves the rest undefined."""
+    x, roots, length, result, work = arrays
+    size, side, done = as_index(length[0]), Variable(0), Variable(1)
+    for j in each(0, size, _WIDTHS):
+        work[0, j] = x[j]
+    with while_(lambda: done.value < size):
+        _pass(work[side.value], work[1 - side.value], roots, size, 2, done.value, 1)
+        side.value, done.value = 1 - side.value, 2 * done.value
+    for j in each(0, size, _WIDTHS):
+        result[j] = work[side.value, j]
 
 
 def _four_step(*arrays: statements.Array) -> None:
@@ -132,19 +174,31 @@ def _down_columns(work: statements.Array, side: int, roots: statements.Array) ->
     for radix, count in (_factors(size) or {}).items():
         with loop(0, count) as turn:
             source, target = work[(turn + side) % 2], work[(turn + side + 1) % 2]
-            span, groups = done.value * width, size // radix // done.value
-            with loop(0, groups) as group:
-                twiddles = [roots[group * done.value * k] for k in range(1, radix)]
-                for j in each(0, span, _WIDTHS):
-                    first, *rest = _butterfly(
-                        [source[j + (group + groups * k) * span] for k in range(radix)]
-                    )
-                    target[j + group * radix * span] = first
-                    for k, (value, twiddle) in enumerate(zip(rest, twiddles, strict=True), 1):
-                        target[j + (group * radix + k) * span] = value * twiddle
+            _pass(source, target, roots, size, radix, done.value, width)
             done.value *= radix
         side = (side + count) % 2
     return side
+
+
+def _pass(
+    source: statements.Array,
+    target: statements.Array,
+    roots: statements.Array,
+    size: Number,
+    radix: int,
+    done: Number,
+    width: int,
+) -> None:
+    span, groups = done * width, size // radix // done
+    with loop(0, groups) as group:
+        twiddles = [roots[group * done * k] for k in range(1, radix)]
+        for j in each(0, span, _WIDTHS):
+            first, *rest = _butterfly(
+                [source[j + (group + groups * k) * span] for k in range(radix)]
+            )
+            target[j + group * radix * span] = first
+            for k, (value, twiddle) in enumerate(zip(rest, twiddles, strict=True), 1):
+                target[j + (group * radix + k) * span] = value * twiddle
 
 
 def _butterfly(x: Sequence[Number]) -> list[Number]:

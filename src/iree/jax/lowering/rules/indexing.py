@@ -71,8 +71,26 @@ def _reverse(x: Array, *, dimensions: Sequence[int]) -> Array:
     """As a lookup: IREE's own fails on unsigned types, and after a strided slice."""
     for axis in dimensions:
         if not at_most(size := x.shape[axis], 1):
-            x = jnp.take(x, size - 1 - lax.iota(np.int32, size), axis, mode="clip")
+            x = jnp.take(as_table(x, axis), size - 1 - lax.iota(np.int32, size), axis, mode="clip")
     return x
+
+
+def as_table(x: Array, axis: int, spare: float = 0) -> Array:
+    """JAX refuses a lookup along an axis that may be empty, so that gets a spare element."""
+    if at_most(1, x.shape[axis]):
+        return x
+    return lax.pad(x, jnp.full((), spare, x.dtype), [(0, int(i == axis), 0) for i in range(x.ndim)])
+
+
+def take_along(x: Array, indices: Array, axis: int) -> Array:
+    """`take_along_axis`, for an array of which any axis may be empty."""
+    if all(at_most(1, size) or at_most(size, 0) for size in x.shape):
+        return jnp.take_along_axis(x, indices, axis, mode="clip")
+    shape = list(x.shape)
+    shape[axis] = indices.shape[axis]
+    places = [lax.broadcasted_iota(np.int32, shape, i) for i in range(x.ndim)]
+    places[axis] = indices
+    return functools.reduce(as_table, range(x.ndim), x).at[tuple(places)].get(mode="clip")
 
 
 def _ordered(pick: Callable[..., Any], prefers_new: Callable[..., Any]) -> Callable[..., Any]:

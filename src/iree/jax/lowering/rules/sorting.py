@@ -13,6 +13,7 @@ from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, loop, when, while_
 from iree.jax.compiler.kernels.values import Number, as_index, maximum, minimum, where
 from iree.jax.lowering.kernel_call import call
+from iree.jax.lowering.rules.indexing import take_along
 from iree.jax.lowering.rules.registry import Rules, at_most, is_complex, is_float, widened
 
 rule = Rules()
@@ -30,7 +31,7 @@ def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arr
         for x in map(widened, parts)
     ]
     order = _stable_order(keys, dimension)
-    return [jnp.take_along_axis(x, order, dimension, mode="clip") for x in operands]
+    return [take_along(x, order, dimension) for x in operands]
 
 
 @rule("top_k")
@@ -53,7 +54,7 @@ def _first(count: int, key: Array, x: Array, axis: int) -> tuple[Array, Array]:
         order = jnp.moveaxis(call(_smallest, [rows], outputs, batch=rows.shape[:-1])[0], -1, axis)
     else:
         order = lax.slice_in_dim(_stable_order([key], axis), 0, count, axis=axis % x.ndim)
-    return jnp.take_along_axis(x, order, axis, mode="clip"), order
+    return take_along(x, order, axis), order
 
 
 def _rank(x: Array) -> Array:

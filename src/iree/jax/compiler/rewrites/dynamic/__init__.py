@@ -8,41 +8,30 @@ from iree.compiler import ir
 
 from iree.jax.compiler import host, ops
 from iree.jax.compiler.rewrites.control_flow import BRANCHES
-from iree.jax.compiler.rewrites.dynamic import contractions, movement
-from iree.jax.compiler.snippets import Snippet
+from iree.jax.compiler.rewrites.dynamic import contractions, folding, movement
 
 _REWRITES = movement.REWRITES | contractions.REWRITES
 
 
 def lower(module: ir.Module) -> None:
-    operations = ops.find(module.operation)
-    has_sizes = any(op.name == "cf.assert" for op in operations)
-    for op in operations:
+    if has_sizes := bool(ops.find(module.operation, "cf.assert")):
+        folding.hide_empty_axes(module)
+        folding.hide_equal_operands(module)
+    for op in ops.find(module.operation):
         if _needs_rewrite(op):
             with ir.InsertionPoint(op), op.location:
-                value = _REWRITES[_kind(op)](op, ops.signless_type(op.result.type))
+                result = ops.signless_type(op.result.type)
+                is_empty = 0 in result.shape
+                value = (
+                    ops.build("tensor.empty", result)
+                    if is_empty
+                    else _REWRITES[_kind(op)](op, result)
+                )
                 ops.replace(op, ops.cast(value, op.result.type))
         elif op.name in BRANCHES and has_sizes:
             with ir.InsertionPoint(op), op.location:
                 if (choice := host.known(op.operands[0])) is not None:
                     op.operands[0] = host.as_array(choice, op.operands[0].type)
-
-
-def hide_sizes_from_folding(module: ir.Module) -> None:
-    """IREE turns StableHLO on `from_elements` into scalar code, and fails on unsigned types."""
-    for op in ops.find(module.operation, "tensor.from_elements"):
-        source = ops.producer(op.operands[0]) if op.operands else None
-        uses = [(use.owner, use.operand_number) for use in op.result.uses]
-        uses = [use for use in uses if use[0].operation.name.startswith("stablehlo.")]
-        if uses and source and source.name == "arith.index_cast":
-            with ir.InsertionPoint(op), op.location:
-                text, element = Snippet(), op.result.type.element_type
-                body = (
-                    f"%element = arith.index_cast {text(source.operands[0])} : index to {element}"
-                )
-                array = text.generate(op.result.type, [], body)
-            for user, index in uses:
-                user.operands[index] = array
 
 
 def keep_sizes_across_barriers(module: ir.Module) -> None:

@@ -50,18 +50,22 @@ def _windows(op: ir.Operation, result: ir.Type) -> ir.Value:
 
 def _reshape(op: ir.Operation, result: ir.Type) -> ir.Value:
     x = ops.signless(op.operands[0])
-    before, after = _open(x.type, ops.shape_of(x)), _open(result, _requested_shape(op))
-    counts = ir.DenseI32ArrayAttr.get([1, len(before), len(after)])
-    return ops.build("flow.tensor.reshape", result, x, *before, *after, operandSegmentSizes=counts)
+    before, after = (
+        ops.dynamic_sizes(x.type, ops.shape_of(x)),
+        ops.dynamic_sizes(result, _requested_shape(op)),
+    )
+    if x.type == result and len(after) == 1:
+        # IREE would drop the reshape, and with it the knowledge that two sizes are equal.
+        return ops.build("flow.tensor.tie_shape", result, x, *after)
+    return ops.segmented("flow.tensor.reshape", [result], [x], before, after).result
 
 
 def _bitcast(op: ir.Operation, result: ir.Type) -> ir.Value:
     x = ops.signless(op.operands[0])
     if result.rank == x.type.rank:
         return ops.build(op.name, result, x)
-    sizes = _open(x.type, ops.shape_of(x))
-    counts = ir.DenseI32ArrayAttr.get([1, len(sizes), len(sizes)])
-    return ops.build("flow.tensor.bitcast", result, x, *sizes, *sizes, operandSegmentSizes=counts)
+    sizes = ops.dynamic_sizes(x.type, ops.shape_of(x))
+    return ops.segmented("flow.tensor.bitcast", [result], [x], sizes, sizes).result
 
 
 def _static_slice(op: ir.Operation, result: ir.Type) -> ir.Value:
@@ -152,9 +156,11 @@ def _extract(
     x: ir.Value, result: ir.Type, starts: list[Size], shape: list[Size], strides: list[Size]
 ) -> ir.Value:
     text = Snippet()
-    sizes = [
-        ops.index(n) if fixed < 0 else fixed for n, fixed in zip(shape, result.shape, strict=True)
-    ]
+    dynamic = iter(ops.dynamic_sizes(result, shape))
+    sizes = [next(dynamic) if fixed < 0 else fixed for fixed in result.shape]
+    # An empty slice may start at the end, which MLIR takes for out of bounds.
+    ends = zip(starts, x.type.shape, strict=True)
+    starts = [0 if isinstance(start, int) and start >= end >= 0 else start for start, end in ends]
     where = f"[{text(*starts)}] [{text(*sizes)}] [{text(*strides)}]"
     return text.insert(
         f"%result = tensor.extract_slice {text(x)}{where} : {x.type} to {result}", result
@@ -174,10 +180,6 @@ def _requested_shape(op: ir.Operation) -> list[Size]:
 
 def _scalars(arrays: Sequence[ir.Value]) -> list[Size]:
     return [host.elements(array)[0] for array in arrays]
-
-
-def _open(type_: ir.Type, shape: Sequence[Size]) -> list[ir.Value]:
-    return [ops.index(size) for size, fixed in zip(shape, type_.shape, strict=True) if fixed < 0]
 
 
 Rewrite = Callable[[ir.Operation, ir.Type], ir.Value]

@@ -8,6 +8,7 @@ from jax import Array
 from iree.jax.compiler.kernels.statements import Variable, loop, when
 from iree.jax.compiler.kernels.values import Number
 from iree.jax.lowering.kernel_call import call
+from iree.jax.lowering.rules.indexing import take_along
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, until_converged
@@ -31,8 +32,8 @@ def _eigh(
     inputs = [*householder.diagonals(columns), vectors]
     values, _, vectors, budget = call(_diagonalize, inputs, [BUDGET_LEFT], batch=batch, updates=3)
     order = jnp.argsort(values)[..., slice(*(subset_by_index or (n,)))]
-    values = jnp.take_along_axis(values, order, -1, mode="clip") * scale[..., None]
-    vectors = jnp.take_along_axis(vectors, order[..., None], -2, mode="clip")
+    values = take_along(values, order, -1) * scale[..., None]
+    vectors = take_along(vectors, order[..., None], -2)
     return common.or_nan(is_finite & (budget[..., 0] > 0), vectors.mT, values)
 
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 from iree.jax.compiler.kernels.statements import Variable, each, loop, total, when, while_
 from iree.jax.compiler.kernels.values import like, maximum, size, where
 from iree.jax.lowering.kernel_call import call
+from iree.jax.lowering.rules.indexing import take_along
 from iree.jax.lowering.rules.linalg import common, schur
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.registry import Rules, is_complex
@@ -139,7 +140,7 @@ def _eigenvectors(t: Array) -> Array:
 
 def _standard_form(vectors: Array, real_matrix_values: Array | None) -> Array:
     """Unit columns whose largest entry is real. A real matrix's are real, or conjugate pairs."""
-    largest = jnp.take_along_axis(vectors, abs(vectors).argmax(-2, keepdims=True), -2, mode="clip")
+    largest = take_along(vectors, abs(vectors).argmax(-2, keepdims=True), -2)
     vectors /= largest
     vectors /= jnp.linalg.norm(vectors, axis=-2, keepdims=True)
     if real_matrix_values is None:

@@ -9,6 +9,7 @@ from jax import Array
 from iree.jax.compiler.kernels.statements import Variable, loop, when
 from iree.jax.compiler.kernels.values import Number, squared, where
 from iree.jax.lowering.kernel_call import call
+from iree.jax.lowering.rules.indexing import take_along
 from iree.jax.lowering.rules.linalg import common, householder
 from iree.jax.lowering.rules.linalg.common import Matrix, Row
 from iree.jax.lowering.rules.linalg.iteration import BUDGET_LEFT, Block, until_converged
@@ -59,9 +60,9 @@ def _decompose_tall(a: Array, left_count: int, compute_uv: bool) -> list[Array]:
     )
     return common.or_nan(
         is_finite & (budget[..., 0] > 0),
-        jnp.take_along_axis(abs(values), order, -1, mode="clip") * scale[..., None],
-        jnp.take_along_axis(left, jnp.concatenate([order, rest], -1)[..., None], -2, mode="clip"),
-        jnp.take_along_axis(right, order[..., None], -2, mode="clip"),
+        take_along(abs(values), order, -1) * scale[..., None],
+        take_along(left, jnp.concatenate([order, rest], -1)[..., None], -2),
+        take_along(right, order[..., None], -2),
     )
 
 

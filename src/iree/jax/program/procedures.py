@@ -1,0 +1,185 @@
+"""Traces and lowers one procedure, for its symbolic sizes and for those that are listed."""
+
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from iree.jax.compiler import diagnostics
+from iree.jax.errors import CompileError, Error, SignatureError, first_line
+from iree.jax.format import samples, trees
+from iree.jax.format.arrays import Array
+from iree.jax.format.manifest import Parameter, Signature, Variant
+from iree.jax.lowering import internals, refs
+from iree.jax.lowering.lower import Lowered, lower
+from iree.jax.lowering.rules.registry import is_key
+from iree.jax.program import fixed, members, state, symbols, values, variants
+from iree.jax.program.layout import Layout, Slot
+
+Body = Callable[[state.TracedState, dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A pure function from the globals and the arguments to the results and `writes`.
+
+    `result_structure` is JAX's own, which knows the containers that `result` cannot.
+    """
+
+    jaxpr: Any
+    result: trees.Tree
+    result_structure: Any
+    writes: list[Slot]
+
+
+@dataclass(frozen=True)
+class Function:
+    """One function of the module."""
+
+    variant: Variant
+    trace: Trace
+    lowered: Lowered
+
+
+@dataclass(frozen=True)
+class TracedProcedure:
+    """`trace_at` traces it for arguments of the shapes of some arrays."""
+
+    signature: Signature
+    functions: list[Function]
+    trace_at: Callable[[Sequence[Array]], Trace]
+
+    @property
+    def result_structure(self) -> Any:
+        return self.functions[0].trace.result_structure
+
+
+class ProcedureTracer:
+    def __init__(
+        self,
+        name: str,
+        body: Body,
+        layout: Layout,
+        examples: Mapping[str, Any],
+        static: Collection[str] = (),
+        keyword_only: Collection[str] = (),
+    ) -> None:
+        self._name, self._body, self._layout = name, body, layout
+        self._examples, self._keyword_only = examples, keyword_only
+        self._dynamic = [key for key in examples if key not in static]
+        held = [values.holding_others(examples[key]) for key in self._dynamic]
+        for key, example in zip(self._dynamic, held, strict=True):
+            values.describe(example, f"{name}(): argument {key}")
+        self._avals, self._constraints = symbols.in_one_scope(members.abstract(held))
+        self.size_names = symbols.names_in(self._avals)
+        self._earlier_weights: dict[int, Any] = {}
+
+    def run(self, listing: variants.Listing = ()) -> TracedProcedure:
+        listed = variants.assignments(listing, self.size_names)
+        functions = [self._function(f"{self._name}${i}", sizes) for i, sizes in enumerate(listed)]
+        try:
+            functions.append(self._function(self._name, {}))
+        except Exception as error:
+            if not listed and self._blames_sizes(error):
+                raise self._advice(error) from error
+            if not listed:
+                raise
+        signature = functions[0].variant.signature
+        if listed:
+            found = tuple(function.variant for function in functions)
+            result = variants.joint_result(self._name, found)
+            parameters = self._parameters(self._avals)
+            signature = Signature(self._name, parameters, result, self._constraints, found)
+
+        def trace_at(arrays: Sequence[Array]) -> Trace:
+            if not self.size_names:
+                return functions[0].trace
+            shapes = (array.shape for array in arrays)
+            return self._trace(
+                jax.tree.map(lambda x: x.update(shape=next(shapes)[: x.ndim]), self._avals)
+            )
+
+        return TracedProcedure(signature, functions, trace_at)
+
+    def _function(self, name: str, sizes: dict[str, int]) -> Function:
+        avals, constraints = symbols.substitute(self._avals, self._constraints, sizes)
+        trace = self._trace(avals)
+        signature = Signature(name, self._parameters(avals), trace.result, constraints)
+        try:
+            signature.check_sizes()
+        except ValueError as error:
+            raise SignatureError(f"{self._name}(): {error}.") from None
+        lowered = lower(trace.jaxpr)
+        lowered = replace(lowered, weights=list(map(self._shared, lowered.weights)))
+        self._earlier_weights |= {id(weight): weight for weight in lowered.weights}
+        return Function(Variant(sizes, signature), trace, lowered)
+
+    def _shared(self, weight: Any) -> Any:
+        """An earlier variant's, if it is equal. Each trace makes its own `w.T` of a NumPy array."""
+        if id(weight) in self._earlier_weights:
+            return weight
+        return next((x for x in self._earlier_weights.values() if _are_equal(x, weight)), weight)
+
+    def _parameters(self, avals: list[Any]) -> tuple[Parameter, ...]:
+        by_name = dict(zip(self._dynamic, avals, strict=True))
+        return tuple(
+            Parameter(key, values.describe(by_name[key], key), None, key in self._keyword_only)
+            if key in by_name
+            else Parameter(key, None, repr(example), key in self._keyword_only)
+            for key, example in self._examples.items()
+        )
+
+    def _trace(self, avals: list[Any]) -> Trace:
+        outcomes: list[tuple[trees.Tree, Any, list[Slot]]] = []
+
+        def pure(current: list[jax.Array], arguments: list[Any]) -> list[jax.Array]:
+            traced_state = state.TracedState(self._layout, self._name, current)
+            given = dict(zip(self._dynamic, fixed.released(arguments), strict=True))
+            token = state.tracing.set(traced_state)
+            try:
+                result = self._body(traced_state, {**self._examples, **given})
+            finally:
+                state.tracing.reset(token)
+            stored = traced_state.finish()
+            result = values.holding_returned(result, fixed.held(arguments))
+            leaves, structure = jax.tree.flatten(result)
+            described = values.describe(result, f"{self._name}(): result")
+            outcomes.append((described, structure, list(stored)))
+            return [jnp.asarray(leaf) for leaf in leaves] + list(stored.values())
+
+        traced = jax.jit(pure).trace([slot.aval for slot in self._layout.slots], avals)
+        return Trace(refs.refresh_loop_conditions(traced.jaxpr), *outcomes[0])
+
+    def _blames_sizes(self, error: Exception) -> bool:
+        """Whether a failure is due to the sizes being symbolic. JAX has no one error for that."""
+        if not self.size_names or (isinstance(error, Error) and type(error) is not CompileError):
+            return False
+        if isinstance(error, internals.Inconclusive):
+            return True
+        parameters = self._parameters(self._avals)
+        signature = Signature(self._name, parameters, trees.NONE, self._constraints)
+        for guess in ({}, dict.fromkeys(self.size_names, 64)):
+            with contextlib.suppress(Exception):
+                self._function(self._name, samples.choose_sizes(signature, guess))
+                return True
+        return False
+
+    def _advice(self, error: Exception) -> CompileError:
+        example = ", ".join(f"{name!r}: 8" for name in sorted(self.size_names))
+        advice = (
+            f"To compile for listed sizes instead, use export(..., sizes=[{{{example}}}, ...])."
+        )
+        if isinstance(error, CompileError):
+            return CompileError(f"{error}\n  {advice}")
+        headline = f"JAX cannot trace {self._name}() with symbolic sizes: {first_line(error)}"
+        lines = diagnostics.describe_raiser(error)
+        return CompileError("\n  ".join([headline, *lines, advice]))
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    is_alike = (a.shape, a.dtype) == (b.shape, b.dtype) and not is_key(a)
+    return is_alike and np.asarray(a).tobytes() == np.asarray(b).tobytes()

@@ -1,0 +1,76 @@
+"""Vulkan, vmvx and WebAssembly keep the meaning of arithmetic that IREE alone would change."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import wasmtime
+from jax import lax
+
+import iree.jax as ij
+from iree.jax.compiler.machines import Machine
+
+from helpers import ROOT, assert_matches_jax, needs_vulkan, run_python, slow
+
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e9, -2.5, 1e-7, 0.5, 3.5, -3e38])
+
+
+def floats(x):
+    divisors = x[:, None]
+    return (
+        (x * 0, 0 / x, x / 0, x - x, (x + 1e8) - 1e8 > 9, 1 / (x * -0.0)),
+        (x % 7, lax.rem(x[None], divisors), jnp.log1p(x) * 1e7, jnp.expm1(x) * 1e7),
+        (jnp.isfinite(x), x <= x, x >= divisors, x != divisors, jnp.maximum(x, divisors)),
+        (x.argmax(), x.argmin(), jnp.nanmean(x[3:] * x[0] ** 0), jnp.sin(x), x.astype(np.int32)),
+    )
+
+
+def narrow_integers(x):
+    signed = x.astype(np.int8)
+    return x // 7, x * x % 5, (x + x) >> 1, lax.clz(x), abs(signed), signed * 2 < 0, signed >> 2
+
+
+@pytest.mark.parametrize(
+    ("function", "x"), [(floats, SPECIAL), (narrow_integers, np.uint8([200, 1, 128, 77]))]
+)
+def test_on_vmvx(function, x):
+    report = ij.verify(function, x, target="vmvx")
+    assert report.ok, report
+
+
+@needs_vulkan
+def test_on_vulkan():
+    code = """
+        import iree.jax as ij
+        from compiler.test_arithmetic import SPECIAL, floats
+        print(ij.verify(floats, SPECIAL, target="vulkan"))
+    """
+    run = run_python(code, cwd=ROOT / "tests")
+    assert run.stdout.endswith("arrays match JAX.\n"), run.stdout + run.stderr
+
+
+def halves(x):
+    y = x.astype(np.float32)
+    rounded = jnp.round(y), lax.round(y), y % 3
+    return y, (1.001 * y).astype(np.float16), x * x, x < 1, x[:4] @ x[:4], rounded
+
+
+@pytest.mark.parametrize("export", [ij.export, *slow(ij.export_c)])
+def test_float16_and_rounding_give_valid_webassembly(export, tmp_path):
+    target = ij.Target("wasm32", flags=[f"--iree-hal-dump-executable-binaries-to={tmp_path}"])
+    options = {"path": tmp_path / "m"} if export is ij.export_c else {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IREE_JAX_CACHE_DIR", str(tmp_path / "cache"))
+        export(halves, np.ones(8, np.float16), target=target, **options)
+    files = (path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
+    modules = [data for data in files if data.startswith(b"\0asm")]
+    assert modules
+    for module in modules:
+        imports = wasmtime.Module(wasmtime.Engine(), module).imports
+        assert [x.name for x in imports if isinstance(x.type, wasmtime.FuncType)] == []
+
+
+def test_the_replacements_for_webassembly_are_exact(monkeypatch):
+    monkeypatch.setattr(Machine, "is_wasm", True)
+    every_half = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(invalid="ignore"):  # NumPy warns of signalling NaNs.
+        assert_matches_jax(halves, every_half, tolerance=0)
