@@ -129,11 +129,8 @@ def test_the_generation_config_replaces_the_end_tokens(tiny, given, ends):
 @pytest.mark.parametrize(
     ("name", "given", "cause"),
     [
-        ("generation_config", {"repetition_penalty": 1.2}, "config.json sets repetition_penalty"),
-        ("generation_config", {"forced_bos_token_id": 0}, "sets forced_bos_token_id"),
         ("generation_config", {"eos_token_id": "</s>"}, "eos_token_id is '</s>'"),
         ("generation_config", [], "generation_config.json cannot be read"),
-        ("config", {"no_repeat_ngram_size": 2}, "sets no_repeat_ngram_size"),
         ("config", {"is_causal": False}, "sets is_causal"),
         ("config", {"quantization_config": {"load_in_8bit": True}}, "sets quantization_config"),
         ("config", {"tokenizer_class": "RobertaTokenizer"}, "tokenizer_class RobertaTokenizer"),
@@ -149,6 +146,20 @@ def test_what_cannot_be_followed_is_refused_by_name(tiny, tmp_path, name, given,
     tiny.write(**{name: tiny.config | given if name == "config" else given})
     with pytest.raises(ij.ArtifactError, match=cause):
         gpt2.export(tmp_path / "exported", tiny.path)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("generation_config", {"repetition_penalty": 1.2}),
+        ("generation_config", {"forced_bos_token_id": 0}),
+        ("config", {"no_repeat_ngram_size": 2}),
+    ],
+)
+def test_a_way_of_decoding_that_is_not_followed_gives_a_warning(tiny, name, setting):
+    tiny.write(**{name: tiny.config | setting if name == "config" else setting})
+    with pytest.warns(UserWarning, match=f"{name}.json sets {next(iter(setting))}, which"):
+        checkpoint.read_config(str(tiny.path))
 
 
 def test_another_tokenizer_class_must_agree_with_its_file(tiny):

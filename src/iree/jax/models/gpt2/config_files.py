@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+import warnings
 from typing import Any
 
 import iree.jax as ij
 from iree.jax.models.gpt2.config import Config
 from iree.jax.models.gpt2.model import ACTIVATIONS
-from iree.jax.models.gpt2.source import Source, read_json, reading, refuse_settings
+from iree.jax.models.gpt2.source import Source, read_json, reading, refuse_settings, settings_in_use
 
 _CONFIG, _GENERATION = "config.json", "generation_config.json"
 
@@ -82,7 +83,8 @@ def for_generation(source: Source, config: Config) -> Config:
     path = source.find(_GENERATION)
     deciding = path or source.find(_CONFIG)
     given = read_json(deciding)
-    refuse_settings(deciding, given, _UNSUPPORTED_IN_GENERATION)
+    if used := settings_in_use(given, _UNSUPPORTED_IN_GENERATION):
+        warnings.warn(f"{deciding} sets {', '.join(used)}, which iree-jax ignores.", stacklevel=1)
     if path is None:
         return config
     with reading(path):

@@ -91,9 +91,13 @@ def read_json(path: Path | None) -> dict[str, Any]:
     return found
 
 
+def settings_in_use(given: Mapping[str, Any], idle: Mapping[str, Any]) -> list[str]:
+    """Each setting of `idle`, unless it is empty or has the value there, which is inert."""
+    return [name for name in idle if given.get(name) not in (None, [], {}, idle[name])]
+
+
 def refuse_settings(path: Path | None, given: Mapping[str, Any], idle: Mapping[str, Any]) -> None:
-    """Refuses each setting of `idle` unless it is empty, or has the value there, which is inert."""
-    if used := [name for name in idle if given.get(name) not in (None, [], {}, idle[name])]:
+    if used := settings_in_use(given, idle):
         raise ij.ArtifactError(
             f"{path} sets {', '.join(used)}, which iree-jax does not implement. "
             "To run the model without that, remove it from a copy of the folder."
