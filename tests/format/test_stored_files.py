@@ -1,6 +1,7 @@
 """Files of each format version, as it was released, still open. Never write them anew."""
 
 import numpy as np
+import pytest
 from iree.runtime import version
 
 import iree.jax as ij
@@ -41,3 +42,17 @@ def test_a_manifest_of_format_1_with_symbolic_sizes():
     (main,) = ij.inspect(COUNTER.with_name("pairs.vmfb")).procedures.values()
     assert list(map(str, main.inputs + main.outputs)) == ["x: float32[2*n]", "result: float32[n,2]"]
     assert main.constraints == ("8 >= n",)
+
+
+def test_format_2_with_variants_a_fixed_leaf_and_packed_weights():
+    path = ROOT / "tests/fixtures/format2/listed.vmfb"
+    info = ij.inspect(path)
+    assert info.procedures["add"].sizes == ({"n": 2}, {})
+    assert "$constant0: uint8[2]" in map(str, info.weights)
+    if info.producer["iree"] == version.VERSION:
+        module = ij.load(path, check_weights=True)
+        ij.load_state(module, path.with_suffix(".safetensors"))
+        assert module.add({"how": "max", "x": [1, 3]}).tolist() == [10, -20, 30]
+        assert module.add({"x": [1]}).tolist() == [11, -22, 33]
+        with pytest.raises(ij.SignatureError, match="fixed at export as 'max'"):
+            module.add({"how": "min", "x": [1]})
