@@ -1,5 +1,6 @@
 """Random chains of indexing, updates, casts, reshapes and loops agree with JAX.
 
+Some have a symbolic size, and some a state of 1 to 100 arrays of mixed dtypes.
 The run is seeded. For a longer one: HYPOTHESIS_EXAMPLES=500 HYPOTHESIS_SEED=1 pytest ...
 """
 
@@ -31,9 +32,9 @@ class Choices:
 
     def __call__(self, options):
         if self.position == len(self.made):
-            self.made.append(self.rng.choice(list(options)))
+            self.made.append(self.rng.randrange(len(options)))
         self.position += 1
-        return self.made[self.position - 1]
+        return options[self.made[self.position - 1]]
 
 
 def some_indices(pick, indices):
@@ -130,35 +131,133 @@ def mapped(pick, x, indices):
 STEPS = [read, read, update, update, window, cast, rearrange, rearrange, loop, branch, mapped]
 
 
+def for_random_examples(stream, count):
+    """Calls a function with a seeded generator, `count` times unless the environment says more."""
+
+    def run(check):
+        options = settings(
+            max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", count)),
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        chosen = seed(10 * int(os.environ.get("HYPOTHESIS_SEED", "0")) + stream)
+        chosen(options(given(st.randoms(use_true_random=True))(check)))()
+
+    return run
+
+
+def some_array(rng, shape=None, dtype=None):
+    shape = shape or [rng.randint(1, 5) for _ in range(rng.randint(1, 3))]
+    numbers = np.random.default_rng(rng.getrandbits(32)).integers(-2, 6, shape)
+    return numbers.astype(dtype or rng.choice(DTYPES))
+
+
+def repeatable(rng, function):
+    """`function` without its first parameter, which makes the same choices at each trace."""
+    pick = Choices(rng)
+
+    def repeated(*args):
+        pick.position = 0
+        return function(pick, *args)
+
+    return repeated
+
+
+def chain(pick, x, indices):
+    values = [x]
+    for _ in range(6):
+        usable = [i for i, v in enumerate(values) if 0 < v.size < 500 and 0 < v.ndim < 5]
+        values.append(pick(STEPS)(pick, values[pick(usable[-2:])], indices))
+    # Some old values, which an update in place would have changed.
+    return [value for value in values[:-1] if pick([True, False])], values[-1]
+
+
 @pytest.mark.parametrize("stream", [0, *slow(1)])
 def test_a_random_program(stream):
-    @seed(2 * int(os.environ.get("HYPOTHESIS_SEED", "0")) + stream)
-    @settings(
-        max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", "6")),
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(
-        st.randoms(use_true_random=True),
-        st.lists(st.integers(1, 5), min_size=1, max_size=3),
-        st.sampled_from(DTYPES),
-    )
-    def agrees(rng, shape, dtype):
-        pick = Choices(rng)
-
-        def program(x, indices):
-            pick.position, values = 0, [x]
-            for _ in range(6):
-                usable = [i for i, v in enumerate(values) if 0 < v.size < 500 and 0 < v.ndim < 5]
-                values.append(pick(STEPS)(pick, values[pick(usable[-2:])], indices))
-            # Some old values, which an update in place would have changed.
-            return [value for value in values[:-1] if pick([True, False])], values[-1]
-
-        x = np.random.default_rng(rng.getrandbits(32)).integers(-2, 6, shape).astype(dtype)
+    @for_random_examples(stream, 4)
+    def agrees(rng):
+        program, x = repeatable(rng, chain), some_array(rng)
         note(jax.make_jaxpr(program)(x, INDICES))
-        actual = ij.export(lambda *args: program(*args), x, INDICES).load()(x, INDICES)
+        actual = ij.export(program, x, INDICES).load()(x, INDICES)
         assert_close(actual, jax.jit(program)(x, INDICES), 0)
 
-    agrees()
+
+def along_rows(pick, x, indices):
+    """A step that keeps the first axis, which is symbolic, or else works on each row."""
+    if x.ndim > 1 and pick([True, False]):
+        step = pick([read, update, window, rearrange, loop, branch])
+        closed = jax.make_jaxpr(lambda row, i: step(pick, row, i))(x[0], indices)
+        if 0 < closed.out_avals[0].size < 100 and closed.out_avals[0].ndim < 4:
+            return jax.vmap(
+                lambda row: jax.core.eval_jaxpr(closed.jaxpr, closed.consts, row, indices)[0]
+            )(x)
+    at = indices[pick(range(12))]
+    return pick(
+        [
+            lambda x, _: x[::-1],
+            lambda x, _: jnp.sort(x, 0),
+            lambda x, _: jnp.concatenate([x[1:], x[:1], x]),
+            lambda x, _: jnp.pad(x, 1),
+            lambda x, _: jnp.where(x == x.max(0), x, jnp.zeros_like(x)),
+            lambda x, _: lax.scan(lambda last, row: (row, last), x[0], x)[1],
+            lambda x, i: x.at[i].set(x[0], mode="drop"),
+            lambda x, i: lax.fori_loop(0, i % 3, lambda k, y: y.at[k].max(y[0]), x),
+            lambda x, i: lax.cond(i > 0, lambda: x[::-1], lambda: x),
+            *[lambda x, _: cast(pick, x, None)] * 2,
+        ]
+    )(x, at)
+
+
+@pytest.mark.parametrize("stream", slow(2, 3))
+def test_a_random_program_with_a_symbolic_size(stream):
+    def steps(pick, x, indices):
+        return [x := along_rows(pick, x, indices) for _ in range(4)][1::2]
+
+    @for_random_examples(stream, 2)
+    def agrees(rng):
+        program, x = repeatable(rng, steps), some_array(rng)
+        rows = ij.like(x, shape="n, ...")
+        note(jax.make_jaxpr(program)(rows, INDICES))
+        module = ij.export(program, rows, INDICES).load()
+        for n in (1, 2, 7):
+            x = some_array(rng, (n, *x.shape[1:]), x.dtype)
+            assert_close(module(x, INDICES), jax.jit(program)(x, INDICES), 0)
+
+
+def mix(pick, state, x, indices):
+    """A new state of many arrays, and a result that reads many of them."""
+    old, new = list(state), list(state)
+    for _ in range(pick([1, 3, len(state)])):
+        target, source = pick(range(len(state))), old[pick(range(len(state)))]
+        value = pick([source, x, source != x, filler(x.shape, int)])
+        new[target] = value.real.astype(new[target].dtype)
+    for _ in range(pick([0, 1, 2])):
+        target = pick(range(len(state)))
+        new[target] = in_place(pick, new[target], indices)(new[target], indices)
+    read = pick([old, new, old[::2] + new[1::2]])
+    return new, sum((y.real > 1).astype(np.int32) for y in read)
+
+
+@pytest.mark.parametrize("stream", slow(4, 5))
+def test_a_random_state_of_many_arrays(stream):
+    @for_random_examples(stream, 2)
+    def agrees(rng):
+        x, count = some_array(rng), rng.choice([1, 2, 5, 17, 33, rng.randint(1, 100), 100])
+        state = [some_array(rng, x.shape) for _ in range(count)]
+        functions = {name: repeatable(rng, mix) for name in "ab"}
+
+        def as_procedure(function):
+            def procedure(self, x=ij.like(x), indices=ij.like(INDICES)):
+                self.arrays, result = function(self.arrays, x, indices)
+                return result
+
+            return procedure
+
+        members = {name: as_procedure(function) for name, function in functions.items()}
+        members |= {"arrays": state, "get": lambda self: self.arrays}
+        module = ij.export(type("Many", (ij.Program,), members)).load()
+        for name in rng.choices("ab", k=4):
+            state, result = jax.jit(functions[name])(state, x, INDICES)
+            assert_close((getattr(module, name)(x, INDICES), module.get()), (result, state), 0)

@@ -1,0 +1,69 @@
+"""Random programs on which IREE failed, shrunk. Each name begins with its workaround's file."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+
+from helpers import normal
+
+X, W = normal(4, 8), normal(8, 8, seed=1)
+
+
+class StoresASliceOfAWeight(ij.Program):
+    table, row = X, X[0]
+
+    def step(self, i=ij.like(np.int32(0))):
+        self.table = lax.fori_loop(0, i, lambda k, t: t.at[k].set(1.0), self.table)
+        self.row = jnp.asarray(W)[1]
+
+    def keep(self, x=ij.like(X[0])):
+        self.table, self.row = self.table.at[0].add(x), x
+
+
+def test_fences_a_constant_or_an_argument_is_stored_beside_an_update():
+    report = ij.verify(StoresASliceOfAWeight, ("step", 2), ("keep", X[1]), ("step", 0))
+    assert report.ok, report
+
+
+def one_widened_element(x, y):
+    wide = x.astype(np.float32)
+    return jnp.maximum(y, wide.min()) + wide.ravel()[-1]
+
+
+def a_choice_between_arrays(x, rows, i):
+    def update(a, _):
+        return lax.dynamic_update_slice(a, jnp.flip(W[:1, :2], 1)[:, 1:], (3, i)), a
+
+    y = jnp.take_along_axis(x, rows, 0, mode="clip")
+    return lax.switch(i % 3, [update, lambda a, b: (a, b)], y, y)
+
+
+def a_loops_value_through_a_branch(x, i):
+    def iteration(k, arrays):
+        a, b, c = arrays
+        mixed = lax.conv(a[None].astype("f2"), jnp.eye(4, dtype="f2")[..., None], [1], "SAME")
+        return b, c, lax.cond(k % 2, lambda: a + jnp.sign(mixed[0]), lambda: c)
+
+    return lax.fori_loop(0, i, iteration, (x, 2 * x, 3 * x))
+
+
+CASES = {
+    "lookups: a small table": (one_widened_element, X.astype(jnp.bfloat16), normal(5, 3)),
+    "lookups: a large table": (one_widened_element, normal(33, 64).astype(jnp.bfloat16), W),
+    "blocks: empty arms": (a_choice_between_arrays, X[:, :1], np.int32([[2]]), np.int32(0)),
+    "folding: a roll by nothing": (
+        lambda x: jnp.roll(x[:, 1:], -2, 2),
+        ij.like(normal(4, 1, 2), "4, n, 2"),
+    ),
+    "blocks: a size found in one arm": (a_loops_value_through_a_branch, X, np.int32(3)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, monkeypatch):
+    monkeypatch.setenv("IREE_JAX_COMPILE_MB", "2000")
+    report = ij.verify(*CASES[name])
+    assert report.ok, report
