@@ -18,7 +18,7 @@ def floats(x):
     divisors = x[:, None]
     return (
         (x * 0, 0 / x, x / 0, x - x, (x + 1e8) - 1e8 > 9, 1 / (x * -0.0)),
-        (x % 7, lax.rem(x[None], divisors), jnp.log1p(x) * 1e7, jnp.expm1(x) * 1e7),
+        (x % 7, lax.rem(x[None], divisors), jnp.log(x), jnp.log1p(x) * 1e7, jnp.expm1(x) * 1e7),
         (jnp.isfinite(x), x <= x, x >= divisors, x != divisors, jnp.maximum(x, divisors)),
         (x.argmax(), x.argmin(), jnp.nanmean(x[3:] * x[0] ** 0), jnp.sin(x), x.astype(np.int32)),
     )

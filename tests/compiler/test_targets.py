@@ -149,6 +149,24 @@ def test_convolutions_and_widened_products_on_vulkan():
     assert run.returncode == 0, run.stderr
 
 
+@needs_vulkan
+def test_the_host_reads_fresh_values_in_each_iteration_on_vulkan():
+    code = """
+        import jax.numpy as jnp, numpy as np, iree.jax as ij
+        from jax import lax
+        def body(i, x):
+            a, b = x[0] - 9 > i, x[1] * 9 > i
+            x = lax.while_loop(lambda x: x.sum() > 99, lambda x: x / 2, x)
+            return jnp.where(a, x + 1, jnp.where(b, 4 * x, -x))
+        report = ij.verify(
+            lambda x: lax.fori_loop(0, 4, body, x), np.float32([1, 2, 3]), target="vulkan"
+        )
+        assert report.ok, report
+    """
+    run = run_python(code)
+    assert run.returncode == 0, run.stderr
+
+
 def running_sums(x):
     return x[::-1] * 2, (x + 1).cumsum(), jax.lax.cumsum(x + 1, reverse=True), x + 1
 

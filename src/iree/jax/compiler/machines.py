@@ -25,6 +25,8 @@ _NARROW_TYPES_IN_SPIRV = (
     *("cap:Int8", "cap:StorageBuffer8BitAccess", "ext:SPV_KHR_8bit_storage"),
     *("cap:Int16", "cap:Float16", "cap:StorageBuffer16BitAccess", "ext:SPV_KHR_16bit_storage"),
 )
+# Run again with other buffers, a reusable command buffer's copies give stale values on Vulkan.
+_RECORD_EACH_TIME = "--iree-hal-indirect-command-buffers=false"
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def _without_cpu_code(target: Target, driver: str, flags: list[str]) -> Machine:
         raise OptionError(f"IREE knows no architecture {target.architecture!r}.")
     if is_vulkan:
         listing = ",".join([described["features"], *_NARROW_TYPES_IN_SPIRV])
-        flags = merge_flags([f"--iree-vulkan-target-features={listing}"], flags)
+        flags = merge_flags([f"--iree-vulkan-target-features={listing}", _RECORD_EACH_TIME], flags)
     return Machine(Platform(target.name, driver, None, ()), tuple(flags))
 
 

@@ -11,9 +11,14 @@ from iree.jax.compiler.kernels.values import Value, maximum, minimum, where
 from iree.jax.compiler.rewrites.arithmetic import formulas
 from iree.jax.compiler.rewrites.arithmetic.formulas import bits, from_bits, shift_left, shift_right
 
+# As the bits of a float32.
+_ONE, _ROOT_OF_HALF = 0x3F800000, 0x3F3504F3
+# It has so few bits that its product with any exponent is exact.
+_SHORT_LOG_2 = round(math.log(2) * 2**16) / 2**16
+
 
 def replace(module: ir.Module, name: str, formula: formulas.Formula) -> None:
-    """Narrower floats go through float32, which holds these functions' results exactly."""
+    """Narrower floats go through float32."""
     float32 = ir.F32Type.get()
     for op in formulas.find(module.operation, name):
         narrow = formulas.element(op.result.type)
@@ -51,6 +56,22 @@ def fmod(x: Value, y: Value) -> Value:
     is_invalid = (top >= infinity) | (bottom > infinity) | (bottom == 0)
     remainder: Value = where(is_invalid, math.nan, from_bits(size | bits(x) & sign))
     return remainder
+
+
+def log(x: Value) -> Value:
+    """Of a float32, nearly always rounded correctly, and with no fused multiply-add."""
+    # The mantissa is taken between the roots of 1/2 and 2.
+    moved = bits(x) + (_ONE - _ROOT_OF_HALF)
+    exponent = values.cast("uitofp", shift_right(moved, 23), x.dtype) - 127
+    f = from_bits((moved & 0x7FFFFF) + _ROOT_OF_HALF) - 1
+    # log(1 + f) is twice the inverse hyperbolic tangent of `s`.
+    s, half_square = f / (f + 2), f * f / 2
+    z = s * s
+    series = z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9))))
+    small = s * (half_square + series) + exponent * (math.log(2) - _SHORT_LOG_2) - half_square
+    finite = where(x < np.inf, small + f + exponent * _SHORT_LOG_2, x)
+    result: Value = where(abs(x) < 2.0**-126, -np.inf, where(x < 0, math.nan, finite))
+    return result
 
 
 def copysign(size: Value, sign: Value) -> Value:

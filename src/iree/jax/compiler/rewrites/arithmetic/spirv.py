@@ -18,6 +18,8 @@ _GRID_TYPE = "!spirv.ptr<vector<3xi32>, Input>"
 def repair(module: ir.Module) -> None:
     # SPIR-V's own is `x - y * trunc(x / y)`, with all of its roundings.
     functions.replace(module, "arith.remf", functions.fmod)
+    # IREE's own is off by a last place half of the time, where a multiply-add is not fused.
+    functions.replace(module, "math.log", functions.log)
 
 
 def forbid_fast_math(module: ir.Module) -> None:
