@@ -8,27 +8,22 @@ Results are appended to a file as they come. Running the command again continues
 import argparse
 import collections
 import functools
-import json
-import os
 import random
 import re
-import select
-import subprocess
 import sys
-import threading
 import warnings
 import zlib
 from pathlib import Path
 
 import jax
 import numpy as np
+import resumable
 from jax._src.internal_test_util import test_harnesses
 
 import iree.jax as ij
 from iree.jax.program.verify import describe_difference
 
 ROOT = Path(__file__).parents[2]
-SECONDS_PER_HARNESS = 180
 
 
 @functools.cache
@@ -53,12 +48,20 @@ def adjoint(x):
 
 
 def invariants(harness, args, results):
-    """For a decomposition, what it reconstructs, since the factors are not unique."""
+    """Where the answer is not unique, what is. Of a decomposition, that is what it reconstructs."""
     group = harness.group_name
     if group == "svd" and len(results) == 3:
         s, u, vh = sorted(results[:2], key=np.ndim) + results[2:]
         k = s.shape[-1]
         return [s, u[..., :k] * s[..., None, :] @ vh[..., :k, :], adjoint(u) @ u, vh @ adjoint(vh)]
+    if group == "sort" and not harness.params["is_stable"]:
+        # Rows with equal keys may come in any order.
+        axis, keys = harness.params["dimension"], results[: harness.params["num_keys"]]
+        order = np.lexsort([x.real.astype(float) for x in results[::-1]], axis)
+        return keys + [np.take_along_axis(x, order, axis) for x in results[len(keys) :]]
+    if group == "approx_top_k":
+        # Of equal values, any may be chosen.
+        return [results[0], np.take_along_axis(np.asarray(args[0]), results[1], -1)]
     if group == "eigh":
         v, w = results
         return [w, v * w[..., None, :] @ adjoint(v), adjoint(v) @ v]
@@ -101,53 +104,6 @@ def as_numpy(x):
     return np.asarray(jax.random.key_data(x) if is_key else x)
 
 
-def work(names, record):
-    """Checks names in a child process, which is replaced when it dies or hangs."""
-    child = None
-    for name in names:
-        child = child or subprocess.Popen(
-            [sys.executable, __file__, "--child"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        print(name, file=child.stdin, flush=True)
-        answered = select.select([child.stdout], [], [], SECONDS_PER_HARNESS)[0]
-        if answered and (line := child.stdout.readline()):
-            record(name, *json.loads(line))
-        else:
-            child.kill()
-            record(name, "crash", f"exit status {child.wait()}")
-            child = None
-    if child:
-        child.communicate()
-
-
-def run(names, path):
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    lines = [line for line in lines if line.endswith("\n")]  # A kill may have cut the last one.
-    results = {name: (outcome, details) for name, outcome, details in map(json.loads, lines)}
-    os.truncate(path, len("".join(lines))) if path.exists() else path.parent.mkdir(exist_ok=True)
-
-    def record(name, outcome, details):
-        results[name] = outcome, details
-        with path.open("a") as file:
-            file.write(json.dumps([name, outcome, details]) + "\n")
-
-    todo = iter(
-        [name for name in names if results.get(name, ("",))[0] not in ("pass", "jax fails")]
-    )
-    threads = [
-        threading.Thread(target=work, args=(todo, record), daemon=True)
-        for _ in range(os.cpu_count())
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    return {name: results[name] for name in names}
-
-
 def write_docs(results):
     groups = collections.defaultdict(list)
     for name, (outcome, _) in results.items():
@@ -183,11 +139,9 @@ def main():
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        for line in sys.stdin:
-            print(json.dumps(check(line.strip())), flush=True)
-        return 0
+        return resumable.serve(check)
     names = [name for name in sample(options.sample, options.seed) if re.search(options.only, name)]
-    results = run(names, options.results)
+    results = resumable.run(names, options.results, [__file__, "--child"], ("pass", "jax fails"))
     for name, (outcome, details) in sorted(results.items()):
         if outcome != "pass":
             print(f"{outcome}: {name}\n  {details}")
