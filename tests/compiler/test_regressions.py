@@ -58,6 +58,10 @@ CASES = {
         lambda x: jnp.roll(x[:, 1:], -2, 2),
         ij.like(normal(4, 1, 2), "4, n, 2"),
     ),
+    "variadic_reductions: a transposed argmax": (
+        lambda x: (x.argmax(-1).T, (-x).argmin(0).astype(np.float32).T),
+        ij.like(normal(5, 2, 12), "5, n, 12"),
+    ),
     "blocks: a size found in one arm": (a_loops_value_through_a_branch, X, np.int32(3)),
 }
 

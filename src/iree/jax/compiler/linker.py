@@ -24,6 +24,7 @@ from iree.jax.compiler.rewrites import (
     ownership,
     shaders,
     unsupported,
+    variadic_reductions,
 )
 from iree.jax.errors import CompileError
 from iree.jax.format import manifest
@@ -141,6 +142,7 @@ class Linker:
             masks.convert_before_products(self.module)
         lookups.materialize_tables(self.module)
         lookups.materialize_widened(self.module)
+        variadic_reductions.shield_from_transposes(self.module)
         self.in_place, self.overwritten = ownership.guard_updates(
             self.module, self.globals, self.donated
         )
