@@ -81,6 +81,10 @@ def test_unsigned_indices_of_a_mapped_update():
     assert_close(module(*args), update(*args))
 
 
+def test_the_gradient_of_a_column_out_of_range_is_as_with_static_sizes():
+    assert_agrees_at((1, 3), jax.grad(lambda x: (x[:, ints(x[0, 0]) + 99] ** 2).sum()))
+
+
 def test_joining_a_piece_of_no_length():
     assert_agrees_at((1, 3), lambda x: lax.concatenate([x, 2 * x[:, :0], x[:, :1]], 1))
 

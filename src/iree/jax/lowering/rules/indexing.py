@@ -14,6 +14,7 @@ from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import each, loops, when
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.rules.registry import Rules, at_most, is_key, stock
+from iree.jax.lowering.rules.sliding import is_dynamic
 
 rule = Rules()
 
@@ -176,7 +177,9 @@ def _scatter_with(
     spanned = [axis for axis in range(x.ndim) if axis not in collapsed]
     window = {a: updates.shape[u] for a, u in zip(spanned, numbers.update_window_dims, strict=True)}
     highs = [x.shape[axis] - window.get(axis, 1) for axis in numbers.scatter_dims_to_operand_dims]
-    if mode == _Mode.CLIP:
+    # With static sizes, JAX writes the gradient of `x[i]` as an update of a slice, which clamps.
+    stands_for_a_slice = mode == _Mode.PROMISE_IN_BOUNDS and indices.ndim == 1 and is_dynamic(x)
+    if mode == _Mode.CLIP or stands_for_a_slice:
         indices = _clamp(indices, 0, highs)
     else:
         indices = _clamp(indices, -1, [high + 1 for high in highs])
