@@ -10,11 +10,13 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from iree.compiler import ir
 from jax.experimental import io_callback
 
 import iree.jax as ij
-from iree.jax.compiler import cache, driver, progress, supervision
+from iree.jax.compiler import cache, driver, machines, progress, supervision
 
 from helpers import assert_close, normal, run_python
 
@@ -43,6 +45,23 @@ def test_the_cache_ignores_lines_and_external_values_but_not_code(compiles):
     ij.export(lambda x: x + X, X, weights="external")
     ij.export(lambda x: x * X, X, weights="external", target="aarch64-linux")
     assert len(compiles) == 3
+
+
+def test_the_cache_ignores_the_order_of_a_values_uses_but_no_bit_of_a_constant():
+    def key(last, reorder=False):
+        numbers = np.append(np.arange(9999, dtype=np.float32), np.float32(last)).tobytes().hex()
+        with ir.Context(), ir.Location.unknown():
+            module = ir.Module.parse(f"""
+                %0 = stablehlo.constant dense<"0x{numbers}"> : tensor<10000xf32>
+                %1 = stablehlo.abs %0 : tensor<10000xf32>
+                %2 = stablehlo.negate %0 : tensor<10000xf32>
+            """)
+            if reorder:
+                operands = module.body.operations[1].operands
+                operands[0] = operands[0]
+            return driver.Job(module, machines.resolve(ij.Target())).key
+
+    assert key(0.0) == key(0.0, reorder=True) != key(-0.0)
 
 
 def test_a_damaged_entry_is_compiled_again(compiles):

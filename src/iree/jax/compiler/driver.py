@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 from iree.compiler import ir, version
 from iree.compiler.tools.binaries import find_tool
@@ -60,7 +61,12 @@ class Job:
         # With numbers for locations, moving a line or a file compiles nothing anew.
         self.numbering = Numbering(module)
         self.source = bytecode(module)
-        digest = hashlib.sha256(self.source)
+        # Not of the bytecode, which has the order of each value's uses. That varies between runs.
+        digest = hashlib.sha256()
+        text = SimpleNamespace(write=digest.update)
+        module.operation.print(
+            file=text, binary=True, print_generic_op_form=True, assume_verified=True
+        )
         digest.update(repr((IREE_VERSION, version.REVISIONS, self._flags, self._limits)).encode())
         self.key = digest.hexdigest()
 
