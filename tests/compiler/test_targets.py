@@ -179,7 +179,8 @@ def test_loops_and_nans_on_vmvx():
 def test_a_miscompiled_branch_is_found(tmp_path):
     """The kernels of vmvx are modules themselves, and with 64-bit indices they show the fault."""
     flags = ["--iree-vm-target-index-bits=64", f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
-    ij.export(running_sums, normal(6), target=ij.Target("vmvx", flags=flags))
+    target = ij.Target("vmvx", flags=flags)
+    ij.export(lambda x: jax.lax.cumsum(x, reverse=True), np.ones(6, np.int32), target=target)
     (kernels,) = tmp_path.glob("*.vmfb")
     with pytest.raises(ij.CompileError, match="overwrites a register"):
         branch_moves.check(kernels.read_bytes())
