@@ -59,6 +59,8 @@ def main():
     # The suites parse the command line too.
     sys.path[:0], sys.argv[1:] = [options.folder], []
     os.environ |= {"JAX_PLATFORMS": "iree,cpu", "JAX_NUM_GENERATED_CASES": "1"}
+    # Tests for the CPU alone apply to the backend too.
+    importlib.import_module("jax._src.test_util")._get_device_tags = lambda: {"iree", "cpu"}
     if options.child:
         return resumable.serve(check)
     ranks = {name: i for suite in SUITES for i, name in enumerate(sample(suite, options.sample))}

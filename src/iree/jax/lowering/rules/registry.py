@@ -77,7 +77,8 @@ def standard_config(*operands: Any) -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
     stack.enter_context(jax.numpy_rank_promotion("allow"))
     stack.enter_context(jax.numpy_dtype_promotion("standard"))
-    if any(x.dtype.itemsize >= (16 if is_complex(x) else 8) for x in operands):
+    numbers = [x for x in operands if not jnp.issubdtype(x.dtype, jax.dtypes.extended)]
+    if any(x.dtype.itemsize >= (16 if is_complex(x) else 8) for x in numbers):
         stack.enter_context(jax.enable_x64(True))
     return stack
 
