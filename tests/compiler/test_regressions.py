@@ -9,7 +9,7 @@ import iree.jax as ij
 
 from helpers import normal
 
-X, W = normal(4, 8), normal(8, 8, seed=1)
+X, W, LARGE = normal(4, 8), normal(8, 8, seed=1), normal(128, 128)
 
 
 class StoresASliceOfAWeight(ij.Program):
@@ -25,6 +25,23 @@ class StoresASliceOfAWeight(ij.Program):
 
 def test_fences_a_constant_or_an_argument_is_stored_beside_an_update():
     report = ij.verify(StoresASliceOfAWeight, ("step", 2), ("keep", X[1]), ("step", 0))
+    assert report.ok, report
+
+
+class ResetsInABranch(ij.Program):
+    kept, reset = normal(128, 128, seed=2), normal(128, 128, seed=3)
+
+    def step(self, done=ij.like(np.False_)):
+        self.reset = lax.cond(done, lambda: jnp.asarray(LARGE), lambda: self.reset + 1)
+        return lax.cond(done, lambda: jnp.where(True, LARGE, self.reset), lambda: self.kept)
+
+    def keep(self, x=ij.like(LARGE)):
+        self.kept = x
+
+
+def test_lifetimes_state_meets_a_weight_in_a_branch():
+    calls = ("step", False), ("step", True), ("keep", 2 * LARGE), ("step", False)
+    report = ij.verify(ResetsInABranch, *calls)
     assert report.ok, report
 
 
@@ -61,6 +78,11 @@ CASES = {
     "variadic_reductions: a transposed argmax": (
         lambda x: (x.argmax(-1).T, (-x).argmin(0).astype(np.float32).T),
         ij.like(normal(5, 2, 12), "5, n, 12"),
+    ),
+    "masks: a batch of products": (
+        lambda mask, y: jnp.einsum("ab,bam->bm", mask.astype(y.dtype), y),
+        normal(12, 32) > 0,
+        normal(32, 12, 3),
     ),
     "blocks: a size found in one arm": (a_loops_value_through_a_branch, X, np.int32(3)),
 }

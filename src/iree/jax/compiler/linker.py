@@ -19,6 +19,7 @@ from iree.jax.compiler.rewrites import (
     dynamic,
     fences,
     imports,
+    lifetimes,
     lookups,
     masks,
     ownership,
@@ -138,11 +139,12 @@ class Linker:
         complex_parts.split(self.module)
         if machine and machine.runs_shaders:
             shaders.simplify_products(self.module)
-        if machine and machine.platform.architecture is None:
-            masks.convert_before_products(self.module)
+        masks.convert_before_products(self.module)
         lookups.materialize_tables(self.module)
         lookups.materialize_widened(self.module)
         variadic_reductions.shield_from_transposes(self.module)
+        mutable = {symbol for symbol, global_ in self.globals.items() if global_.mutable}
+        lifetimes.copy_constant_results(self.module, mutable)
         self.in_place, self.overwritten = ownership.guard_updates(
             self.module, self.globals, self.donated
         )

@@ -12,7 +12,7 @@ _KEEP_VALUES = tuple(
 
 
 def convert_before_products(module: ir.Module) -> None:
-    """IREE fuses a conversion into a product, which except on a CPU then takes true for -1."""
+    """IREE fuses a conversion into a product, which may then take true for -1."""
     for op in ops.find(module.operation, "stablehlo.convolution", "stablehlo.dot_general"):
         for index, operand in enumerate(op.operands):
             if _is_mask(operand):
