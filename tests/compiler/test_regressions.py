@@ -67,7 +67,16 @@ def a_loops_value_through_a_branch(x, i):
     return lax.fori_loop(0, i, iteration, (x, 2 * x, 3 * x))
 
 
+def an_argument_twice_or_a_weight(x, y, i):
+    def other():
+        return y, jnp.transpose(W[:, :4])
+
+    first, second = lax.switch(i, [lambda: (x, x), other, lambda: other()])
+    return first, y - second.max(-1, keepdims=True)
+
+
 CASES = {
+    "lifetimes: an argument or a weight": (an_argument_twice_or_a_weight, X, -X, np.int32(1)),
     "lookups: a small table": (one_widened_element, X.astype(jnp.bfloat16), normal(5, 3)),
     "lookups: a large table": (one_widened_element, normal(33, 64).astype(jnp.bfloat16), W),
     "blocks: empty arms": (a_choice_between_arrays, X[:, :1], np.int32([[2]]), np.int32(0)),

@@ -1,7 +1,7 @@
-"""Keeps constants and state from meeting in the result of a branch.
+"""Keeps constants out of the results of branches.
 
-IREE infers one lifetime for all the buffers that such a result may be. A global that meets a
-constant there gets the wrong one, and can then no longer be stored.
+IREE infers one lifetime for all the buffers that such a result may be. A global or an argument
+that meets a constant there gets a lifetime that its other uses reject.
 """
 
 from collections.abc import Container
@@ -11,28 +11,30 @@ from iree.compiler import ir
 from iree.jax.compiler import globals as globals_
 from iree.jax.compiler import ops
 from iree.jax.compiler.copies import opaque_copy
-from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.rewrites.control_flow import BRANCHES, WHILE
 
 
 def copy_constant_results(module: ir.Module, mutable: Container[str]) -> None:
-    for function in ops.find(module.operation, "func.func"):
-        accesses = ops.find(function, globals_.LOAD, globals_.STORE)
-        if not any(globals_.symbol_of(access) in mutable for access in accesses):
-            continue
-        for branch in ops.find(function, *BRANCHES):
-            for end in map(ops.terminator, branch.regions):
-                for index, value in enumerate(end.operands):
-                    if _may_be_constant(value, mutable):
-                        with ir.InsertionPoint(end), end.location:
-                            end.operands[index] = opaque_copy(value)
+    constants = _constants(module, mutable)
+    for branch in ops.find(module.operation, *BRANCHES):
+        for end in map(ops.terminator, branch.regions):
+            for index, value in enumerate(end.operands):
+                if value in constants:
+                    with ir.InsertionPoint(end), end.location:
+                        end.operands[index] = opaque_copy(value)
 
 
-def _may_be_constant(value: ir.Value, mutable: Container[str]) -> bool:
-    """IREE may fold most operations to a constant. Where it does not, the copy fuses."""
-    op = ops.producer(value)
-    if op is None or op.name in (WHILE, *BRANCHES, "stablehlo.dynamic_update_slice"):
-        return False
-    if op.name == globals_.LOAD:
-        return globals_.symbol_of(op) not in mutable
-    return not calls.updated_operands(op)
+def _constants(module: ir.Module, mutable: Container[str]) -> set[ir.Value]:
+    """The values that IREE may compute once, when the module is loaded."""
+    found: set[ir.Value] = set()
+    for op in ops.find(module.operation):
+        known = [operand in found for operand in op.operands]
+        if op.name == globals_.LOAD:
+            is_constant = globals_.symbol_of(op) not in mutable
+        elif op.name == "stablehlo.select":
+            is_constant = known[0] and any(known[1:])
+        else:
+            is_constant = all(known) and op.name not in (WHILE, *BRANCHES)
+        if is_constant:
+            found.update(op.results)
+    return found
