@@ -25,8 +25,9 @@ IREE_VERSION: str = version.VERSION
 _COMMON_FLAGS = (
     "--iree-input-type=stablehlo",
     "--iree-input-demote-f64-to-f32=false",
-    # Constant expressions run once at load instead: no second compile, and no larger file.
+    # `hoisting` has them run once at load instead: no second compile, and no larger file.
     "--iree-opt-const-eval=false",
+    "--iree-opt-const-expr-hoisting=false",
     # To run kernels side by side, IREE moves an update in place ahead of reads of the old value.
     "--iree-stream-partitioning-favor=debug",
     # Neither the exporting machine's paths, nor a zip directory whose checksums sealing breaks.

@@ -1,6 +1,7 @@
 """A module's globals, and the operations that declare, load and store them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,17 @@ def store(global_: Global, value: ir.Value) -> None:
 
 def symbol_of(load_or_store: ir.Operation) -> str:
     return str(load_or_store.attributes["global"].value)
+
+
+@contextlib.contextmanager
+def initializer(module: ir.Module) -> Iterator[None]:
+    """What is inserted here runs when the module is loaded."""
+    type_ = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
+    with ir.InsertionPoint(module.body):
+        op = ir.Operation.create("util.initializer", attributes=type_, regions=1)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
+        yield
+        ir.Operation.create("util.return")
 
 
 def embedded(global_: Global) -> ir.Attribute:

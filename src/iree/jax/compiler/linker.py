@@ -18,6 +18,7 @@ from iree.jax.compiler.rewrites import (
     complex_parts,
     dynamic,
     fences,
+    hoisting,
     imports,
     lifetimes,
     lookups,
@@ -137,13 +138,14 @@ class Linker:
     ) -> dict[str, Global]:
         """Guards the updates and declares the globals. Returns those with data, by key."""
         complex_parts.split(self.module)
+        mutable = {symbol for symbol, global_ in self.globals.items() if global_.mutable}
+        hoisting.hoist_constants(self.module, mutable)
         if machine and machine.runs_shaders:
             shaders.simplify_products(self.module)
         masks.convert_before_products(self.module)
         lookups.materialize_tables(self.module)
         lookups.materialize_widened(self.module)
         variadic_reductions.shield_from_transposes(self.module)
-        mutable = {symbol for symbol, global_ in self.globals.items() if global_.mutable}
         lifetimes.copy_constant_results(self.module, mutable)
         self.in_place, self.overwritten = ownership.guard_updates(
             self.module, self.globals, self.donated
@@ -168,19 +170,12 @@ class Linker:
 
     def _initialize_by_copy(self, targets: Sequence[Global]) -> None:
         """IREE would update these inside the read-only file that holds their first values."""
-        with ir.InsertionPoint(self.module.body):
-            initializer = ir.Operation.create(
-                "util.initializer",
-                attributes={"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))},
-                regions=1,
-            )
-        with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+        with globals_.initializer(self.module):
             for target in targets:
                 first = dataclasses.replace(target, symbol=f"{target.symbol}$first", mutable=False)
                 self.globals[first.symbol] = first
                 self.globals[target.symbol] = dataclasses.replace(target, value=None)
                 globals_.store(target, opaque_copy(globals_.load(first)))
-            ir.Operation.create("util.return")
 
     def _add_function(
         self, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]

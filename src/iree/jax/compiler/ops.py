@@ -17,6 +17,7 @@ dialects.register()
 # A size: a number, or an `index` that the host computes.
 Size = Any
 
+FUNCTIONS = ("func.func", "util.initializer")
 _FUSION_STOPS = tuple(
     f"stablehlo.{name}"
     for name in ("case", "custom_call", "dynamic_update_slice", "optimization_barrier", "while")
@@ -230,7 +231,7 @@ def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
 
 def holders(op: ir.Operation) -> dict[ir.Block, ir.Operation]:
     """The blocks around `op`, from the inside out to its function's, each with its holder."""
-    return {} if op.name == "func.func" else {op.block: op} | holders(op.parent)
+    return {} if op.name in FUNCTIONS else {op.block: op} | holders(op.parent)
 
 
 def reads_data(op: ir.Operation) -> bool:
