@@ -66,7 +66,8 @@ def symbol_of(load_or_store: ir.Operation) -> str:
 def initializer(module: ir.Module) -> Iterator[None]:
     """What is inserted here runs when the module is loaded."""
     type_ = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
-    with ir.InsertionPoint(module.body):
+    # IREE puts the constants that it outlines before their first user, and needs them before all.
+    with ir.InsertionPoint.at_block_begin(module.body):
         op = ir.Operation.create("util.initializer", attributes=type_, regions=1)
     with ir.InsertionPoint(op.regions[0].blocks.append()):
         yield

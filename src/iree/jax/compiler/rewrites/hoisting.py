@@ -96,7 +96,8 @@ def _is_pure(op: ir.Operation, mutable: Container[str]) -> bool:
 
 def _describe(op: ir.Operation, inputs: list[tuple[_Constant, int]]) -> _Constant:
     if op.name in (globals_.LOAD, "stablehlo.constant"):
-        is_splat = op.name != globals_.LOAD and op.attributes["value"].is_splat
+        is_real = not isinstance(op.result.type.element_type, ir.ComplexType)
+        is_splat = op.name != globals_.LOAD and is_real and op.attributes["value"].is_splat
         return _Constant(0 if is_splat else _bytes(op.result), is_splat)
     return _Constant(
         sum(min(x.source_bytes, size) for x, size in inputs),
