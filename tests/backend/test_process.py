@@ -134,7 +134,7 @@ HAZARDS = {
                 return True
         stop = jax.jit(lambda x: jax.pure_callback(interrupt, x, x))
         assert interrupts(stop) and interrupts(stop)
-        from iree.jax.compiler import driver
+        from iree.jax.compiler.toolchain import driver
         real = driver.compile_module
         def slow_compile(*args):
             os.kill(os.getpid(), signal.SIGINT)
@@ -189,7 +189,7 @@ HAZARDS = {
         print("survived")
     """,
     "a compiler that crashes": """
-        from iree.jax.compiler import driver
+        from iree.jax.compiler.toolchain import driver
         crash = os.path.join(os.environ["SCRATCH"], "crash")
         with open(crash, "w") as file:
             file.write("#!/bin/sh\\nkill -SEGV $$")

@@ -10,7 +10,7 @@ import pytest
 
 import iree.jax as ij
 from iree.jax.cgen import reading
-from iree.jax.compiler import library as libraries
+from iree.jax.compiler.toolchain import library as libraries
 
 from c_programs import SANITIZERS, build, run, run_main
 from helpers import normal

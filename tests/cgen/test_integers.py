@@ -6,7 +6,7 @@ from iree.compiler import ir
 
 from iree.jax.cgen import integers
 from iree.jax.cgen.schedule import Expression, expression
-from iree.jax.compiler import ops
+from iree.jax.compiler.ir import ops
 
 from c_programs import PRELUDE, SANITIZERS, WARNINGS, run
 from helpers import ROOT

@@ -7,7 +7,7 @@ import wasmtime
 from jax import lax
 
 import iree.jax as ij
-from iree.jax.compiler.machines import Machine
+from iree.jax.compiler.toolchain.machines import Machine
 
 from helpers import ROOT, assert_matches_jax, needs_vulkan, run_python, slow
 

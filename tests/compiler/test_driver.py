@@ -16,7 +16,8 @@ from iree.compiler import ir
 from jax.experimental import io_callback
 
 import iree.jax as ij
-from iree.jax.compiler import cache, driver, machines, progress, supervision
+from iree.jax.compiler.toolchain import cache, driver, machines, progress, supervision
+from iree.jax.compiler.unit import Unit
 
 from helpers import assert_close, normal, run_python
 
@@ -29,7 +30,8 @@ def compiles(empty_cache, monkeypatch):
     commands, run = [], supervision.run
 
     def spy(command, source):
-        commands.append(command)
+        if "--compile-from=flow" in command:
+            commands.append(command)
         return run(command, source)
 
     monkeypatch.setattr(supervision, "run", spy)
@@ -59,7 +61,7 @@ def test_the_cache_ignores_the_order_of_a_values_uses_but_no_bit_of_a_constant()
             if reorder:
                 operands = module.body.operations[1].operands
                 operands[0] = operands[0]
-            return driver.Job(module, machines.resolve(ij.Target())).key
+            return driver.Job(Unit(module, {}, machines.resolve(ij.Target())), ()).key
 
     assert key(0.0) == key(0.0, reorder=True) != key(-0.0)
 
@@ -90,7 +92,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(empty_cache):
 def test_processes_share_a_cache_under_pressure(empty_cache, monkeypatch):
     monkeypatch.setenv("IREE_JAX_CACHE_MB", "0.3")
     code = """
-        from iree.jax.compiler import cache
+        from iree.jax.compiler.toolchain import cache
         for turn in range(300):
             key = str(turn % 5)
             cache.put(key, key.encode() * 100_000)

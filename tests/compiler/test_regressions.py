@@ -75,10 +75,23 @@ def an_argument_twice_or_a_weight(x, y, i):
     return first, y - second.max(-1, keepdims=True)
 
 
+def two_numbers_from_a_size(x):
+    n = jnp.float32(x.shape[0])
+    a, b = n * 2, n + 7
+    return a.reshape(1), b.reshape(1, 1), a, b, jnp.stack([a, b])
+
+
+def a_variance_in_a_loop(x):
+    return lax.fori_loop(0, 3, lambda _, x: x + x.var(-1)[0], x)
+
+
 CASES = {
+    "operandless: numbers from a size": (two_numbers_from_a_size, ij.like(X, "n, 8")),
+    "operandless: a kernel's constants": (a_variance_in_a_loop, X),
+    "hoisting: a slice of a weight": (lambda x: (x @ jnp.ravel(W)[:8], jnp.ravel(W)[:8]), X),
     "lifetimes: an argument or a weight": (an_argument_twice_or_a_weight, X, -X, np.int32(1)),
-    "lookups: a small table": (one_widened_element, X.astype(jnp.bfloat16), normal(5, 3)),
-    "lookups: a large table": (one_widened_element, normal(33, 64).astype(jnp.bfloat16), W),
+    "fused_reads: a small table": (one_widened_element, X.astype(jnp.bfloat16), normal(5, 3)),
+    "fused_reads: a large table": (one_widened_element, normal(33, 64).astype(jnp.bfloat16), W),
     "blocks: empty arms": (a_choice_between_arrays, X[:, :1], np.int32([[2]]), np.int32(0)),
     "folding: a roll by nothing": (
         lambda x: jnp.roll(x[:, 1:], -2, 2),

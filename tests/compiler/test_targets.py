@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import iree.jax as ij
-from iree.jax.compiler import branch_moves
+from iree.jax.compiler.toolchain import branch_moves
 from iree.jax.runtime import cpu
 
 from helpers import ROOT, assert_close, needs_vulkan, normal, on_aarch64, run_python, slow

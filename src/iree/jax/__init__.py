@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from iree.jax.compiler.targets import Target, targets
     from iree.jax.format.files import cache_dir
     from iree.jax.program.artifact import Artifact
+    from iree.jax.program.explain import explain
     from iree.jax.program.export import export
     from iree.jax.program.program import Program, kernel, like, store_global
     from iree.jax.program.verify import Report, verify
@@ -47,6 +48,7 @@ __all__ = [
     "aot",
     "cache_dir",
     "devices",
+    "explain",
     "export",
     "export_c",
     "inspect",
@@ -70,6 +72,7 @@ _HOMES = {
     "compiler.targets": ("Target", "targets"),
     "format.files": ("cache_dir",),
     "program.artifact": ("Artifact",),
+    "program.explain": ("explain",),
     "program.export": ("export",),
     "program.program": ("Program", "kernel", "like", "store_global"),
     "program.verify": ("Report", "verify"),

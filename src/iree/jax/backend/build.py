@@ -1,19 +1,18 @@
-"""From an incoming program to a module, through the linker and the driver that `export` uses."""
+"""From an incoming program to a module, through the pipeline that `export` uses."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-from iree.compiler import ir
-
 from iree.jax.backend import options
-from iree.jax.backend.incoming import Incoming
-from iree.jax.compiler import cpu, destinations, machines
-from iree.jax.compiler import globals as globals_
-from iree.jax.compiler.globals import Global
-from iree.jax.compiler.linker import Linker
-from iree.jax.compiler.rewrites import arithmetic
+from iree.jax.backend.incoming import Incoming, Port
+from iree.jax.compiler import pipeline
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.link.linker import Linker
 from iree.jax.compiler.targets import Target
+from iree.jax.compiler.toolchain import driver, machines
+from iree.jax.compiler.unit import Unit
 from iree.jax.format.arrays import Array, ArraySpec
 
 
@@ -35,46 +34,58 @@ class Built:
 def build(program: Incoming, may_overwrite: bool) -> Built:
     chosen = options.current()
     machine = machines.resolve(Target(chosen.target, flags=chosen.flags))
-    built = cpu.with_fallback(functools.partial(_build, program, may_overwrite), machine)
+    link = functools.partial(_link, program, may_overwrite)
+    built = pipeline.build(link, functools.partial(_compile, program), machine)
     return built if chosen.driver == options.AUTO else replace(built, driver=chosen.driver)
 
 
-def _build(program: Incoming, may_overwrite: bool, machine: machines.Machine) -> Built:
+def _link(program: Incoming, may_overwrite: bool, machine: machines.Machine) -> Unit:
     weights = [
         Global(f"weight{index}", f"constant {index}", ArraySpec.of(array), array)
         for index, array in enumerate(program.weights)
     ]
-    passed, returned = (
-        [index for index, port in enumerate(ports) if port.whole.nbytes]
-        for ports in (program.arguments, program.results)
+    # With one name for all, equal programs share an entry of the cache.
+    linker = Linker("jit", weights)
+    main = linker.add_function("main", program.stablehlo, [g.symbol for g in weights])
+    values = dict(
+        zip(_with_bytes(program.arguments), main.regions[0].blocks[0].arguments, strict=True)
     )
-    with ir.Context(), ir.Location.unknown():
-        # With one name for all, equal programs share an entry of the cache.
-        linker = Linker("jit", weights)
-        main = linker.add_function("main", program.stablehlo, [g.symbol for g in weights])
-        values = dict(zip(passed, main.regions[0].blocks[0].arguments, strict=True))
-        donors = {
-            result: argument
-            for argument, result in program.donated.items()
-            if may_overwrite and result in returned
+    returned = _with_bytes(program.results)
+    donated = {
+        values[argument]: returned.index(result)
+        for argument, result in program.donated.items()
+        if may_overwrite and result in returned
+    }
+    return Unit(
+        linker.module,
+        linker.globals,
+        machine,
+        lambda _: globals_.external,
+        has_destinations=True,
+        donated=donated,
+    )
+
+
+def _compile(program: Incoming, unit: Unit) -> Built:
+    assert unit.machine
+    returned = _with_bytes(program.results)
+    donors = {result: argument for argument, result in program.donated.items()}
+    shared, updated = (
+        {
+            returned[result]: donors[returned[result]]
+            for x, result in unit.donated.items()
+            if x in taken
         }
-        linker.donated = {values[donors[r]]: returned.index(r) for r in donors}
-        shared = {
-            result: argument
-            for result, argument in donors.items()
-            if destinations.share_if_safe(values[argument], returned.index(result))
-        }
-        machine = cpu.tune(linker.module, linker.globals, machine, np.dtype(np.float32))
-        linker.drop_unused_globals()
-        stored = linker.finish(globals_.external, machine)
-        updated = {r: a for r, a in donors.items() if values[a] in linker.overwritten}
-        places = {result: shared.get(result) for result in returned if result not in updated}
-        destinations.add(main, [returned.index(result) for result in places])
-        code = arithmetic.compile_module(linker.module, machine).data
+        for taken in (unit.shared, unit.overwritten)
+    )
     return Built(
-        code,
-        {key: global_.stored_value for key, global_ in stored.items()},
-        machine.platform.driver,
-        places,
+        driver.compile_module(unit, pipeline.repairs(unit)).data,
+        {key: global_.stored_value for key, global_ in unit.weights.items()},
+        unit.machine.platform.driver,
+        {result: shared.get(result) for result in returned if result not in updated},
         [*shared.values(), *updated.values()],
     )
+
+
+def _with_bytes(ports: Sequence[Port]) -> list[int]:
+    return [index for index, port in enumerate(ports) if port.whole.nbytes]

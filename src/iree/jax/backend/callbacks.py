@@ -15,7 +15,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from iree.jax.backend import storage
 from iree.jax.backend.types import TOKEN, ArrayType
-from iree.jax.compiler.rewrites import imports
+from iree.jax.compiler.link import imports
 from iree.jax.errors import CompileError, Error
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import all_operations, call_target, replace, zeros

@@ -8,14 +8,14 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
-from iree.jax.backend import callbacks, manual, tilings
+from iree.jax.backend import callbacks, shard_map, tilings
 from iree.jax.backend.types import TOKEN, ArrayType
-from iree.jax.compiler.linker import WEIGHT_CALL
+from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array
 from iree.jax.lowering import internals, narrow, shardings, tokens
-from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.jax_ir import all_operations, keep_ports, replace
+from iree.jax.lowering.math.expand import expand
 
 _WEIGHT_TYPES = ("f16", "f32", "f64", "i8", "i32", "ui8")
 _SMALLEST_WEIGHT = 256
@@ -62,7 +62,7 @@ def read(artifact: bytes, devices: int) -> Incoming:
 
         found = callbacks.extract(module)
         tokens.replace_by_bytes(module)
-        manual.unroll(module, devices)
+        shard_map.unroll(module, devices)
         shardings.strip(module)
         keep_ports(main, *([x.whole.nbytes > 0 for x in ports] for ports in (arguments, results)))
         narrow.widen(module)

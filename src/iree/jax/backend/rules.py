@@ -6,8 +6,8 @@ from typing import Any
 from iree.jax.backend import callbacks
 from iree.jax.errors import CompileError
 from iree.jax.lowering import internals
-from iree.jax.lowering.rules import RULES
-from iree.jax.lowering.rules.registry import Unsupported
+from iree.jax.lowering.primitives import RULES
+from iree.jax.lowering.primitives.registry import Unsupported
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """`export_c`."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,9 +9,11 @@ from iree.compiler import ir
 from iree.jax.cgen import files, interface, memory, names, reading
 from iree.jax.cgen.files import CLibrary, Contents
 from iree.jax.cgen.weights import Weights
-from iree.jax.compiler import library
-from iree.jax.compiler.machines import Machine
+from iree.jax.compiler import pipeline
 from iree.jax.compiler.targets import Target
+from iree.jax.compiler.toolchain import library
+from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError, OptionError
 from iree.jax.format.files import StrPath
 from iree.jax.program import build
@@ -60,22 +61,28 @@ def export_c(
     # None of IREE's workers will run it.
     platform = dataclasses.replace(options.machine.platform, driver="local-sync")
     machine = dataclasses.replace(options.machine, platform=platform)
-    options = dataclasses.replace(options, machine=machine)
 
     traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
-    translate = functools.partial(_translate, traced, names.library(base.name), options)
-    contents = build.with_fallback(translate, options)
+    contents = _translate(traced, names.library(base.name), options, machine)
     is_external = build.is_external(weights, contents.weights.size, _EMBEDDING_LIMIT)
     return files.write(base, contents, is_external)
 
 
 def _translate(traced: Traced, name: str, options: build.Options, machine: Machine) -> Contents:
-    procedures, weights = traced.procedures.values(), Weights()
-    functions = interface.functions(name, [procedure.signature for procedure in procedures])
-    with ir.Context(), ir.Location.unknown():
-        linker, machine = build.tuned(traced, name, options, machine)
-        linker.finish(weights.placeholder, machine)
-        compiled = library.compile_library(linker.module, machine)
-        in_place = {p.signature.name for p in traced.code if linker.in_place & set(p.writes)}
+    functions = interface.functions(name, [p.signature for p in traced.procedures.values()])
+    weights = Weights()
+
+    def link(machine: Machine) -> Unit:
+        nonlocal weights
+        weights, linker = Weights(), build.link(traced, name)
+        storage = weights.placeholder
+        return Unit(linker.module, linker.globals, machine, lambda _: storage, options.weight_dtype)
+
+    def finish(unit: Unit) -> Contents:
+        assert unit.machine
+        compiled = library.compile_library(unit, pipeline.repairs(unit))
+        in_place = {p.signature.name for p in traced.code if unit.in_place & set(p.writes)}
         schedule = reading.read(ir.Module.parse(compiled.schedule), functions, in_place, weights)
-    return Contents(machine, functions, compiled, schedule, memory.plan(schedule), weights)
+        return Contents(unit.machine, functions, compiled, schedule, memory.plan(schedule), weights)
+
+    return pipeline.build(link, finish, machine)

@@ -14,9 +14,9 @@ from iree.jax.cgen.interface import Function
 from iree.jax.cgen.memory import Plan
 from iree.jax.cgen.schedule import Schedule
 from iree.jax.cgen.weights import Weights
-from iree.jax.compiler import driver
-from iree.jax.compiler.library import Library
-from iree.jax.compiler.machines import Machine
+from iree.jax.compiler.toolchain import driver
+from iree.jax.compiler.toolchain.library import Library
+from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.errors import ArtifactError
 from iree.jax.format import files
 

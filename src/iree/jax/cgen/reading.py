@@ -30,7 +30,7 @@ from iree.jax.cgen.schedule import (
     listing,
 )
 from iree.jax.cgen.weights import Weights
-from iree.jax.compiler import ops
+from iree.jax.compiler.ir import ops
 from iree.jax.errors import CompileError
 from iree.jax.format import checks
 

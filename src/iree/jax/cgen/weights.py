@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import ops
-from iree.jax.compiler.globals import Global
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.link.globals import Global
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array, as_bytes
 

@@ -1,4 +1,4 @@
-"""`iree-jax export` and `verify`, which import the user's code."""
+"""`iree-jax export`, `verify` and `explain`, which import the user's code."""
 
 import argparse
 import contextlib
@@ -50,7 +50,14 @@ def add_commands(commands: Any) -> None:
     verify.add_argument("--rtol", type=float, help="default: by dtype")
     verify.add_argument("--atol", type=float, help="default: by dtype and size")
     common.add_json_option(verify)
-    for parser in (export, verify):
+    explain = common.add_command(
+        commands,
+        "explain",
+        "list the kernels of a function or a Program, and what keeps them slow",
+        _explain,
+        "iree-jax explain model:predict 'float32[1,784]'",
+    )
+    for parser in (export, verify, explain):
         parser.add_argument("what", metavar="MODULE:NAME", help="MODULE may be a file's path")
         parser.add_argument(
             "values",
@@ -105,6 +112,14 @@ def _verify(arguments: argparse.Namespace) -> None:
     common.report(arguments, data, [str(report)])
     if not report.ok:
         raise ij.Error(f"{arguments.what} differs from JAX.")
+
+
+def _explain(arguments: argparse.Namespace) -> None:
+    explain, options = ij.explain, _options(arguments)
+    args, kwargs = _examples(arguments)
+    with _users_code(arguments.what):
+        text = explain(_import(arguments.what), *args, **kwargs, **options)
+    print(text)
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -57,13 +57,15 @@ class Kind:
     architecture_flag: str | None = None
 
 
-# For the products that are left to IREE. No other flag has shown a gain.
+# For the matmuls that are left to IREE. No other flag has shown a gain.
 TUNED_FLAGS = ("--iree-llvmcpu-matmul-tile-bytes=1048576",)
 _LOCAL = "--iree-hal-target-device=local"
 _LLVM = (
     _LOCAL,
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-debug-symbols=false",
+    # Nothing here calls IREE's microkernels, and loading them takes a fifth of a small compile.
+    "--iree-llvmcpu-enable-ukernels=none",
     *TUNED_FLAGS,
 )
 

@@ -11,11 +11,11 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from iree.jax.compiler.checks import RAISE_CALL
+from iree.jax.compiler.link.checks import RAISE_CALL
 from iree.jax.format import checks
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import custom_call
-from iree.jax.lowering.rules.registry import Unsupported
+from iree.jax.lowering.primitives.registry import Unsupported
 
 # `error_if` calls the first with the message's index, and then, in case that went unheard, the
 # second with its results and the index.

@@ -13,7 +13,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from iree.jax.compiler.kernels import calls, statements, values, writer
+from iree.jax.compiler.kernels import builder, calls, nodes, statements, values
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import custom_call
@@ -49,7 +49,7 @@ def call(
             *(jnp.zeros((*batch, *shape), dtype) for shape, dtype in outputs),
         ]
 
-    with writer.writing() as text:
+    with builder.building() as traced:
         item = statements.workgroup()
         arrays = [_bind(type_, count, item) for type_ in given]
         arrays += [_bind((x.shape, x.dtype), 1, 0) for x in shared]
@@ -72,11 +72,10 @@ def call(
     planes = iter(
         kernel_p.bind(
             *operands,
-            label=getattr(kernel, "__name__", "kernel").strip("_"),
-            **text.attributes(),
+            kernel=traced.finish(getattr(kernel, "__name__", "kernel").strip("_")),
             results=tuple(results),
             updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
-            sizes=(count, *open_sizes, *text.sizes),
+            sizes=(count, *open_sizes, *traced.sizes),
         )
     )
     joined = [
@@ -88,9 +87,11 @@ def call(
     ]
 
 
-def lower(ctx: Any, *operands: Any, updates: int, **params: Any) -> Any:
-    attributes = {name: ir.StringAttr.get(params[name]) for name in ("label", "body", "memrefs")}
-    attributes["updates"] = mlir.i64_attr(updates)
+def lower(ctx: Any, *operands: Any, kernel: nodes.Kernel, updates: int, **params: Any) -> Any:
+    attributes = {
+        calls.SERIALIZED: ir.StringAttr.get(nodes.serialize(kernel)),
+        "updates": mlir.i64_attr(updates),
+    }
     sizes = internals.sizes_as_array(ctx, params["sizes"])
     return custom_call(ctx, calls.KERNEL_CALL, [*operands, sizes], attributes)
 

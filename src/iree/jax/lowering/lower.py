@@ -10,15 +10,15 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import mlir
 
-from iree.jax.compiler import diagnostics
-from iree.jax.compiler.linker import WEIGHT_CALL
+from iree.jax.compiler.link.linker import WEIGHT_CALL
+from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError
 from iree.jax.lowering import callbacks, internals, narrow, packing, shardings, tokens
-from iree.jax.lowering.elementwise.expand import expand
 from iree.jax.lowering.jax_ir import custom_call
-from iree.jax.lowering.rules import RULES, symbolic
-from iree.jax.lowering.rules.registry import Unsupported
-from iree.jax.lowering.rules.sliding import is_dynamic
+from iree.jax.lowering.math.expand import expand
+from iree.jax.lowering.primitives import RULES, symbolic
+from iree.jax.lowering.primitives.registry import Unsupported
+from iree.jax.lowering.primitives.sliding import is_dynamic
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from iree.jax.format.arrays import NARROW_DTYPES, carrier
-from iree.jax.lowering.rules.registry import standard_config
+from iree.jax.lowering.primitives.registry import standard_config
 
 
 def is_packed(array: Any) -> bool:

@@ -2,19 +2,19 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import cpu, driver, machines
-from iree.jax.compiler import globals as globals_
-from iree.jax.compiler.linker import Linker
-from iree.jax.compiler.rewrites import arithmetic
+from iree.jax.compiler import explanation, pipeline
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.link.linker import Linker, add_manifest
 from iree.jax.compiler.targets import Target
+from iree.jax.compiler.toolchain import driver, machines
+from iree.jax.compiler.unit import Unit
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope
 from iree.jax.format.arrays import ArraySpec, frozen
@@ -22,7 +22,6 @@ from iree.jax.format.manifest import Manifest
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.tracing import Traced
 
-T = TypeVar("T")
 WeightStorage = Literal["auto", "embedded", "external"]
 
 _EMBEDDING_LIMIT = 16 * 2**20
@@ -63,68 +62,69 @@ def options(
 def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Module:
     """The program with its weights inside, not tuned for any target."""
     with context or ir.Context(), ir.Location.unknown():
-        linker = _link(traced, traced.name)
-        linker.finish(globals_.embedded)
+        linker = link(traced, traced.name)
+        pipeline.run(Unit(linker.module, linker.globals, machine=None))
         return linker.module
 
 
 def build(traced: Traced, chosen: Options) -> Artifact:
-    return with_fallback(functools.partial(_build, traced, chosen), chosen)
+    def finish(unit: Unit) -> Artifact:
+        manifest, compiled = _compile(traced, chosen, unit)
+        lines = {name: kernel.lines for name, kernel in compiled.kernels.items()}
+        external = unit.weights if manifest.external_weights else {}
+        arrays = {key: frozen(global_.stored_value) for key, global_ in external.items()}
+        return Artifact(envelope.fill(compiled.data, manifest, lines), manifest, arrays)
+
+    return pipeline.build(functools.partial(_unit, traced, chosen), finish, chosen.machine)
 
 
-def with_fallback(build_for: Callable[[machines.Machine], T], chosen: Options) -> T:
-    # Only the tuned kernels read narrow weights.
-    if chosen.weight_dtype != np.float32:
-        return build_for(chosen.machine)
-    return cpu.with_fallback(build_for, chosen.machine)
+def explain(traced: Traced, chosen: Options, tracing_seconds: float) -> str:
+    def finish(unit: Unit) -> str:
+        _, compiled = _compile(traced, chosen, unit)
+        unit.seconds = {"trace": tracing_seconds} | unit.seconds
+        return explanation.explain(unit, compiled.kernels)
+
+    return pipeline.build(functools.partial(_unit, traced, chosen), finish, chosen.machine)
 
 
-def tuned(
-    traced: Traced, name: str, chosen: Options, machine: machines.Machine
-) -> tuple[Linker, machines.Machine]:
-    """The program's module, still to be finished, and `machine` with the driver that suits it."""
-    linker = _link(traced, name)
-    machine = cpu.tune(linker.module, linker.globals, machine, chosen.weight_dtype)
-    linker.drop_unused_globals()
-    return linker, machine
+def link(traced: Traced, name: str) -> Linker:
+    linker = Linker(name, traced.globals)
+    for procedure in traced.code:
+        linker.add_procedure(procedure)
+    return linker
 
 
 def is_external(storage: WeightStorage, size: int, limit: int) -> bool:
     return size > {"external": 0, "auto": limit}.get(storage, size)
 
 
-def _build(traced: Traced, chosen: Options, machine: machines.Machine) -> Artifact:
-    with ir.Context(), ir.Location.unknown():
-        # IREE reads a dot as the end of a module's name.
-        name = traced.name.replace(".", "_")
-        linker, machine = tuned(traced, name + "_" * (name in _TAKEN_NAMES), chosen, machine)
-        linker.add_state_accessors()
-        size = sum(g.spec.nbytes for g in linker.globals.values() if g.has_data)
+def _unit(traced: Traced, chosen: Options, machine: machines.Machine) -> Unit:
+    def storage_for(size: int) -> globals_.Storage:
         external = is_external(chosen.weights, size, _EMBEDDING_LIMIT)
-        storage = globals_.external if external else globals_.embedded
-        stored = {key: g.stored_value for key, g in linker.finish(storage, machine).items()}
-        manifest = Manifest(
-            name=traced.name,
-            is_function=traced.is_function,
-            procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
-            state=traced.state_specs,
-            weights={key: ArraySpec.of(array) for key, array in stored.items()},
-            external_weights=external,
-            target=machine.platform,
-            producer={
-                "iree-jax": importlib.metadata.version("iree-jax"),
-                "iree": driver.IREE_VERSION,
-                "jax": jax.__version__,
-            },
-        )
-        linker.add_manifest(envelope.placeholder(manifest))
-        compiled = arithmetic.compile_module(linker.module, machine)
-    data = envelope.fill(compiled.data, manifest, compiled.kernel_lines)
-    return Artifact(data, manifest, {key: frozen(x) for key, x in stored.items() if external})
+        return globals_.external if external else globals_.embedded
+
+    # IREE reads a dot as the end of a module's name.
+    name = traced.name.replace(".", "_")
+    linker = link(traced, name + "_" * (name in _TAKEN_NAMES))
+    linker.add_state_accessors()
+    return Unit(linker.module, linker.globals, machine, storage_for, chosen.weight_dtype)
 
 
-def _link(traced: Traced, name: str) -> Linker:
-    linker = Linker(name, traced.globals)
-    for procedure in traced.code:
-        linker.add_procedure(procedure)
-    return linker
+def _compile(traced: Traced, chosen: Options, unit: Unit) -> tuple[Manifest, driver.Compiled]:
+    assert unit.machine
+    manifest = Manifest(
+        name=traced.name,
+        is_function=traced.is_function,
+        procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
+        state=traced.state_specs,
+        weights={key: ArraySpec.of(g.stored_value) for key, g in unit.weights.items()},
+        external_weights=is_external(chosen.weights, unit.weight_bytes, _EMBEDDING_LIMIT),
+        target=unit.machine.platform,
+        producer={
+            "iree-jax": importlib.metadata.version("iree-jax"),
+            "iree": driver.IREE_VERSION,
+            "jax": jax.__version__,
+        },
+    )
+    add_manifest(unit.module, envelope.placeholder(manifest))
+    return manifest, driver.compile_module(unit, pipeline.repairs(unit))

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iree.jax.compiler import diagnostics
+from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format import samples, trees
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import Parameter, Signature, Variant
 from iree.jax.lowering import internals, refs
 from iree.jax.lowering.lower import Lowered, lower
-from iree.jax.lowering.rules.registry import is_key
+from iree.jax.lowering.primitives.registry import is_key
 from iree.jax.program import fixed, members, state, symbols, values, variants
 from iree.jax.program.layout import Layout, Slot
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from iree.jax.errors import SignatureError
-from iree.jax.lowering.rules.registry import is_key
+from iree.jax.lowering.primitives.registry import is_key
 from iree.jax.program import values
 from iree.jax.program.layout import Attribute, Layout, Leaf, Slot
 from iree.jax.program.members import ProcedureDef

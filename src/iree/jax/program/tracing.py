@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from iree.jax.compiler.globals import Global
-from iree.jax.compiler.linker import Procedure
+from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.link.linker import Procedure
 from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, frozen
 from iree.jax.lowering import internals, packing

@@ -12,7 +12,7 @@ from iree.jax.format import fingerprints
 from iree.jax.format.arrays import DTYPES, Array, ArraySpec
 from iree.jax.format.sizes import Size
 from iree.jax.format.trees import DEEPEST, NONE, Fixed, Kind, Node, Tree
-from iree.jax.lowering.rules.registry import is_key
+from iree.jax.lowering.primitives.registry import is_key
 from iree.jax.program import fixed
 from iree.jax.runtime.arguments import key_of, open_container
 

@@ -6,23 +6,20 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import ops
-from iree.jax.compiler.cpu import arithmetic, indices
+from iree.jax.compiler.cpu import elementwise, indices, views
 from iree.jax.compiler.cpu.indices import Index
+from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import Array, Lanes
-from iree.jax.compiler.kernels.values import BOOL, Number, Value
-
-# These need no memory of their own.
-FREE = tuple(f"stablehlo.{name}" for name in ("broadcast_in_dim", "constant", "iota"))
-_MOVES = ("dynamic_slice", "gather", "reshape", "reverse", "slice", "transpose")
-VIEWS = (*FREE, *(f"stablehlo.{name}" for name in _MOVES))
+from iree.jax.compiler.kernels.values import Number, Value
 
 
 def is_view(op: ir.Operation) -> bool:
     """Whether a Reader can see through an operation without computing."""
-    is_known = op.name in VIEWS and not is_table(op)
-    return is_known and all(map(arithmetic.is_supported, (*op.operands, op.result)))
+    if op.name not in table.named(Trait.VIEW) or elementwise.unsupported(*op.operands, op.result):
+        return False
+    return not is_table(op)
 
 
 def is_table(op: ir.Operation) -> bool:
@@ -41,24 +38,24 @@ def sources(arrays: Iterable[ir.Value]) -> list[ir.Value]:
 
 def _is_read_through(op: ir.Operation) -> bool:
     is_window = op.name == "stablehlo.slice" and set(op.attributes["strides"]) <= {1}
-    return is_view(op) and (is_window or op.name in (*FREE, "stablehlo.reshape"))
+    return is_view(op) and (is_window or op.name in (*table.named(Trait.FREE), "stablehlo.reshape"))
 
 
 def bind(value: ir.Value) -> Array:
     """The kernel's next operand or result, which has the type of `value`."""
     dtype = ops.dtype(value)
     plane = statements.next_binding(dtype, ops.size(value))
-    return Array((plane,), statements.stored_dtype(dtype), tuple(value.type.shape))
+    return Array((plane,), dtype, tuple(value.type.shape))
 
 
 def store(array: Array, index: Index, value: Value) -> None:
     """The lanes of `index` must be adjacent in `array`."""
-    array.reshape(-1)[_position(array, index)] = arithmetic.convert(value, array.dtype)
+    array.reshape(-1)[_position(array, index)] = value
 
 
 def clamped(start: Value, limit: int) -> Value:
     """A start as an index from 0 to `limit`."""
-    wide = arithmetic.convert(start, np.dtype(f"{np.dtype(start.dtype).kind}8"))
+    wide = values.convert(start, np.dtype(f"{np.dtype(start.dtype).kind}8"))
     return values.as_index(values.minimum(values.maximum(wide, 0), limit))
 
 
@@ -102,7 +99,7 @@ class Reader:
 
     def _compute(self, op: ir.Operation, index: Index) -> Value | None:
         """None if it must be done lane by lane."""
-        if function := arithmetic.function_of(op):
+        if function := elementwise.function_of(op):
             operands = (self.read(x, index if x.type.rank else ()) for x in op.operands)
             result: Value = function(*operands)
             return result
@@ -128,36 +125,27 @@ class Reader:
         if indices.lane_axis(index) not in (None, indices.last_long_axis(memory.shape)):
             return self._by_lane(index, lambda reader, i: reader.read(array, i))
         loaded: Value = memory.reshape(-1)[_position(memory, index)]
-        return loaded != 0 if ops.dtype(array) == BOOL else loaded
+        return loaded
 
     def _in_operand(self, op: ir.Operation, index: Index) -> list[Number] | None:
-        shape, attributes = op.operands[0].type.shape, op.attributes
-        vector = indices.lane_axis(index)
-        match op.name.removeprefix("stablehlo."):
-            case "broadcast_in_dim":
-                axes = zip(attributes["broadcast_dimensions"], shape, strict=True)
-                return [index[axis] if size > 1 else 0 for axis, size in axes]
-            case "transpose":
-                return [index[axis] for axis in np.argsort(list(attributes["permutation"]))]
-            case "reverse":
-                flipped = list(attributes["dimensions"])
-                if vector in flipped:
+        if (origins := views.origins(op)) is None:
+            return self._in_gathered(op, index)
+        found = []
+        for (axis, step, start, moved), size in zip(
+            origins, op.operands[0].type.shape, strict=True
+        ):
+            place = 0 if axis is None else index[axis]
+            if step != 1:
+                if isinstance(place, Lanes):
                     return None
-                return [shape[a] - 1 - i if a in flipped else i for a, i in enumerate(index)]
-            case "slice":
-                strides = list(attributes["strides"])
-                if vector is not None and strides[vector] > 1:
-                    return None
-                steps = zip(index, strides, attributes["start_indices"], strict=True)
-                return [(i if stride == 1 else i * stride) + start for i, stride, start in steps]
-            case "dynamic_slice":
-                room = np.subtract(shape, op.result.type.shape).tolist()
-                starts = zip(index, op.operands[1:], room, strict=True)
-                return [i + clamped(self.read(s, ()), n) if n else i for i, s, n in starts]
-        return self._in_table(op, index)
+                place *= step
+            if moved is not None:
+                place += clamped(self.read(moved, ()), size - op.result.type.shape[axis])
+            found.append(place + start if start else place)
+        return found
 
-    def _in_table(self, gather: ir.Operation, index: Index) -> list[Number] | None:
-        table, starts = gather.operands
+    def _in_gathered(self, gather: ir.Operation, index: Index) -> list[Number] | None:
+        array, starts = gather.operands
         numbers = {"index_vector_dim": [0]} | ops.fields(gather.attributes["dimension_numbers"])
         offsets, batched = (numbers.get(n, []) for n in ("offset_dims", "operand_batching_dims"))
         if indices.lane_axis(index) not in (None, *offsets):
@@ -167,13 +155,13 @@ class Reader:
         place.insert(vector, 0)
         dropped = [*numbers.get("collapsed_slice_dims", []), *batched]
         within = (index[axis] for axis in offsets)
-        result = [0 if axis in dropped else next(within) for axis in range(table.type.rank)]
+        result = [0 if axis in dropped else next(within) for axis in range(array.type.rank)]
         for axis, source in zip(
             batched, numbers.get("start_indices_batching_dims", []), strict=True
         ):
             result[axis] = place[source]
         for place[vector], axis in enumerate(numbers.get("start_index_map", [])):
-            room = table.type.shape[axis] - gather.attributes["slice_sizes"][axis]
+            room = array.type.shape[axis] - gather.attributes["slice_sizes"][axis]
             result[axis] += clamped(self.read(starts, tuple(place[: starts.type.rank])), room)
         return result
 
@@ -188,24 +176,25 @@ def _position(array: Array, index: Index) -> Number:
 
 def _name(step: Number) -> object:
     return (
-        (_name(step.start), step.count) if isinstance(step, Lanes) else getattr(step, "name", step)
+        (_name(step.start), step.count) if isinstance(step, Lanes) else getattr(step, "var", step)
     )
 
 
 def _splat(constant: ir.Operation) -> Value:
     dtype = ops.dtype(constant.result)
-    element = constant.attributes["value"].get_splat_value()
-    if dtype.kind == "f":
-        # As text, a NaN keeps its bits.
-        return values.define(f"arith.constant {element}", dtype)
-    return values.constant(element.value, dtype)
+    attribute = constant.attributes["value"]
+    # From the array's memory, a NaN keeps its bits.
+    element = (
+        np.asarray(attribute).flat[0] if dtype.kind == "f" else attribute.get_splat_value().value
+    )
+    return values.constant(element, dtype)
 
 
 def _iota(step: Number, dtype: np.dtype[Any]) -> Value:
     whole = np.dtype(np.int64 if dtype.itemsize > 4 else np.int32)
     start = values.constant(step.start if isinstance(step, Lanes) else step)
-    counted = values.cast("index_cast", start, whole)
+    counted = values.convert(start, whole)
     if isinstance(step, Lanes):
         counted += values.gathered([values.constant(lane, whole) for lane in range(step.count)])
-    result: Value = arithmetic.convert(counted, dtype)
+    result: Value = values.convert(counted, dtype)
     return result

@@ -1,4 +1,4 @@
-"""Reductions and small products inside a kernel."""
+"""Reductions and small matmuls inside a kernel."""
 
 import functools
 import math
@@ -8,19 +8,16 @@ from typing import Any
 
 from iree.compiler import ir
 
-from iree.jax.compiler import ops
-from iree.jax.compiler.cpu import elements, indices, operands
+from iree.jax.compiler.cpu import elements, indices, matmul_operands
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index
+from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import Array, Lanes, Variable
 from iree.jax.compiler.kernels.values import Value
 
 Stored = Mapping[ir.Value, Array]
-# The order of their terms is free.
-_ASSOCIATIVE = tuple(
-    f"stablehlo.{name}" for name in ("add", "and", "maximum", "minimum", "multiply", "or", "xor")
-)
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class _Reduction:
 
 
 def write_dot(dot: ir.Operation, stored: Stored, result: Array, lanes: int) -> None:
-    sides = [operands.dot_axes(dot, side) for side in (0, 1)]
+    sides = [matmul_operands.dot_axes(dot, side) for side in (0, 1)]
     batch, rows = len(sides[0][0]), len(sides[0][1])
     zero = values.constant(0, ops.dtype(dot.result))
 
@@ -73,7 +70,7 @@ def write_reduce(
     starts = [Reader(stored).read(x, ()) for x in op.operands[len(results) :]]
     is_associative = (
         len(steps) == 1
-        and steps[0].name in _ASSOCIATIVE
+        and steps[0].name in table.named(Trait.ASSOCIATIVE)
         and set(steps[0].operands) == set(body.arguments)
         and list(end.operands) == [steps[0].result]
     )
@@ -90,7 +87,7 @@ def _write(reduction: _Reduction, results: Sequence[Array], lanes: int, row: Ind
     )
     for place in indices.everywhere(results[0].shape, 1 if is_along else lanes, row):
         wide, terms = indices.lane_count(place), functools.partial(reduction.terms, place)
-        totals = [Variable(values.like(Value("", x.dtype, wide), x)) for x in reduction.starts]
+        totals = [Variable(values.filled(x, x.dtype, wide)) for x in reduction.starts]
         if is_along:
             _along(totals[0], summed, terms, lambda a, b: reduction.combine(a, b)[0], lanes)
         else:
@@ -117,7 +114,7 @@ def _along(
         def term(start: Any, count: int) -> Any:
             span = Lanes(start, count, width) if count > 1 else start
             (found,) = terms((*outer, span, *[0] * len(summed[last + 1 :])))
-            return values.like(Value("", found.dtype, count), found)
+            return values.filled(found, found.dtype, count)
 
         vector = Variable(term(0, width))
         with statements.loop(width, whole, width) as start:

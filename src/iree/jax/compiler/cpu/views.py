@@ -5,10 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import ops
-from iree.jax.compiler.cpu import arithmetic, indices
+from iree.jax.compiler.cpu import elementwise, indices
+from iree.jax.compiler.ir import ops
+
+
+class Origin(NamedTuple):
+    """An operand's axis is read at `start + step * index[axis]`, plus `moved` after clamping."""
+
+    axis: int | None
+    step: int = 1
+    start: int = 0
+    moved: ir.Value | None = None
 
 
 class Axis(NamedTuple):
@@ -33,6 +43,32 @@ class View:
     choices: tuple[Choice, ...] = ()
 
 
+def origins(op: ir.Operation) -> list[Origin] | None:
+    """For each axis of its first operand, if an operation reads that axis by axis."""
+    attributes = op.attributes
+    match op.name.removeprefix("stablehlo."):
+        case "broadcast_in_dim":
+            axes = zip(attributes["broadcast_dimensions"], op.operands[0].type.shape, strict=True)
+            return [Origin(axis if size > 1 else None) for axis, size in axes]
+        case "transpose":
+            return [Origin(int(axis)) for axis in np.argsort(list(attributes["permutation"]))]
+        case "reverse":
+            flipped, sizes = list(attributes["dimensions"]), enumerate(op.result.type.shape)
+            return [Origin(a, -1, size - 1) if a in flipped else Origin(a) for a, size in sizes]
+        case "slice":
+            steps = zip(attributes["strides"], attributes["start_indices"], strict=True)
+            return [Origin(axis, *step) for axis, step in enumerate(steps)]
+        case "dynamic_slice":
+            room = np.subtract(op.operands[0].type.shape, op.result.type.shape)
+            starts = enumerate(op.operands[1:])
+            return [Origin(axis, moved=start if room[axis] else None) for axis, start in starts]
+        case "pad":
+            amounts = ("edge_padding_low", "edge_padding_high", "interior_padding")
+            if not any(any(attributes[name]) for name in amounts):
+                return [Origin(axis) for axis in range(op.result.type.rank)]
+    return None
+
+
 def whole(value: ir.Value) -> View:
     return View(value, row_major(value.type.shape))
 
@@ -45,7 +81,12 @@ def of(value: ir.Value) -> View:
     op = ops.producer(value)
     if op is None or not op.operands or ops.is_dynamic(*op.operands):
         return whole(value)
-    return _rearranged(op) or whole(value)
+    if op.name == "stablehlo.reshape":
+        return _reshaped(op, of(op.operands[0])) or whole(value)
+    # What a broadcast repeats is better computed once.
+    if (found := origins(op)) is None or ops.size(value) > ops.size(op.operands[0]):
+        return whole(value)
+    return _rearranged(of(op.operands[0]), found, value.type.shape) or whole(value)
 
 
 def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
@@ -66,16 +107,20 @@ def merged_alike(*sides: Sequence[Axis]) -> list[tuple[Axis, ...]]:
     return list(zip(*kept, strict=True)) or [(Axis(1, 1),)] * len(sides)
 
 
-def _rearranged(op: ir.Operation) -> View | None:
-    rearrange = _REARRANGEMENTS.get(op.name.removeprefix("stablehlo."))
-    return rearrange(op, of(op.operands[0])) if rearrange else None
+def _rearranged(view: View, found: Sequence[Origin], shape: Sequence[int]) -> View | None:
+    axes, offset, choices = [Axis(1, 1)] * len(shape), view.offset, list(view.choices)
+    for (axis, step, start, moved), old in zip(found, view.axes, strict=True):
+        offset += start * old.stride
+        if axis is not None and moved is not None:
+            if shape[axis] > 1 or elementwise.unsupported(moved):
+                return None
+            choices.append(Choice(moved, old))
+        elif axis is not None:
+            axes[axis] = Axis(shape[axis], step * old.stride)
+    return View(view.base, tuple(axes), offset, tuple(choices))
 
 
-def _transpose(op: ir.Operation, view: View) -> View:
-    return dataclasses.replace(view, axes=tuple(view.axes[a] for a in op.attributes["permutation"]))
-
-
-def _reshape(op: ir.Operation, view: View) -> View | None:
+def _reshaped(op: ir.Operation, view: View) -> View | None:
     shape = op.result.type.shape
     axes = list(row_major(shape))
     for ours, theirs in indices.groups(op.operands[0].type.shape, shape):
@@ -87,57 +132,3 @@ def _reshape(op: ir.Operation, view: View) -> View | None:
         ):
             axes[axis] = new
     return dataclasses.replace(view, axes=tuple(axes))
-
-
-def _broadcast(op: ir.Operation, view: View) -> View | None:
-    if ops.size(op.result) != ops.size(op.operands[0]):
-        return None
-    moved = dict(zip(op.attributes["broadcast_dimensions"], view.axes, strict=True))
-    axes = tuple(moved.get(axis, Axis(1, 1)) for axis in range(op.result.type.rank))
-    return dataclasses.replace(view, axes=axes)
-
-
-def _slice(op: ir.Operation, view: View) -> View:
-    steps = zip(op.result.type.shape, view.axes, op.attributes["strides"], strict=True)
-    starts = zip(view.axes, op.attributes["start_indices"], strict=True)
-    return dataclasses.replace(
-        view,
-        axes=tuple(Axis(size, axis.stride * step) for size, axis, step in steps),
-        offset=view.offset + sum(axis.stride * start for axis, start in starts),
-    )
-
-
-def _reverse(op: ir.Operation, view: View) -> View:
-    axes, offset = list(view.axes), view.offset
-    for axis in op.attributes["dimensions"]:
-        size, stride = axes[axis]
-        axes[axis], offset = Axis(size, -stride), offset + (size - 1) * stride
-    return dataclasses.replace(view, axes=tuple(axes), offset=offset)
-
-
-def _dynamic_slice(op: ir.Operation, view: View) -> View | None:
-    axes, choices = list(view.axes), list(view.choices)
-    for axis, (size, start) in enumerate(zip(op.result.type.shape, op.operands[1:], strict=True)):
-        if size < axes[axis].size:
-            if size > 1 or not arithmetic.is_supported(start):
-                return None
-            choices.append(Choice(start, axes[axis]))
-            axes[axis] = Axis(1, 1)
-    return dataclasses.replace(view, axes=tuple(axes), choices=tuple(choices))
-
-
-def _pad(op: ir.Operation, view: View) -> View | None:
-    amounts = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    return None if any(any(op.attributes[name]) for name in amounts) else view
-
-
-_REARRANGEMENTS = {
-    "broadcast_in_dim": _broadcast,
-    "dynamic_slice": _dynamic_slice,
-    "pad": _pad,
-    "reshape": _reshape,
-    "reverse": _reverse,
-    "slice": _slice,
-    "transpose": _transpose,
-}
-NAMES = tuple(f"stablehlo.{name}" for name in _REARRANGEMENTS)

@@ -9,9 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from iree.jax.compiler.kernels import values, writer
+from iree.jax.compiler.kernels import builder, nodes, values
+from iree.jax.compiler.kernels.nodes import Block, Buffer, Kernel, Statement, Var
 from iree.jax.compiler.kernels.values import BOOL, Complex, Number, Value, constant, like
-from iree.jax.compiler.kernels.writer import HAS_VECTORS
+
+# Stored as integers, bfloat16 needs no ml_dtypes at load and no conversion routine in the module.
+BFLOAT16_BITS = np.dtype(np.uint16)
+_HAS_VECTORS = Value(nodes.HAS_VECTORS, BOOL)
 
 
 class Variable:
@@ -21,7 +25,7 @@ class Variable:
         if isinstance(value, int):
             value = constant(value, BOOL if isinstance(value, bool) else values.INDEX)
         self._value = value
-        writer.current().variables.append(self)
+        builder.current().variables.append(self)
 
     @property
     def value(self) -> Number:
@@ -52,10 +56,13 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Array:
-    """A row-major array in memory. A complex one has two `planes`. Indices are not checked."""
+    """A row-major array in memory. A complex one has two `planes`. Indices are not checked.
 
-    planes: tuple[tuple[str, str], ...]  # The name and type of each memref.
-    dtype: np.dtype[Any]  # That of a plane.
+    Its elements are read and written as `dtype`, whichever dtype the planes store.
+    """
+
+    planes: tuple[Buffer, ...]
+    dtype: np.dtype[Any]
     shape: tuple[Number, ...]
     offset: Number = 0
 
@@ -63,39 +70,33 @@ class Array:
     def is_complex(self) -> bool:
         return len(self.planes) == 2
 
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.planes[0].dtype)
+
     def __getitem__(self, index: Any) -> Number:
         """An element, or with fewer indices than axes, the array that remains."""
         position, lanes, rest = self._locate(index)
         if rest:
             return dataclasses.replace(self, shape=rest, offset=position)
-        parts = [
-            values.define(self._access("load", plane, position, lanes), self.dtype, lanes)
-            for plane in self.planes
-        ]
+        parts = [self._load(plane, position, lanes) for plane in self.planes]
         return Complex(*parts) if self.is_complex else parts[0]
 
     def __setitem__(self, index: Any, number: Number) -> None:
         position, lanes, _ = self._locate(index)
-        model = Value("", self.dtype, lanes)
         for plane, name in zip(self.planes, ("real", "imag"), strict=False):
-            part = like(model, getattr(number, name))
-            if part.dtype is values.INDEX:
-                part = values.cast("index_cast", part, self.dtype)
-            writer.current().lines.append(
-                self._access(f"store {part.name},", plane, position, lanes)
-            )
+            part = values.filled(getattr(number, name), self.dtype, lanes)
+            _add("store", [position, values.convert(part, self.stored_dtype)], (plane,))
 
     def prefetch(self, *index: Number) -> None:
         """Asks for an element to be brought near. One that does not exist does no harm."""
-        (name, type_), position = self.planes[0], self._locate(index)[0]
-        place = f"{name}[{constant(0).name}, {position.name}]"
-        writer.current().lines.append(f"memref.prefetch {place}, read, locality<2>, data : {type_}")
+        _add("prefetch", [self._locate(index)[0]], self.planes[:1])
 
     def reshape(self, *shape: Number) -> "Array":
         return dataclasses.replace(self, shape=shape)
 
     def zero(self, lanes: int = 1) -> Number:
-        zero = like(Value("", self.dtype, lanes), 0)
+        zero = values.filled(0, self.dtype, lanes)
         return Complex(zero, zero) if self.is_complex else zero
 
     def _locate(self, index: Any) -> tuple[Value, int, tuple[Number, ...]]:
@@ -107,41 +108,43 @@ class Array:
             position += step * math.prod(self.shape[axis + 1 :])
         return position, lanes, self.shape[len(indices) :]
 
-    def _access(self, verb: str, plane: tuple[str, str], position: Value, lanes: int) -> str:
-        text = f"{verb} {plane[0]}[{constant(0).name}, {position.name}] : {plane[1]}"
-        return (
-            f"memref.{text}"
-            if lanes == 1
-            else f"vector.{text}, {Value('', self.dtype, lanes).type}"
-        )
+    def _load(self, plane: Buffer, position: Value, lanes: int) -> Number:
+        stored = values.define("load", [position], self.stored_dtype, lanes, buffers=(plane,))
+        if stored.dtype == BFLOAT16_BITS and self.dtype == np.float32:
+            return values.bitcast(values.convert(stored, np.dtype(np.uint32)) * 2**16, self.dtype)
+        return values.convert(stored, self.dtype)
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.uint8) if dtype.kind == "b" else dtype
 
 
-def memref_type(dtype: np.dtype[Any], length: int | str) -> str:
-    """It has a first axis of one, since IREE resolves an array's offset only as it flattens it."""
-    element = Value("", stored_dtype(dtype)).type
-    return f"memref<1x{length}x{element}, strided<[{length}, 1], offset: ?>>"
-
-
-def next_binding(dtype: np.dtype[Any], length: Number) -> tuple[str, str]:
-    """The name and the type of the kernel's next operand or result."""
-    is_open, listed = values.is_symbolic(length), writer.current().memrefs
-    type_ = memref_type(dtype, "?" if is_open else length)
-    listed.append(f"{type_}{{{constant(length).name}}}" if is_open else type_)
-    return writer.array_name(len(listed) - 1), type_
+def next_binding(dtype: np.dtype[Any], length: Number) -> Buffer:
+    """The memory of the kernel's next operand or result."""
+    extent = constant(length).var if values.is_symbolic(length) else int(length)
+    return builder.current().new_buffer(values.name_of(stored_dtype(dtype)), extent)
 
 
 def workgroup() -> Value:
-    return Value(writer.WORKGROUP, values.INDEX)
+    return Value(nodes.WORKGROUP, values.INDEX)
+
+
+def call(kernel: Kernel, workgroup: Value, arrays: Sequence[Array]) -> None:
+    """Runs one workgroup of another kernel."""
+    _add("call", [workgroup], tuple(array.planes[0] for array in arrays), kernel)
+
+
+def _add(
+    opcode: str, operands: Sequence[Value], buffers: tuple[Buffer, ...], detail: int | Kernel = 0
+) -> None:
+    given = tuple(operand.var for operand in operands)
+    builder.current().statements.append(Statement(opcode, (), given, buffers, detail))
 
 
 @contextlib.contextmanager
 def scope() -> Iterator[None]:
     """Ends the variables that are made inside it."""
-    variables = writer.current().variables
+    variables = builder.current().variables
     count = len(variables)
     yield
     del variables[count:]
@@ -150,11 +153,11 @@ def scope() -> Iterator[None]:
 @contextlib.contextmanager
 def loop(start: Number, stop: Number, step: int = 1, *, reverse: bool = False) -> Iterator[Number]:
     """`for index in range(start, stop, step)`, or with `reverse`, from `stop - 1` down."""
-    first, end, stride = (constant(bound).name for bound in (start, stop, step))
-    index, state = Value(writer.current().new_name(), values.INDEX), _State()
-    state.open(f"scf.for {index.name} = {first} to {end} step {stride} iter_args({state.bind()})")
-    yield start + stop - 1 - index if reverse else index
-    state.close()
+    bounds = [constant(bound).var for bound in (start, stop, step)]
+    index, state = Value(builder.current().new_var(nodes.INDEX), values.INDEX), _State()
+    with state.block((index.var, *state.rename())):
+        yield start + stop - 1 - index if reverse else index
+    state.close("for", (*bounds, *state.before))
 
 
 @contextlib.contextmanager
@@ -166,29 +169,28 @@ def loops(shape: Sequence[Number]) -> Iterator[list[Number]]:
 
 @contextlib.contextmanager
 def while_(condition: Callable[[], Value]) -> Iterator[None]:
-    state, lines = _State(), writer.current().lines
-    state.open(f"scf.while ({state.bind()}) : ({state.types})")
-    with scope():
-        holds = condition()
-    lines.append(f"scf.condition({holds.name}) {state.listing(state.now())}\n}} do {{")
-    lines.append(f"^bb0({', '.join(f'{v.name}: {v.type}' for v in state.rename())}):")
-    yield
-    state.close()
+    state = _State()
+    with state.block(state.rename()) as results:
+        results.append(condition().var)
+    with state.block(state.rename()):
+        yield
+    state.close("while", state.before)
 
 
 @contextlib.contextmanager
 def when(condition: Value) -> Iterator[None]:
     state = _State()
-    state.open(f"scf.if {condition.name}")
-    yield
-    state.close(f"}} else {{ scf.yield {state.listing(state.before)} }}")
+    with state.block(()):
+        yield
+    state.blocks.append(Block((), (), state.before))
+    state.close("if", (condition.var,))
 
 
 def each(start: Number, stop: Number, widths: Sequence[int] = (32, 8)) -> Iterator[Lanes]:
     """Covers a range with the widest vectors that fit. The loop's body is traced for each width."""
     for width in widths:
         whole = values.maximum(stop - start, 0) // width * width
-        end = start + values.where(Value(HAS_VECTORS, BOOL), whole, 0)
+        end = start + values.where(_HAS_VECTORS, whole, 0)
         with loop(start, end, width) as index:
             yield Lanes(index, width)
         start = end
@@ -211,11 +213,9 @@ def cover(start: Number, length: int, width: int) -> Iterator[Lanes]:
 def total(start: Number, stop: Number, zero: Number, term: Callable[[Lanes], Number]) -> Number:
     """The sum of `term` over a range, for a scalar `zero` of its type."""
     result, width = Variable(zero), 16
-    end = start + values.where(
-        Value(HAS_VECTORS, BOOL), values.maximum(stop - start, 0) // width * width, 0
-    )
-    with when(Value(HAS_VECTORS, BOOL)):
-        lanes = Variable(_map_parts(lambda part: like(Value("", part.dtype, width), 0), zero))
+    end = start + values.where(_HAS_VECTORS, values.maximum(stop - start, 0) // width * width, 0)
+    with when(_HAS_VECTORS):
+        lanes = Variable(_map_parts(lambda part: values.filled(0, part.dtype, width), zero))
         with loop(start, end, width) as index:
             lanes.value += term(Lanes(index, width))
         result.value = _map_parts(_sum_lanes, lanes.value)
@@ -225,11 +225,7 @@ def total(start: Number, stop: Number, zero: Number, term: Callable[[Lanes], Num
 
 
 def _sum_lanes(vector: Value) -> Value:
-    scalar = Value("", vector.dtype).type
-    operation = (
-        f"vector.reduction <add>, {vector.name} fastmath<reassoc> : {vector.type} into {scalar}"
-    )
-    return values.define(operation, vector.dtype)
+    return values.define("sum_lanes", [vector], vector.dtype)
 
 
 def _map_parts(function: Callable[[Value], Value], number: Number) -> Number:
@@ -242,37 +238,32 @@ class _State:
     """Threads the variables in scope through one loop or branch, as its arguments and results."""
 
     def __init__(self) -> None:
-        self._writer = writer.current()
-        self._variables = list(self._writer.variables)
-        self._results = self._writer.new_name()
-        self.before = self.now()
-        self.types = ", ".join(part.type for part in self.before)
+        self._builder = builder.current()
+        self._variables = list(self._builder.variables)
+        self.before = self._now()
+        self.blocks: list[Block] = []
 
-    def now(self) -> list[Value]:
-        numbers = [variable.value for variable in self._variables]
-        return [p for n in numbers for p in ((n.real, n.imag) if isinstance(n, Complex) else (n,))]
+    def rename(self) -> tuple[Var, ...]:
+        def fresh(old: Value) -> Value:
+            return Value(self._builder.new_var(old.var.dtype, old.lanes), old.dtype)
 
-    def listing(self, parts: Sequence[Value]) -> str:
-        return f"{', '.join(part.name for part in parts)} : {self.types}" if parts else ""
-
-    def rename(self, names: Iterator[str] | None = None) -> list[Value]:
-        source = names or iter(self._writer.new_name, None)
         for variable in self._variables:
-            variable.value = _map_parts(
-                lambda v: dataclasses.replace(v, name=next(source)), variable.value
-            )
-        return self.now()
+            variable.value = _map_parts(fresh, variable.value)
+        return self._now()
 
-    def bind(self) -> str:
-        return ", ".join(
-            f"{a.name} = {b.name}" for a, b in zip(self.rename(), self.before, strict=True)
-        )
+    @contextlib.contextmanager
+    def block(self, arguments: tuple[Var, ...]) -> Iterator[list[Var]]:
+        """Gives a list for the results that come before the variables."""
+        results: list[Var] = []
+        with self._builder.nested() as statements, scope():
+            yield results
+        self.blocks.append(Block(arguments, tuple(statements), (*results, *self._now())))
 
-    def open(self, head: str) -> None:
-        results = f"{self._results}:{len(self.before)} = " if self.before else ""
-        self._writer.lines.append(f"{results}{head} -> ({self.types}) {{")
+    def close(self, opcode: str, operands: tuple[Var, ...]) -> None:
+        statement = Statement(opcode, self.rename(), operands, blocks=tuple(self.blocks))
+        self._builder.statements.append(statement)
 
-    def close(self, tail: str = "}") -> None:
-        self._writer.lines += [f"scf.yield {self.listing(self.now())}", tail]
-        self._writer.variables[:] = self._variables
-        self.rename(f"{self._results}#{index}" for index in range(len(self.before)))
+    def _now(self) -> tuple[Var, ...]:
+        numbers = [variable.value for variable in self._variables]
+        parts = (p for n in numbers for p in ((n.real, n.imag) if isinstance(n, Complex) else (n,)))
+        return tuple(part.var for part in parts)

@@ -1,13 +1,14 @@
 """The numbers in a kernel: scalars, vectors, and complex pairs of either."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from iree.jax.compiler import ops
-from iree.jax.compiler.kernels import writer
+from iree.jax.compiler.kernels import builder, nodes
+from iree.jax.compiler.kernels.nodes import Buffer, Statement, Var
 
 # A Value, a Complex or a Python number.
 Number = Any
@@ -15,62 +16,45 @@ Number = Any
 INDEX = None
 BOOL = np.dtype(bool)
 
-# For floats, signed and unsigned integers.
-_ARITHMETIC = {
-    "+": ("addf", "addi", "addi"),
-    "-": ("subf", "subi", "subi"),
-    "*": ("mulf", "muli", "muli"),
-    "/": ("divf", "divsi", "divui"),
-    "%": ("remf", "remsi", "remui"),
-    "&": (None, "andi", "andi"),
-    "|": (None, "ori", "ori"),
-    "^": (None, "xori", "xori"),
-    "min": ("minimumf", "minsi", "minui"),
-    "max": ("maximumf", "maxsi", "maxui"),
-    "<": ("cmpf olt,", "cmpi slt,", "cmpi ult,"),
-    "<=": ("cmpf ole,", "cmpi sle,", "cmpi ule,"),
-    "==": ("cmpf oeq,", "cmpi eq,", "cmpi eq,"),
-}
+_COMPARISONS = ("less", "less_equal", "equal", "unordered")
 
 
-def _operator(symbol: str, swapped: bool = False) -> Any:
+def _operator(opcode: str, swapped: bool = False) -> Any:
     def method(self: "Value", other: Number) -> Number:
         if isinstance(other, Complex):
             return NotImplemented
-        return _binary(symbol, other, self) if swapped else _binary(symbol, self, other)
+        return _binary(opcode, other, self) if swapped else _binary(opcode, self, other)
 
     return method
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     """An SSA value of a real `dtype`, or an index. Python numbers take on its type."""
 
-    name: str
+    var: Var
     dtype: np.dtype[Any] | None
-    lanes: int = 1
 
     @property
-    def type(self) -> str:
-        element = "index" if self.dtype is INDEX else ops.element_type(self.dtype).removeprefix("u")
-        return element if self.lanes == 1 else f"vector<{self.lanes}x{element}>"
+    def lanes(self) -> int:
+        return self.var.lanes
 
     @property
     def is_float(self) -> bool:
         return self.dtype is not INDEX and self.dtype.kind not in "biu"
 
-    __add__ = __radd__ = _operator("+")
-    __mul__ = __rmul__ = _operator("*")
-    __and__ = __rand__ = _operator("&")
-    __or__ = __ror__ = _operator("|")
-    __xor__ = _operator("^")
-    __sub__, __rsub__ = _operator("-"), _operator("-", swapped=True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", swapped=True)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = _operator("xor")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
     __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
-    __mod__ = _operator("%")
-    __lt__, __gt__ = _operator("<"), _operator("<", swapped=True)
-    __le__, __ge__ = _operator("<="), _operator("<=", swapped=True)
-    __eq__ = _operator("==")
+    __mod__ = _operator("remainder")
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __eq__ = _operator("equal")
     # NumPy's scalars must leave arithmetic to this class.
     __array_ufunc__ = None
 
@@ -78,13 +62,13 @@ class Value:
         return ~(self == other)
 
     def __invert__(self) -> Number:
-        return _binary("==", self, False)
+        return _binary("equal", self, False)
 
     def __neg__(self) -> Number:
-        return apply("arith.negf", self) if self.is_float else 0 - self
+        return apply("negate", self) if self.is_float else 0 - self
 
     def __abs__(self) -> "Value":
-        return apply("math.absf", self)
+        return apply("abs", self)
 
     def __bool__(self) -> bool:
         raise TypeError("A kernel's value is not known while tracing. Use `when` or `where`.")
@@ -155,8 +139,26 @@ class Complex:
     __radd__, __rmul__ = __add__, __mul__
 
 
-def define(operation: str, dtype: np.dtype[Any] | None, lanes: int = 1) -> Value:
-    return Value(writer.current().define(operation), dtype, lanes)
+@functools.cache
+def name_of(dtype: np.dtype[Any] | None) -> str:
+    return nodes.INDEX if dtype is INDEX else dtype.name
+
+
+def define(
+    opcode: str,
+    operands: Sequence[Value],
+    dtype: np.dtype[Any] | None,
+    lanes: int = 1,
+    *,
+    buffers: tuple[Buffer, ...] = (),
+    detail: int = 0,
+) -> Value:
+    """Adds a statement with one result."""
+    kernel = builder.current()
+    result = kernel.new_var(name_of(dtype), lanes)
+    given = tuple([operand.var for operand in operands])
+    kernel.statements.append(Statement(opcode, (result,), given, buffers, detail))
+    return Value(result, dtype)
 
 
 def is_symbolic(number: Number) -> bool:
@@ -169,15 +171,15 @@ def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
     if isinstance(number, Value):
         return number
     if is_symbolic(number):
-        sizes = writer.current().sizes
-        sizes += [number] * (number not in sizes)
-        return Value(writer.size_name(sizes.index(number)), INDEX)
-    model = Value("", dtype)
-    if model.is_float:
-        text = hex(int(np.array(number, dtype).view(f"u{np.dtype(dtype).itemsize}")))
-    else:
-        text = str(int(number))
-    return define(f"arith.constant {text} : {model.type}", dtype)
+        return Value(builder.current().size(number), INDEX)
+    if dtype is not INDEX and dtype.kind not in "biu":
+        number = np.array(number, dtype).view(f"u{dtype.itemsize}")
+    return define("constant", (), dtype, detail=int(number))
+
+
+def filled(number: Number, dtype: np.dtype[Any] | None, lanes: int) -> Value:
+    """`number` in each lane, unless it is a vector already."""
+    return _widen(constant(number, dtype), lanes)
 
 
 def extent(size: Number) -> Number:
@@ -189,50 +191,50 @@ def like(model: Number, number: Number) -> Number:
     """`number` with the type of `model`: as complex, and with as many lanes."""
     if isinstance(model, Complex):
         return Complex(like(model.real, number.real), like(model.imag, number.imag))
-    return _widen(constant(number, model.dtype), model.lanes)
+    return filled(number, model.dtype, model.lanes)
 
 
-def apply(operation: str, *operands: Value) -> Value:
-    """An operation whose operands and result have one type."""
+def apply(opcode: str, *operands: Value) -> Value:
+    """An operation whose operands have one type. So has its result, unless it compares."""
     lanes = max(operand.lanes for operand in operands)
-    wide = [_widen(operand, lanes) for operand in operands]
-    names = ", ".join(operand.name for operand in wide)
-    return define(f"{operation} {names} : {wide[0].type}", wide[0].dtype, lanes)
+    dtype = BOOL if opcode in _COMPARISONS else operands[0].dtype
+    return define(opcode, [_widen(operand, lanes) for operand in operands], dtype, lanes)
 
 
-def cast(operation: str, value: Value, dtype: np.dtype[Any] | None) -> Value:
-    target = Value("", dtype, value.lanes).type
-    if target == value.type:
-        return Value(value.name, dtype, value.lanes)
-    return define(f"arith.{operation} {value.name} : {value.type} to {target}", dtype, value.lanes)
+def convert(value: Value, dtype: np.dtype[Any] | None) -> Number:
+    """The same number in another type. An index converts only to and from integers."""
+    if dtype is not INDEX and dtype == BOOL:
+        return value != 0
+    return _cast("convert", value, dtype)
+
+
+def bitcast(value: Value, dtype: np.dtype[Any]) -> Value:
+    return _cast("bitcast", value, dtype)
+
+
+def _cast(opcode: str, value: Value, dtype: np.dtype[Any] | None) -> Value:
+    name = name_of(dtype)
+    if name.removeprefix("u") == value.var.dtype.removeprefix("u"):
+        return Value(value.var._replace(dtype=name), dtype)
+    return define(opcode, [value], dtype, value.lanes)
 
 
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, in one instruction if the target has one."""
-    return apply("vector.fma", a, b, c) if c.lanes > 1 else a * b + c
+    return apply("fma", a, b, c) if c.lanes > 1 else a * b + c
 
 
 def gathered(scalars: Sequence[Value]) -> Value:
-    vector = Value("", scalars[0].dtype, len(scalars))
-    names = ", ".join(scalar.name for scalar in scalars)
-    return define(f"vector.from_elements {names} : {vector.type}", vector.dtype, vector.lanes)
+    return define("from_lanes", scalars, scalars[0].dtype, len(scalars))
 
 
 def part(vector: Value, start: int, count: int) -> Value:
     """Some adjacent lanes."""
-    if count == 1:
-        scalar = Value("", vector.dtype).type
-        text = f"vector.extract {vector.name}[{start}] : {scalar} from {vector.type}"
-    else:
-        picked = list(range(start, start + count))
-        text = (
-            f"vector.shuffle {vector.name}, {vector.name} {picked} : {vector.type}, {vector.type}"
-        )
-    return define(text, vector.dtype, count)
+    return define("lanes", [vector], vector.dtype, count, detail=start)
 
 
 def as_index(value: Value) -> Value:
-    return cast("index_cast", value, INDEX)
+    return _cast("convert", value, INDEX)
 
 
 def where(condition: Value, then: Number, otherwise: Number) -> Number:
@@ -240,20 +242,19 @@ def where(condition: Value, then: Number, otherwise: Number) -> Number:
         real = where(condition, then.real, otherwise.real)
         return Complex(real, where(condition, like(real, then.imag), otherwise.imag))
     a, b = (_widen(x, condition.lanes) for x in _unify(then, otherwise))
-    types = a.type if condition.lanes == 1 else f"{condition.type}, {a.type}"
-    return define(f"arith.select {condition.name}, {a.name}, {b.name} : {types}", a.dtype, a.lanes)
+    return define("select", [condition, a, b], a.dtype, a.lanes)
 
 
 def minimum(a: Number, b: Number) -> Value:
-    return _binary("min", a, b)
+    return _binary("minimum", a, b)
 
 
 def maximum(a: Number, b: Number) -> Value:
-    return _binary("max", a, b)
+    return _binary("maximum", a, b)
 
 
 def sqrt(x: Value) -> Value:
-    return apply("math.sqrt", x)
+    return apply("sqrt", x)
 
 
 def squared(x: Number) -> Number:
@@ -279,12 +280,8 @@ def _is_complex(x: Number) -> bool:
     return isinstance(x, Complex | complex)
 
 
-def _binary(symbol: str, left: Number, right: Number) -> Value:
-    a, b = _unify(left, right)
-    is_unsigned = a.dtype is not INDEX and a.dtype.kind in "bu"
-    operation = _ARITHMETIC[symbol][0 if a.is_float else 1 + is_unsigned]
-    dtype = BOOL if symbol in ("<", "<=", "==") else a.dtype
-    return define(f"arith.{operation} {a.name}, {b.name} : {a.type}", dtype, a.lanes)
+def _binary(opcode: str, left: Number, right: Number) -> Value:
+    return apply(opcode, *_unify(left, right))
 
 
 def _unify(left: Number, right: Number) -> tuple[Value, Value]:
@@ -294,7 +291,4 @@ def _unify(left: Number, right: Number) -> tuple[Value, Value]:
 
 
 def _widen(value: Value, lanes: int) -> Value:
-    if value.lanes >= lanes:
-        return value
-    wide = Value("", value.dtype, lanes).type
-    return define(f"vector.broadcast {value.name} : {value.type} to {wide}", value.dtype, lanes)
+    return value if value.lanes >= lanes else define("broadcast", [value], value.dtype, lanes)

@@ -14,10 +14,10 @@ from jaxlib.mlir.dialects import func, stablehlo
 from iree.jax.errors import first_line
 from iree.jax.lowering import internals, shardings
 from iree.jax.lowering.exported import constants, reading
-from iree.jax.lowering.exported.interpreter import Interpreter
+from iree.jax.lowering.exported.evaluation import Interpreter
 from iree.jax.lowering.jax_ir import all_operations
-from iree.jax.lowering.rules.registry import Unsupported, standard_config
-from iree.jax.lowering.rules.sliding import is_dynamic
+from iree.jax.lowering.primitives.registry import Unsupported, standard_config
+from iree.jax.lowering.primitives.sliding import is_dynamic
 
 
 def lower(

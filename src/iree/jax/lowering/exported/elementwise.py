@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from iree.jax.lowering.exported.table import Table, require
-from iree.jax.lowering.rules.registry import is_complex, is_float
+from iree.jax.lowering.primitives.registry import is_complex, is_float
 
 operation = Table()
 

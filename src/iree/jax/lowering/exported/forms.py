@@ -7,7 +7,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from iree.jax.lowering.exported import reading
-from iree.jax.lowering.rules.registry import is_complex, is_float
+from iree.jax.lowering.primitives.registry import is_complex, is_float
 
 # An argument's position, a constant's text, or an operation's name followed by its operands.
 Form = int | str | tuple[Any, ...]

@@ -12,8 +12,8 @@ from jaxlib.mlir import ir
 from iree.jax.lowering import internals
 from iree.jax.lowering.exported import reading
 from iree.jax.lowering.exported.table import Function, Table, require
-from iree.jax.lowering.rules.linalg.common import diagonal
-from iree.jax.lowering.rules.registry import is_complex
+from iree.jax.lowering.primitives.linalg.common import diagonal
+from iree.jax.lowering.primitives.registry import is_complex
 
 operation = Table()
 

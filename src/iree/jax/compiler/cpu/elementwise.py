@@ -1,0 +1,132 @@
+"""StableHLO's elementwise operations, on a kernel's scalars and vectors."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.values import BOOL, Value, apply, bitcast, like, where
+
+
+def _divide(a: Value, b: Value) -> Any:
+    return a / b if a.is_float else where(b == 0, _all_ones(a), a / _safe_divisor(a, b))
+
+
+def _remainder(a: Value, b: Value) -> Any:
+    return a % b if a.is_float else where(b == 0, a, a % _safe_divisor(a, b))
+
+
+def _safe_divisor(a: Value, b: Value) -> Any:
+    """One in place of the divisors that would trap."""
+    traps = b == 0
+    if _kind(a) == "i":
+        traps |= (a == -(2 ** (_bits(a) - 1))) & (b == -1)
+    return where(traps, 1, b)
+
+
+def _shift(name: str, a: Value, count: Value) -> Any:
+    count = bitcast(count, np.dtype(f"u{_bits(a) // 8}"))
+    limited = bitcast(values.minimum(count, _bits(a) - 1), np.dtype(a.dtype))
+    shifted = apply(name, a, limited)
+    return shifted if name == "shift_right_arithmetic" else where(count < _bits(a), shifted, 0)
+
+
+def _sign(x: Value) -> Any:
+    positive = where(x > 0, 1, x)
+    return positive if _kind(x) == "u" else where(x < 0, -1, positive)
+
+
+def _all_ones(x: Value) -> Any:
+    return like(x, True if _kind(x) == "b" else -1)
+
+
+def _kind(x: Value) -> str:
+    return np.dtype(x.dtype).kind
+
+
+def _bits(x: Value) -> int:
+    return 8 * np.dtype(x.dtype).itemsize
+
+
+_MATH = {
+    **{name: name for name in ("ceil", "count_leading_zeros", "floor", "log", "rsqrt", "sqrt")},
+    "exponential": "exp",
+    "exponential_minus_one": "expm1",
+    "log_plus_one": "log1p",
+    "popcnt": "count_ones",
+    "round_nearest_afz": "round_half_away",
+    "round_nearest_even": "round_half_even",
+    "tanh": "tanh",
+}
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(apply, function) for name, function in _MATH.items()},
+    "abs": lambda x: abs(x) if x.is_float else values.maximum(x, -x),
+    "add": operator.add,
+    "divide": _divide,
+    "is_finite": lambda x: abs(x) < np.inf,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "remainder": _remainder,
+    **{
+        name: functools.partial(_shift, name)
+        for name in ("shift_left", "shift_right_arithmetic", "shift_right_logical")
+    },
+    "sign": _sign,
+    "subtract": operator.sub,
+}
+_ON_ALL: dict[str, Callable[..., Any]] = {
+    "and": operator.and_,
+    "clamp": lambda low, x, high: values.minimum(values.maximum(x, low), high),
+    "maximum": values.maximum,
+    "minimum": values.minimum,
+    "not": lambda x: x ^ _all_ones(x),
+    "or": operator.or_,
+    "select": where,
+    "xor": operator.xor,
+}
+_DTYPES = ("i1", "f32", "f64", *(f"{u}i{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+
+
+def unsupported(*arrays: ir.Value) -> str | None:
+    """None for static arrays with elements, of types that this file computes in."""
+    for type_ in (array.type for array in arrays):
+        if not isinstance(type_, ir.RankedTensorType) or not type_.has_static_shape:
+            return "its size is dynamic"
+        if (element := str(type_.element_type)) not in _DTYPES:
+            return f"its dtype is {ops.dtype_of(element).name}"
+        if 0 in type_.shape:
+            return "it is empty"
+    return None
+
+
+def objection(op: ir.Operation) -> str | None:
+    """Why an operation has no `function_of`."""
+    if function_of(op):
+        return None
+    if op.name not in table.named(Trait.ELEMENTWISE):
+        return "it is not elementwise"
+    return unsupported(*op.operands, op.result) or "our kernels lack it for these operands"
+
+
+def function_of(op: ir.Operation) -> Callable[..., Any] | None:
+    """What an operation does to elements, or None if this file cannot do it."""
+    name = op.name.removeprefix("stablehlo.")
+    if op.name not in table.named(Trait.ELEMENTWISE) or unsupported(*op.operands, op.result):
+        return None
+    source, target = ops.dtype(op.operands[0]), ops.dtype(op.result)
+    match name:
+        case "convert":
+            return lambda x: values.convert(x, target)
+        case "bitcast_convert" if BOOL not in (source, target):
+            is_alike = source.itemsize == target.itemsize
+            return (lambda x: bitcast(x, target)) if is_alike else None
+        case "compare" if "TOTALORDER" not in str(dict(op.attributes).get("compare_type")):
+            direction = str(op.attributes["comparison_direction"])[-3:-1]
+            return getattr(operator, direction.lower())  # type: ignore[no-any-return]
+    return _ON_ALL.get(name) or (None if source == BOOL else _ON_NUMBERS.get(name))

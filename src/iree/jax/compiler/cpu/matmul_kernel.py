@@ -1,0 +1,208 @@
+"""The kernel of every float32 matmul and convolution.
+
+It keeps a tile of accumulators in registers. Each step broadcasts one element of some rows of the
+left operand, which may lie anywhere, against adjacent columns of the right one. A workgroup takes a
+block of rows through a few strips of columns, so that a strip is reused while it is in the cache.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from iree.jax.compiler.cpu import indices, views
+from iree.jax.compiler.cpu.packing import GROUP
+from iree.jax.compiler.cpu.views import Axis
+from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels.statements import Array, Lanes, Variable, loop, when
+from iree.jax.compiler.kernels.values import Number, Value
+from iree.jax.compiler.toolchain.machines import Tiles
+
+_CACHE_LINE = 64
+_AHEAD = 4096
+# The elements of the left operand that one workgroup keeps in the second-level cache.
+_BLOCK_ELEMENTS = 2**16
+_FEWEST_BLOCK_ROWS = 64
+# The multiplications that are worth a workgroup.
+_WORKGROUP = 2**19
+# Reading an element from memory takes as long as multiplying it by this many rows.
+_ROWS_PER_READ = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The result is [batch, rows, columns], row-major. Axes are those of the two operands.
+
+    `row_count` may be a size that only a call decides. Then `rows` is one axis. `panel_stride` is
+    the distance between the right operand's panels.
+    """
+
+    tiles: Tiles
+    row_count: Number
+    columns: int
+    rows: Sequence[Axis]
+    batch: Sequence[Sequence[Axis]]
+    depth: Sequence[Sequence[Axis]]
+    panel_stride: int
+
+    @property
+    def batch_size(self) -> int:
+        return math.prod(axis.size for axis in self.batch[0])
+
+    @property
+    def depth_size(self) -> int:
+        return math.prod(axis.size for axis in self.depth[0])
+
+    @property
+    def tile_rows(self) -> int:
+        return _evenly(self._expected_rows, self.tiles.rows)
+
+    @property
+    def strip(self) -> int:
+        """With few rows, a second panel gives the accumulators that keep the multipliers busy."""
+        return self.tiles.panel * (2 if 2 * self.tile_rows <= self.tiles.rows else 1)
+
+    @property
+    def block_rows(self) -> int:
+        most = max(_BLOCK_ELEMENTS // self.depth_size, _FEWEST_BLOCK_ROWS)
+        enough = max(_WORKGROUP // (self.depth_size * self.strip), _FEWEST_BLOCK_ROWS)
+        tiles = _ceil(self._expected_rows, self.tile_rows)
+        return self.tile_rows * _evenly(tiles, _ceil(min(most, enough), self.tile_rows))
+
+    @property
+    def block_strips(self) -> int:
+        each = max(self.block_rows, _ROWS_PER_READ) * self.depth_size * self.strip
+        return _evenly(_ceil(self.columns, self.strip), _ceil(_WORKGROUP, each))
+
+    @property
+    def column_blocks(self) -> int:
+        return math.ceil(self.columns / (self.strip * self.block_strips))
+
+    @property
+    def _expected_rows(self) -> int:
+        if isinstance(self.row_count, int):
+            return self.row_count
+        return self.tiles.rows * _FEWEST_BLOCK_ROWS
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Flat arrays. `finish` gives the result for the accumulators at a row and some columns."""
+
+    left: Array
+    right: Array
+    scales: Array | None
+    result: Array
+    finish: Callable[[Number, Lanes, Value], Value] | None
+
+
+def write(plan: Plan, memory: Memory) -> None:
+    rows = values.extent(plan.row_count)
+    row_blocks, rest = _ceil(rows, plan.block_rows), statements.workgroup() // plan.column_blocks
+    first_strip = statements.workgroup() % plan.column_blocks * plan.block_strips
+    first_row = rest % row_blocks * plan.block_rows
+    block = _Block(plan, memory, rest // row_blocks, first_row)
+    whole, ragged = divmod(plan.columns, plan.strip)
+    # Not in one loop: LLVM would hold the epilogue's constants in the registers of the tile.
+    for write_strip in (block.multiply, block.finish) if memory.finish else (block.multiply,):
+        if whole:
+            with loop(first_strip, values.minimum(first_strip + plan.block_strips, whole)) as strip:
+                write_strip(strip * plan.strip, plan.strip)
+        if ragged:
+            with when(first_strip + plan.block_strips > whole):
+                write_strip(whole * plan.strip, ragged)
+
+
+class _Block:
+    def __init__(self, plan: Plan, memory: Memory, item: Value, first_row: Value) -> None:
+        self._plan, self._memory, self._item = plan, memory, item
+        self._rows = values.extent(plan.row_count)
+        self._first_row = first_row
+        self._end_row = values.minimum(first_row + plan.block_rows, self._rows)
+        self._left, self._right = (_offset(item, axes) for axes in plan.batch)
+
+    def multiply(self, column: Number, width: int) -> None:
+        plan, memory, lanes = self._plan, self._memory, self._plan.tiles.lanes
+        spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
+        result = memory.result.reshape(-1, plan.columns)
+        with loop(self._first_row, self._end_row, plan.tile_rows) as first:
+            # A tile that reaches past the end computes the last row more than once.
+            rows = [values.minimum(first + i, self._end_row - 1) for i in range(plan.tile_rows)]
+            for row, totals in zip(rows, self._tile(rows, column, spans), strict=True):
+                for span, total in zip(spans, totals, strict=True):
+                    result[self._item * self._rows + row, span + column] = total
+
+    def finish(self, column: Number, width: int) -> None:
+        result, finish = self._memory.result.reshape(-1, self._plan.columns), self._memory.finish
+        assert finish is not None
+        with loop(self._first_row, self._end_row) as row:
+            row += self._item * self._rows
+            for span in statements.cover(column, width, self._plan.tiles.lanes):
+                result[row, span] = finish(row, span, result[row, span])
+
+    def _tile(self, rows: list[Value], column: Number, spans: list[Lanes]) -> list[list[Value]]:
+        plan, memory = self._plan, self._memory
+        starts = [self._left + _offset(row, plan.rows) for row in rows]
+        tile = [[Variable(memory.result.zero(span.count)) for span in spans] for _ in rows]
+        places = [self._place(column, span, plan.panel_stride) + self._right for span in spans]
+        with self._summing(column, spans) as (left, right, scales):
+            self._prefetch(places, right)
+            vectors = [memory.right[place + right] for place in places]
+            if scales:
+                vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
+            for start, totals in zip(starts, tile, strict=True):
+                element = memory.left[start + left]
+                for total, vector in zip(totals, vectors, strict=True):
+                    total.value = values.multiply_add(element, vector, total.value)
+        return [[total.value for total in totals] for totals in tile]
+
+    def _prefetch(self, places: list[Lanes], right: Number) -> None:
+        """Packed panels lie in the order of reading, but a CPU's prefetcher stops at each page."""
+        array, tiles = self._memory.right, self._plan.tiles
+        if self._plan.panel_stride * array.stored_dtype.itemsize > _AHEAD:
+            line = min(_CACHE_LINE // array.stored_dtype.itemsize, tiles.panel)
+            for place in places[:: line // tiles.lanes]:
+                array.prefetch(place.start + right + _AHEAD // array.stored_dtype.itemsize)
+
+    def _place(self, column: Number, span: Lanes, panel_stride: int) -> Lanes:
+        panel = self._plan.tiles.panel
+        start = (column // panel + span.start // panel) * panel_stride + span.start % panel
+        return Lanes(start, span.count)
+
+    @contextlib.contextmanager
+    def _summing(
+        self, column: Number, spans: list[Lanes]
+    ) -> Iterator[tuple[Number, Number, list[Value]]]:
+        """Loops over the summed axes. Gives the offsets in the operands, and the scales."""
+        plan, stored_scales = self._plan, self._memory.scales
+        *outer, run = (axis.size for axis in plan.depth[0])
+        with contextlib.ExitStack() as stack:
+            index, scales = stack.enter_context(statements.loops(outer)), []
+            start, end = values.constant(0), values.constant(run)
+            if stored_scales:
+                start = stack.enter_context(loop(0, run, GROUP))
+                end = values.minimum(start + GROUP, run)
+                groups = views.row_major([*outer, _ceil(run, GROUP)], plan.tiles.panel)
+                stride = groups[0].size * groups[0].stride
+                first = self._item * _ceil(plan.columns, plan.tiles.panel) * stride
+                first += _dot([*index, start // GROUP], groups)
+                scales = [stored_scales[self._place(column, s, stride) + first] for s in spans]
+            index.append(stack.enter_context(loop(start, end)))
+            yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
+
+
+def _offset(position: Number, axes: Sequence[Axis]) -> Number:
+    return _dot(indices.unravel(position, [axis.size for axis in axes]), axes)
+
+
+def _dot(index: Sequence[Number], axes: Sequence[Axis]) -> Number:
+    return sum(i * axis.stride for i, axis in zip(index, axes, strict=True))
+
+
+def _ceil(a: Number, b: int) -> Number:
+    return (a + (b - 1)) // b
+
+
+def _evenly(count: int, most: int) -> int:
+    """The size of the fewest equal parts of `count` that are no larger than `most`."""
+    return int(_ceil(count, _ceil(count, most)))

@@ -1,0 +1,48 @@
+"""Says in words which kernels a module has, why it is not faster, and what compiling it took."""
+
+import collections
+from collections.abc import Iterator, Mapping
+
+from iree.jax.compiler.cpu import costs
+from iree.jax.compiler.ir import locations
+from iree.jax.compiler.toolchain.driver import KernelInfo
+from iree.jax.compiler.unit import Remark, Unit
+
+
+def explain(unit: Unit, kernels: Mapping[str, KernelInfo]) -> str:
+    sections = {
+        "Kernels, the longest first": _kernels(unit, kernels),
+        "Remarks": _remarks(unit),
+        "Passes": (f"{seconds:7.3f} s  {name}" for name, seconds in unit.seconds.items()),
+    }
+    return "\n\n".join(
+        "\n".join([title, *(f"  {line}" for line in list(lines) or ["None."])])
+        for title, lines in sections.items()
+    )
+
+
+def _kernels(unit: Unit, kernels: Mapping[str, KernelInfo]) -> Iterator[str]:
+    def nanoseconds(name: str) -> float:
+        if name in unit.executables:
+            return unit.executables[name][0].nanoseconds
+        return sum(map(costs.of_operation, kernels[name].operations))
+
+    for name in sorted(kernels, key=lambda name: -nanoseconds(name) * kernels[name].places):
+        cost = costs.describe(nanoseconds(name))
+        cost += " an iteration, on one thread" if name.startswith("loop_") else ""
+        places = kernels[name].places
+        yield f"{name}: {cost}" + (f", launched from {places} places" if places > 1 else "")
+        yield from (f"    {line}" for line in kernels[name].lines or ["(no line of Python)"])
+
+
+def _remarks(unit: Unit) -> Iterator[str]:
+    for text, count in collections.Counter(map(_sentence, unit.remarks)).items():
+        yield text + (f" ({count} times)" if count > 1 else "")
+
+
+def _sentence(remark: Remark) -> str:
+    if remark.location is None:
+        return f"The module {remark.text}."
+    _, frames = locations.origin(remark.location)
+    line = locations.describe(frames)
+    return f"{f'{line}: ' if line else ''}`{remark.primitive}` {remark.text}."

@@ -1,0 +1,81 @@
+"""Grows a region from each seed of a pattern, and replaces it by a kernel or says why not."""
+
+import abc
+from typing import ClassVar
+
+from iree.compiler import ir
+
+from iree.jax.compiler.fusion.regions import Region
+from iree.jax.compiler.ir import locations, ops, table
+from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.kernels import calls
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.unit import RegionKey, Unit
+
+# What a kernel reads through, or has taken over, is left without users.
+_LEFTOVERS = (
+    *table.named(Trait.VIEW),
+    *(f"stablehlo.{name}" for name in ("concatenate", "convert", "dot_general", "pad")),
+    *("tensor.from_elements", globals_.LOAD),
+)
+
+
+class Declined(Exception):
+    """A seed is left to IREE, for the reason that is the message."""
+
+
+class Pattern(abc.ABC):
+    """A kind of kernel: where its regions begin, how far they reach, and its code."""
+
+    # What is said of a seed that is declined.
+    declined: ClassVar[str]
+
+    def __init__(self, unit: Unit) -> None:
+        assert unit.machine and unit.machine.tiles
+        self.unit, self.tiles = unit, unit.machine.tiles
+
+    @abc.abstractmethod
+    def seeds(self) -> list[ir.Operation]:
+        """One that an earlier region has taken in is passed over."""
+
+    @abc.abstractmethod
+    def grow(self, seed: ir.Operation) -> Region:
+        """Raises `Declined` if no kernel can be made, or none is worth it."""
+
+    @abc.abstractmethod
+    def emit(self, region: Region) -> ir.Operation:
+        """Replaces the region by a call of a kernel, which it returns."""
+
+    def finish(self) -> None:  # noqa: B027 (most have nothing left to do)
+        """Runs after the last region."""
+
+
+def fuse(kind: type[Pattern], unit: Unit) -> None:
+    pattern = kind(unit)
+    seeds = {ops.identity(op): op for op in pattern.seeds()}
+    for name in list(seeds):
+        if (seed := seeds.pop(name, None)) is None:
+            continue
+        key = RegionKey(kind, seed.location.attr, tuple(seed.results.types))
+        try:
+            if key in unit.refused:
+                raise Declined("IREE refused our kernel")
+            with ir.InsertionPoint(seed), seed.location:
+                region = pattern.grow(seed)
+        except Declined as reason:
+            unit.remark(seed, f"{kind.declined}: {reason}")
+            continue
+        if region.cut and region.cut.op.results:
+            before = locations.primitive(region.cut.op)
+            unit.remark(seed, f"is not fused with `{before}` after it: {region.cut.reason}")
+        for op in (inner for member in region.operations for inner in ops.find(member)):
+            seeds.pop(ops.identity(op), None)
+        pattern.emit(region).attributes["region"] = ops.integer(len(unit.regions))
+        unit.regions.append(key)
+    pattern.finish()
+    ops.erase_unused(unit.module.operation, *_LEFTOVERS)
+
+
+def require_bindings(count: int) -> None:
+    if count > calls.MOST_ARRAYS:
+        raise Declined(f"it needs {count} arrays, and a kernel takes {calls.MOST_ARRAYS}")

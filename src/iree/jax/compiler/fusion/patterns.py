@@ -1,0 +1,238 @@
+"""The kinds of region, each of which becomes one kind of kernel."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.cpu import (
+    costs,
+    elements,
+    elementwise,
+    embeddings,
+    loop_kernel,
+    row_kernel,
+    serial_code,
+    update_kernel,
+)
+from iree.jax.compiler.cpu.matmul import Epilogue, Matmul, Planner
+from iree.jax.compiler.cpu.packing import Weights
+from iree.jax.compiler.fusion import regions
+from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
+from iree.jax.compiler.fusion.regions import Cut, Region
+from iree.jax.compiler.ir import locations, ops, table
+from iree.jax.compiler.ir.control_flow import WHILE
+from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.unit import Unit
+
+_REDUCE, _RESHAPE, _BROADCAST = (
+    f"stablehlo.{x}" for x in ("reduce", "reshape", "broadcast_in_dim")
+)
+_MOST_OPERATIONS = 100
+_MOST_EPILOGUE_OPERATIONS, _MOST_EPILOGUE_INPUTS = 64, 16
+_MOST_LOOP_OPERATIONS = 5000
+# A row has one thread.
+_LONGEST_ROW = 2**16
+_SMALLEST_UPDATE = 2**14
+
+
+class Matmuls(Pattern):
+    """A matmul or a convolution, with the elementwise operations after it as its epilogue."""
+
+    declined = "is left to IREE's matmul"
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        self._weights = Weights(unit.globals, unit.weight_dtype)
+        self._embeddings = embeddings.find(unit.module, self._weights)
+        self._planner = Planner(unit, self._weights, self.tiles)
+        self._matmul: Matmul
+
+    def seeds(self) -> list[ir.Operation]:
+        return ops.find(self.unit.module.operation, *table.named(Trait.CONTRACTION))
+
+    def grow(self, seed: ir.Operation) -> Region:
+        if isinstance(planned := self._planner.plan(seed), str):
+            raise Declined(planned)
+        self._matmul, root = planned, planned.root
+        if ops.is_dynamic(root.result):
+            return _without_epilogue(root, "its size is dynamic")
+        if planned.order:
+            return _without_epilogue(root, "its result is transposed first")
+        objection = functools.partial(_against_epilogue, root.result)
+        grown = regions.with_consumers(root, objection, 1 + _MOST_EPILOGUE_OPERATIONS)
+        return _with_one_output(grown)
+
+    def emit(self, region: Region) -> ir.Operation:
+        root, *steps = region.operations
+        own = {op.result for op in region.operations}
+        inputs = [x for op in steps for x in op.operands if x not in own]
+        return self._planner.emit(self._matmul, Epilogue(root.result, steps, inputs))
+
+    def finish(self) -> None:
+        for gather in self._embeddings:
+            embeddings.rewrite(gather, self._weights, self.tiles.panel)
+
+
+def _without_epilogue(root: ir.Operation, reason: str) -> Region:
+    return regions.with_consumers(root, lambda op: elementwise.objection(op) or reason, 1)
+
+
+def _against_epilogue(accumulator: ir.Value, op: ir.Operation) -> str | None:
+    if op.name == _RESHAPE and elements.is_view(op):
+        return None
+    is_alike = op.name in table.named(Trait.ELEMENTWISE) and not ops.is_dynamic(op.result)
+    if is_alike and ops.size(op.result) != ops.size(accumulator):
+        return "its size is another"
+    return elementwise.objection(op)
+
+
+def _with_one_output(grown: Region) -> Region:
+    """The longest beginning that ends in one float32 array, which alone is used outside it."""
+    operations, own, uses = grown.operations, set(), 0
+    best, reason = 1, "a result on the way is needed elsewhere"
+    for count, op in enumerate(operations, 1):
+        uses -= sum(x in own for x in op.operands)
+        if not uses and ops.dtype(op.result) == np.float32:
+            steps = Region(operations[1:count])
+            if len(elements.sources(steps.inputs)) > 1 + _MOST_EPILOGUE_INPUTS:
+                reason = f"it would read over {_MOST_EPILOGUE_INPUTS} arrays"
+                break
+            best = count
+        elif not uses:
+            reason = f"its result is {ops.dtype(op.result).name}"
+        own.add(op.result)
+        uses += len(ops.users(op.result))
+    if best == len(operations):
+        return grown
+    return Region(operations[:best], Cut(operations[best], reason))
+
+
+class Loops(Pattern):
+    """A loop with short iterations. IREE's host would spend 15 to 100 microseconds on each."""
+
+    declined = "runs on the host, not inside one kernel"
+
+    def seeds(self) -> list[ir.Operation]:
+        """Outer ones first."""
+        return [op for op in ops.find(self.unit.module.operation, WHILE)[::-1] if op.results]
+
+    def grow(self, seed: ir.Operation) -> Region:
+        if (count := len(inner := ops.find(seed))) > _MOST_LOOP_OPERATIONS:
+            raise Declined(f"it has {count} operations, over {_MOST_LOOP_OPERATIONS}")
+        for op in inner:
+            if reason := serial_code.objection(op):
+                raise Declined(f"it holds `{locations.primitive(op)}`, and {reason}")
+        captured = serial_code.captured(seed)
+        if reason := elementwise.unsupported(*captured):
+            raise Declined(f"it reads an array, and {reason}")
+        require_bindings(len(seed.operands) + len(captured))
+        if not costs.is_short(seed):
+            raise Declined(f"an iteration takes {costs.describe(costs.of(seed))}, worth threads")
+        if not serial_code.copies_little(seed):
+            raise Declined("each iteration would copy a large array")
+        return Region([seed])
+
+    def emit(self, region: Region) -> ir.Operation:
+        return loop_kernel.emit(region.operations[0], self.tiles.lanes, self.unit.kernels)
+
+
+class Rows(Pattern):
+    """A reduction of rows with the work around it, as in a softmax or a norm.
+
+    IREE makes several passes over the whole array. Here each row stays in the first-level cache.
+    """
+
+    declined = "is left to IREE's reduction"
+
+    def seeds(self) -> list[ir.Operation]:
+        return ops.find(self.unit.module.operation, _REDUCE)
+
+    def grow(self, seed: ir.Operation) -> Region:
+        shape = seed.operands[0].type.shape
+        self._rows = rows = shape[: len(shape) - len(seed.attributes["dimensions"])]
+        objection = functools.partial(_against_rows, rows)
+        if reason := objection(seed) if rows else "it reduces the whole array":
+            raise Declined(reason)
+        if shape[-1] < self.tiles.lanes:
+            raise Declined("its rows are shorter than a vector")
+        region = regions.with_consumers(seed, objection, _MOST_OPERATIONS)
+        region = regions.with_producers(region, objection)
+        own = {x for op in region.operations for x in op.results}
+        spread = (op for op in region.operations if op.name == _BROADCAST and op.operands[0] in own)
+        if not any(ops.size(op.result) > math.prod(rows) for op in spread):
+            raise Declined("that is as good, as the result is not broadcast over its row")
+        require_bindings(len(elements.sources(region.inputs)) + len(region.outputs))
+        return region
+
+    def emit(self, region: Region) -> ir.Operation:
+        holder = regions.enclose(region)
+        return row_kernel.emit(holder, self._rows, self.tiles.lanes, self.unit.kernels)
+
+
+def _against_rows(rows: Sequence[int], op: ir.Operation) -> str | None:
+    """None if each row of the results comes from the same row of the operands."""
+    rank, arrays, keeps_rows = len(rows), [*op.operands, *op.results], True
+    if op.name == _REDUCE:
+        reason = next(filter(None, map(serial_code.objection, ops.find(op))), None)
+        arrays = [op.operands[0], *op.results]
+        keeps_rows = all(axis >= rank for axis in op.attributes["dimensions"])
+    elif op.name in (_BROADCAST, _RESHAPE):
+        reason = elementwise.unsupported(*arrays)
+        if op.name == _BROADCAST:
+            keeps_rows = list(op.attributes["broadcast_dimensions"])[:rank] == list(range(rank))
+    else:
+        reason = elementwise.objection(op)
+    if reason:
+        return reason
+    if not keeps_rows or any(x.type.shape[:rank] != rows for x in arrays):
+        return "it does not work row by row"
+    if any(math.prod(x.type.shape[rank:]) > _LONGEST_ROW for x in arrays):
+        return f"its rows have over {_LONGEST_ROW} elements"
+    return None
+
+
+class Updates(Pattern):
+    """The elementwise updates of large globals, done in place, as an optimizer's step needs.
+
+    IREE would write each to a new buffer, which doubles the memory that passes through the caches.
+    """
+
+    declined = "does not update its global in place"
+
+    def seeds(self) -> list[ir.Operation]:
+        self._regions: dict[ir.Value, Region] = {}
+        seeds = []
+        for function in ops.find(self.unit.module.operation, "func.func"):
+            stores = ops.find(function, globals_.STORE)
+            feeding = regions.with_producers(Region(stores), _against_update)
+            computed = [op for op in feeding.operations if op.name != globals_.STORE]
+            for part in regions.connected_parts(Region(computed)):
+                self._regions[part.operations[-1].result] = part
+                seeds.append(part.operations[-1])
+        return seeds
+
+    def grow(self, seed: ir.Operation) -> Region:
+        region = self._regions[seed.result]
+        if len(region.operations) > _MOST_OPERATIONS:
+            raise Declined(f"it has over {_MOST_OPERATIONS} operations")
+        overwritten = update_kernel.overwritten(region.outputs, region.inputs)
+        if not overwritten:
+            raise Declined("it does not read the old value, or reads it at other places")
+        given = {*overwritten.values(), *elements.sources(region.inputs)}
+        require_bindings(len(given) + len(region.outputs))
+        return region
+
+    def emit(self, region: Region) -> ir.Operation:
+        return update_kernel.emit(
+            region.operations, region.inputs, region.outputs, self.tiles.lanes, self.unit.kernels
+        )
+
+
+def _against_update(op: ir.Operation) -> str | None:
+    return elementwise.objection(op) or (
+        "it is small" if ops.size(op.result) < _SMALLEST_UPDATE else None
+    )

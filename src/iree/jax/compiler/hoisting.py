@@ -1,0 +1,172 @@
+"""Computes once what would be computed again and again: by each call, or by each iteration."""
+
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
+from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.kernels import calls
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.unit import Unit
+
+# How much more memory a hoisted value may take than the weights that it comes from.
+_MOST_GROWTH = 2**20
+_HAS_EFFECTS = (WHILE, *BRANCHES, "stablehlo.optimization_barrier", "util.optimization_barrier")
+# Their users read through these at no cost.
+_FREE = (
+    *table.named(Trait.FREE),
+    *("stablehlo.reshape", "builtin.unrealized_conversion_cast", "tensor.empty", globals_.LOAD),
+)
+# An update is worth more in place, and the others may have effects.
+_STAYS_IN_LOOP = ("stablehlo.custom_call", "stablehlo.dynamic_update_slice", "stablehlo.return")
+
+
+@dataclass(frozen=True)
+class _Constant:
+    """`source_bytes` is the size of the weights behind a value. A splat has equal elements."""
+
+    source_bytes: int
+    is_splat: bool
+
+
+def hoist_invariants(module: ir.Module) -> None:
+    for loop in ops.find(module.operation, WHILE):
+        blocks = [region.blocks[0] for region in loop.regions]
+        for op in (op.operation for block in blocks for op in list(block.operations)):
+            may_move = op.name in table.TRAITS and op.name not in _STAYS_IN_LOOP and not op.regions
+            if may_move and not any(ops.home(value) in blocks for value in op.operands):
+                op.move_before(loop)
+
+
+def hoist_constants(unit: Unit) -> None:
+    """Moves what follows from weights and constants to when the module is loaded.
+
+    IREE can do so too, but it gives each value an initializer and a kernel of its own, and its time
+    grows with the square of their number. Here they share one initializer, in which they fuse.
+    """
+    module, mutable = unit.module, unit.mutable
+    constants: dict[ir.Value, _Constant] = {}
+    steps = []
+    needed: set[ir.Value] = set()
+    for function in ops.find(module.operation, "func.func"):
+        for op in _operations(function):
+            inputs = _inputs(op)
+            if _is_pure(op, mutable) and all(x in constants for x in inputs):
+                sources = [(constants[x], _bytes(x)) for x in inputs]
+                constants.update(dict.fromkeys(op.results, _describe(op, sources)))
+                steps.append((op, inputs))
+            else:
+                needed.update(x for x in inputs if x in constants)
+    # From the last to the first: a value is hoisted, or else its operands are considered.
+    hoisted = []
+    for op, inputs in reversed(steps):
+        results = [x for x in op.results if x in needed]
+        if results and all(_is_worth_hoisting(x, constants[x]) for x in results):
+            hoisted += results
+        elif results:
+            needed.update(inputs)
+    if hoisted:
+        _compute_at_load(module, steps, hoisted[::-1])
+    for op, _ in reversed(steps):
+        if not any(map(ops.is_used, op.results)):
+            op.erase()
+
+
+def _operations(parent: ir.Operation) -> Iterator[ir.Operation]:
+    """In order, through loops and branches but not into the scalar body of a reduction."""
+    for region in parent.regions:
+        for op in (op.operation for op in region.blocks[0].operations):
+            yield op
+            if op.name in (WHILE, *BRANCHES):
+                yield from _operations(op)
+
+
+def _inputs(op: ir.Operation) -> list[ir.Value]:
+    """Its operands, and what a scalar body reads from around it."""
+    if not op.regions or op.name in (WHILE, *BRANCHES):
+        return list(op.operands)
+    inner = ops.find(op)
+    blocks = {block for x in inner for region in x.regions for block in region.blocks}
+    return [value for x in inner for value in x.operands if ops.home(value) not in blocks]
+
+
+def _is_pure(op: ir.Operation, mutable: Container[str]) -> bool:
+    if op.name == globals_.LOAD:
+        return globals_.symbol_of(op) not in mutable
+    if op.name == "stablehlo.custom_call" and not ops.is_call_to(op, calls.KERNEL_CALL):
+        return False
+    return bool(op.results) and op.name not in _HAS_EFFECTS and not ops.is_dynamic(*op.results)
+
+
+def _describe(op: ir.Operation, inputs: list[tuple[_Constant, int]]) -> _Constant:
+    if op.name in (globals_.LOAD, "stablehlo.constant"):
+        is_real = not isinstance(op.result.type.element_type, ir.ComplexType)
+        is_splat = op.name != globals_.LOAD and is_real and op.attributes["value"].is_splat
+        return _Constant(0 if is_splat else _bytes(op.result), is_splat)
+    return _Constant(
+        sum(min(x.source_bytes, size) for x, size in inputs),
+        op.name in table.named(Trait.EXACT) and all(x.is_splat for x, _ in inputs),
+    )
+
+
+def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
+    op, users = value.owner.operation, {user.name for user in ops.users(value)}
+    if op.name in _FREE or not _bytes(value):
+        return False
+    # IREE folds a splat into its own kernels. They also widen and transpose a weight as they read.
+    if constant.is_splat and "stablehlo.custom_call" not in users:
+        return False
+    if op.name == "stablehlo.convert" and _bytes(value) > constant.source_bytes > 0:
+        return False
+    if op.name == "stablehlo.transpose" and "stablehlo.dot_general" in users:
+        return False
+    return _bytes(value) <= constant.source_bytes + _MOST_GROWTH
+
+
+def _bytes(value: ir.Value) -> int:
+    """0 for what no global can hold."""
+    bits = int(getattr(getattr(value.type, "element_type", None), "width", 0))
+    return bits and ops.size(value) * math.ceil(bits / 8)
+
+
+def _compute_at_load(
+    module: ir.Module, steps: list[tuple[ir.Operation, list[ir.Value]]], hoisted: list[ir.Value]
+) -> None:
+    needed, used = set(hoisted), []
+    for op, inputs in reversed(steps):
+        if not needed.isdisjoint(op.results):
+            needed.update(inputs)
+            used.append(op)
+    copies: dict[ir.Value, ir.Value] = {}
+    with globals_.initializer(module):
+        for op in reversed(used):
+            copy = op.clone(ip=ir.InsertionPoint.current).operation
+            for inner in ops.find(copy):
+                for index, operand in enumerate(inner.operands):
+                    inner.operands[index] = copies.get(operand, operand)
+            copies.update(zip(op.results, copy.results, strict=True))
+        for number, value in enumerate(hoisted):
+            with value.owner.location:
+                _pass_through_global(module, f"constant${number}", copies[value], value)
+
+
+def _pass_through_global(
+    module: ir.Module, symbol: str, computed: ir.Value, replaced: ir.Value
+) -> None:
+    stored, reference = ops.signless(computed), {"global": ir.FlatSymbolRefAttr.get(symbol)}
+    ir.Operation.create("util.global.store", [], [stored], reference)
+    attributes = {
+        "sym_name": ir.StringAttr.get(symbol),
+        "sym_visibility": ir.StringAttr.get("private"),
+        "type": ir.TypeAttr.get(stored.type),
+    }
+    with ir.InsertionPoint.at_block_begin(module.body):
+        ir.Operation.create("util.global", attributes=attributes)
+    function = list(ops.holders(replaced.owner.operation))[-1]
+    with ir.InsertionPoint.at_block_begin(function):
+        loaded = ops.build("util.global.load", stored.type, **reference)
+        replaced.replace_all_uses_with(ops.cast(loaded, replaced.type))

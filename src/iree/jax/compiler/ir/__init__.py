@@ -1,0 +1,1 @@
+"""Helpers for MLIR, and the table of what each of StableHLO's operations is."""

@@ -1,0 +1,105 @@
+"""Changes which values a loop or a branch passes on."""
+
+from collections.abc import Sequence
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops
+
+WHILE = "stablehlo.while"
+BRANCHES = ("stablehlo.case", "stablehlo.if")
+
+
+def forward_unchanged_values(root: ir.Operation) -> None:
+    """Takes out the values that only pass through.
+
+    JAX threads every constant and every ref that a loop reads through the loop. IREE would copy
+    them, and a weight would no longer be known as one.
+    """
+    for op in ops.find(root, WHILE, *BRANCHES):
+        unchanged = _unchanged_in_loop(op) if op.name == WHILE else _unchanged_in_branches(op)
+        if unchanged:
+            _remove_results(op, unchanged)
+
+
+def add_result(op: ir.Operation, values: Sequence[ir.Value]) -> ir.Operation:
+    """Replaces a branch by one that also returns a value for each arm.
+
+    For a loop, whose blocks have their new argument already, `values` are the first and the next.
+    """
+    is_loop = op.name == WHILE
+    operands = [*op.operands, values[0]] if is_loop else list(op.operands)
+    with ir.InsertionPoint(op), op.location:
+        types = [*op.results.types, values[0].type]
+        wider = ir.Operation.create(op.name, types, operands, regions=len(op.regions))
+    for index, region in enumerate(op.regions):
+        if not (is_loop and index == 0):
+            _return(region, [*ops.terminator(region).operands, values[index]])
+        region.blocks[0].append_to(wider.regions[index])
+    ops.replace(op, *wider.results[:-1])
+    return wider
+
+
+def rotate(loop: ir.Operation) -> None:
+    """Evaluates a loop's test before the loop and at the end of its body, and carries the truth."""
+    end = ops.terminator(loop.regions[1])
+    truths = [_test_before(loop, user) for user in (loop, end)]
+    test, body = (region.blocks[0] for region in loop.regions)
+    carried, _ = (block.add_argument(truths[0].type, loop.location) for block in (test, body))
+    _return(loop.regions[0], [carried])
+    for op in reversed(list(test.operations)[:-1]):
+        op.erase()
+    add_result(loop, truths)
+
+
+def _test_before(loop: ir.Operation, user: ir.Operation) -> ir.Value:
+    """Inserts a copy of a loop's test, on the operands of `user`."""
+    copy = loop.clone(ip=ir.InsertionPoint(loop))
+    test = copy.regions[0].blocks[0]
+    for argument, value in zip(test.arguments, user.operands, strict=True):
+        argument.replace_all_uses_with(value)
+    *steps, end = (op.operation for op in test.operations)
+    for step in steps:
+        step.move_before(user)
+    truth = end.operands[0]
+    copy.erase()
+    return truth
+
+
+def _return(region: ir.Region, values: Sequence[ir.Value]) -> None:
+    end = ops.terminator(region)
+    ir.Operation.create(end.name, [], list(values), loc=end.location, ip=ir.InsertionPoint(end))
+    end.erase()
+
+
+def _unchanged_in_loop(loop: ir.Operation) -> dict[int, ir.Value]:
+    body = loop.regions[1]
+    turn = zip(body.blocks[0].arguments, ops.terminator(body).operands, strict=True)
+    return {i: loop.operands[i] for i, (before, after) in enumerate(turn) if before == after}
+
+
+def _unchanged_in_branches(branch: ir.Operation) -> dict[int, ir.Value]:
+    if len(branch.regions) < 2:
+        return {}
+    yielded = zip(*(ops.terminator(region).operands for region in branch.regions), strict=True)
+    return {i: values[0] for i, values in enumerate(yielded) if len(set(values)) == 1}
+
+
+def _remove_results(op: ir.Operation, replacements: dict[int, ir.Value]) -> None:
+    is_loop = op.name == WHILE
+    kept = [i for i in range(len(op.results)) if i not in replacements]
+    operands = [op.operands[i] for i in kept] if is_loop else list(op.operands)
+    with ir.InsertionPoint(op), op.location:
+        types = [op.results[i].type for i in kept]
+        slimmer = ir.Operation.create(op.name, types, operands, regions=len(op.regions))
+    for index, region in enumerate(op.regions):
+        block = region.blocks[0]
+        if not (is_loop and index == 0):
+            _return(region, [ops.terminator(region).operands[i] for i in kept])
+        if is_loop:
+            for i in sorted(replacements, reverse=True):
+                block.arguments[i].replace_all_uses_with(replacements[i])
+                block.erase_argument(i)
+        block.append_to(slimmer.regions[index])
+    values = replacements | dict(zip(kept, slimmer.results, strict=True))
+    ops.replace(op, *(values[i] for i in range(len(values))))

@@ -1,0 +1,303 @@
+"""Small helpers for reading and building MLIR. IREE's wheel has no bindings for StableHLO."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir, passmanager
+
+from iree.jax.compiler.ir import dialects, table
+from iree.jax.compiler.ir.table import Trait
+from iree.jax.format.arrays import DTYPES, Array, ArraySpec, as_bytes
+
+dialects.register()
+
+# A size: a number, or an `index` that the host computes.
+Size = Any
+
+FUNCTIONS = ("func.func", "util.initializer")
+
+
+def element_type(dtype: np.dtype[Any]) -> str:
+    return DTYPES[dtype.name]
+
+
+@functools.cache
+def dtype_of(element: str) -> np.dtype[Any]:
+    """The dtype of an element type as MLIR writes it. Types unknown here come as raw bytes."""
+    return np.dtype(next((name for name, text in DTYPES.items() if text == element), "V1"))
+
+
+def dtype(value: ir.Value) -> np.dtype[Any]:
+    return dtype_of(str(value.type.element_type))
+
+
+def size(value: ir.Value) -> int:
+    """The number of elements of a static array."""
+    return int(math.prod(value.type.shape))
+
+
+def tensor_type(spec: ArraySpec) -> ir.Type:
+    return ir.RankedTensorType.get(spec.shape, ir.Type.parse(element_type(spec.dtype)))
+
+
+def reshaped_type(value: ir.Value, shape: Sequence[Size]) -> ir.Type:
+    unknown = ir.ShapedType.get_dynamic_size()
+    sizes = [size if isinstance(size, int) else unknown for size in shape]
+    return ir.RankedTensorType.get(sizes, value.type.element_type)
+
+
+def is_dynamic(*values: ir.Value) -> bool:
+    return not all(getattr(value.type, "has_static_shape", True) for value in values)
+
+
+def index(size: Size) -> ir.Value:
+    if not isinstance(size, int):
+        return size
+    return build(
+        "arith.constant", ir.IndexType.get(), value=ir.IntegerAttr.get(ir.IndexType.get(), size)
+    )
+
+
+def dynamic_sizes(type_: ir.Type, shape: Sequence[Size]) -> list[ir.Value]:
+    """Those of `shape` that `type_` leaves dynamic. IREE must not see that one is always 0."""
+    sizes = (size for size, fixed in zip(shape, type_.shape, strict=True) if fixed < 0)
+    return [
+        build("util.optimization_barrier", ir.IndexType.get(), index(0))
+        if isinstance(size, int) and not size
+        else index(size)
+        for size in sizes
+    ]
+
+
+def shape_of(value: ir.Value) -> list[Size]:
+    return [
+        build("tensor.dim", ir.IndexType.get(), signless(value), index(axis)) if size < 0 else size
+        for axis, size in enumerate(value.type.shape)
+    ]
+
+
+def signless_type(type_: ir.Type) -> ir.Type:
+    element = type_.element_type
+    if not isinstance(element, ir.IntegerType):
+        return type_
+    return ir.RankedTensorType.get(type_.shape, ir.IntegerType.get_signless(element.width))
+
+
+def signless(value: ir.Value) -> ir.Value:
+    """An array as all dialects but StableHLO want it."""
+    return cast(value, signless_type(value.type))
+
+
+def cast(value: ir.Value, type_: ir.Type) -> ir.Value:
+    """These casts cancel with the ones that IREE adds when it drops signs from StableHLO."""
+    if value.type == type_:
+        return value
+    return build("builtin.unrealized_conversion_cast", type_, value)
+
+
+def dense(array: Array) -> ir.Attribute:
+    element = tensor_type(ArraySpec.of(array)).element_type
+    return ir.DenseElementsAttr.get(as_bytes(array), type=element, shape=array.shape)
+
+
+def filled(type_: ir.Type, byte: int) -> ir.Attribute:
+    """A real array whose bytes are all the same."""
+    # The bytes of one element make a splat.
+    size = math.ceil(type_.element_type.width / 8) if math.prod(type_.shape) else 0
+    one = np.full(size, byte, np.uint8)
+    return ir.DenseElementsAttr.get(one, type=type_.element_type, shape=type_.shape)
+
+
+def integer(value: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
+def ints(values: Iterable[int]) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get(list(values))
+
+
+def indices(values: Iterable[int]) -> ir.Attribute:
+    return ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), value) for value in values])
+
+
+def fields(attribute: ir.Attribute) -> dict[str, list[int]]:
+    """Reads StableHLO's dimension numbers, which the bindings offer only as text.
+
+    A field that is empty is absent.
+    """
+    pairs = re.findall(r"(\w+) = (\[[^]]*]|\d+)", str(attribute))
+    return {name: [int(n) for n in re.findall(r"\d+", numbers)] for name, numbers in pairs}
+
+
+def build(name: str, result: ir.Type, /, *operands: ir.Value, **attributes: Any) -> ir.Value:
+    """Inserts an operation that has one result."""
+    return ir.Operation.create(name, [result], list(operands), attributes).result
+
+
+def segmented(name: str, results: Sequence[ir.Type], *groups: Sequence[ir.Value]) -> ir.Operation:
+    """Inserts an operation whose operands come in groups of any length."""
+    counts = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(map(len, groups)))}
+    return ir.Operation.create(name, results, [x for group in groups for x in group], counts)
+
+
+def segments(op: ir.Operation) -> list[list[ir.Value]]:
+    rest = iter(op.operands)
+    return [[next(rest) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
+
+
+def reshape(value: ir.Value, shape: Sequence[Size]) -> ir.Value:
+    result = reshaped_type(value, shape)
+    if result.has_static_shape:
+        return build("stablehlo.reshape", result, value)
+    listing = ir.RankedTensorType.get([len(shape)], ir.IndexType.get())
+    sizes = build("tensor.from_elements", listing, *map(index, shape))
+    return build("stablehlo.dynamic_reshape", result, value, sizes)
+
+
+def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
+    result = reshaped_type(value, [value.type.shape[axis] for axis in order])
+    return build("stablehlo.transpose", result, value, permutation=ints(order))
+
+
+def pad_with_zeros(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """Lengthens the axes at their ends."""
+    if list(shape) == value.type.shape:
+        return value
+    scalar = reshaped_type(value, [])
+    none = ints([0] * len(shape))
+    return build(
+        "stablehlo.pad",
+        reshaped_type(value, shape),
+        value,
+        build("stablehlo.constant", scalar, value=filled(scalar, 0)),
+        edge_padding_low=none,
+        edge_padding_high=ints(np.subtract(shape, value.type.shape).tolist()),
+        interior_padding=none,
+    )
+
+
+def barrier(value: ir.Value) -> ir.Value:
+    """The same buffer under a new name, which IREE neither folds nor fuses across."""
+    return build("stablehlo.optimization_barrier", value.type, value)
+
+
+def replace(op: ir.Operation, *values: ir.Value) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def find(root: ir.Operation, *names: str) -> list[ir.Operation]:
+    """The operations under `root` with these names, or all of them, inner before outer."""
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if not names or op.name in names:
+            found.append(op.operation)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+    return found
+
+
+def relocate(root: ir.Operation, location: ir.Location) -> None:
+    for op in find(root):
+        op.location = location
+
+
+def is_call_to(op: ir.Operation, target: str) -> bool:
+    return bool(
+        op.name == "stablehlo.custom_call" and op.attributes["call_target_name"].value == target
+    )
+
+
+def find_calls(root: ir.Operation, target: str) -> list[ir.Operation]:
+    return [op for op in find(root, "stablehlo.custom_call") if is_call_to(op, target)]
+
+
+def identity(op: ir.Operation) -> Hashable:
+    """A key for an operation that has results, ends its block or stores a global.
+
+    Its own hash changes with its operands.
+    """
+    if op.results:
+        return op.results[0]  # type: ignore[no-any-return]
+    return op.block, op.name, op.attributes.get("global")
+
+
+def producer(value: ir.Value) -> ir.Operation | None:
+    """The operation whose result `value` is, or None for a block's argument."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def home(value: ir.Value) -> ir.Block:
+    op = producer(value)
+    return value.owner if op is None else op.block
+
+
+def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
+    """The operation of `block` that is `op`, or that has it in a region."""
+    return op if op.block == block else holder(op.parent, block)
+
+
+def holders(op: ir.Operation) -> dict[ir.Block, ir.Operation]:
+    """The blocks around `op`, from the inside out to its function's, each with its holder."""
+    return {} if op.name in FUNCTIONS else {op.block: op} | holders(op.parent)
+
+
+def reads_data(op: ir.Operation) -> bool:
+    return op.name not in ("stablehlo.get_dimension_size", "tensor.dim")
+
+
+def fused_inputs(
+    value: ir.Value, admits: Callable[[ir.Value], bool] = lambda _: True
+) -> set[ir.Value]:
+    """`value`, and the arrays that IREE might compute or read in the same dispatch as it."""
+    pending, found = [value], {value}
+    while pending:
+        op = producer(pending.pop())
+        if op is not None and op.name not in table.named(Trait.OPAQUE):
+            inputs = {v for v in op.operands if getattr(v.type, "rank", 0) and admits(v)} - found
+            found |= inputs
+            pending += inputs
+    return found
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
+def erase_unused(root: ir.Operation, *names: str) -> None:
+    """Erases the operations with these names whose results nothing uses."""
+    for op in reversed(find(root, *names)):
+        if not any(map(is_used, op.results)):
+            op.erase()
+
+
+def is_used(value: ir.Value) -> bool:
+    return any(True for _ in value.uses)
+
+
+def terminator(region: ir.Region) -> ir.Operation:
+    return region.blocks[0].operations[-1].operation
+
+
+def run_passes(module: ir.Module, pipeline: str) -> None:
+    passes = passmanager.PassManager.parse(f"builtin.module({pipeline})")
+    # Until its globals are declared, a module is not valid.
+    passes.enable_verifier(False)
+    passes.run(module.operation)
+
+
+def update_type(function: ir.Operation) -> None:
+    """Gives a function the type of its arguments and of what it returns."""
+    blocks = function.regions[0].blocks
+    ends = (block.operations[-1].operation for block in blocks)
+    results = [value.type for value in next(e for e in ends if e.name == "func.return").operands]
+    type_ = ir.FunctionType.get(list(blocks[0].arguments.types), results)
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)

@@ -1,0 +1,181 @@
+"""Arithmetic on sizes, which the host does.
+
+JAX computes sizes as small arrays. IREE would run that on the device, and wait for each result.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir.ops import Size
+from iree.jax.format import sizes
+
+_OPERATIONS = {
+    "add": "addi",
+    "subtract": "subi",
+    "mul": "muli",
+    "divide": "divsi",
+    "remainder": "remsi",
+    "floordiv": "floordivsi",
+    "max": "maxsi",
+    "min": "minsi",
+    "and": "andi",
+    "or": "ori",
+}
+_PREDICATES = {"==": 0, "!=": 1, "<": 2, "<=": 3, ">": 4, ">=": 5}
+_DIRECTIONS = dict(zip(("EQ", "NE", "LT", "LE", "GT", "GE"), _PREDICATES, strict=True))
+_SAME_NAMES = {name: name for name in ("add", "subtract", "divide", "remainder", "and", "or")}
+_BINARY = _SAME_NAMES | {"multiply": "mul", "maximum": "max", "minimum": "min"}
+_NEUTRAL = {"add": 0, "subtract": 0, "mul": 1, "divide": 1, "floordiv": 1}
+_LONGEST_CHAIN = 100
+_WRAPPERS = (
+    "tensor.from_elements",
+    *(f"stablehlo.{name}" for name in ("broadcast_in_dim", "concatenate", "convert", "reshape")),
+)
+
+
+def apply(name: str, a: Size, b: Size) -> Size:
+    """One of `sizes.ARITHMETIC`, or of StableHLO's integer operations. Truth is 0 or 1."""
+    if isinstance(a, int) and isinstance(b, int) and name in sizes.ARITHMETIC:
+        return int(sizes.on_integers(name, a, b))
+    if isinstance(b, int) and b == _NEUTRAL.get(name):
+        return a
+    if isinstance(a, int) and a == _NEUTRAL.get(name) and name in ("add", "mul"):
+        return b
+    if name in _PREDICATES:
+        return _select(compare(name, a, b), 1, 0)
+    if name == "mod":
+        return apply("subtract", a, apply("mul", b, apply("floordiv", a, b)))
+    if name in ("divide", "remainder", "floordiv"):
+        # IREE's virtual machine would die of a division by zero.
+        b = (b or 1) if isinstance(b, int) else _select(compare("==", b, 0), 1, b)
+    return ops.build(f"arith.{_OPERATIONS[name]}", ir.IndexType.get(), ops.index(a), ops.index(b))
+
+
+def product(factors: Iterable[Size]) -> Size:
+    return functools.reduce(functools.partial(apply, "mul"), factors, 1)
+
+
+def ceil_divide(a: Size, b: Size) -> Size:
+    return apply("floordiv", apply("add", a, apply("add", b, -1)), b)
+
+
+def compare(name: str, a: Size, b: Size) -> ir.Value:
+    predicate = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), _PREDICATES[name])
+    bit = ir.IntegerType.get_signless(1)
+    return ops.build("arith.cmpi", bit, ops.index(a), ops.index(b), predicate=predicate)
+
+
+def require(holds: ir.Value, message: str) -> None:
+    """Ends the call with an error, unless a comparison holds."""
+    ir.Operation.create("cf.assert", [], [holds], {"msg": ir.StringAttr.get(message)})
+
+
+def as_array(size: Size, type_: ir.Type) -> ir.Value:
+    """A size as an integer array of one element."""
+    number = ops.build("arith.index_cast", type_.element_type, ops.index(size))
+    return ops.build("tensor.from_elements", type_, number)
+
+
+def known(array: ir.Value, position: int = 0) -> Size | None:
+    """An element of a small integer array, if it follows from sizes and constants alone."""
+    return _Evaluator().element(array, position)
+
+
+def constant(array: ir.Value) -> int | None:
+    """The one element of an array that is written out as a constant."""
+    while (op := ops.producer(array)) and op.name in _WRAPPERS and len(op.operands) == 1:
+        array = op.operands[0]
+    if op is None or op.name not in ("arith.constant", "stablehlo.constant"):
+        return None
+    value = op.attributes["value"]
+    return int(value.value if op.name == "arith.constant" else value.get_splat_value().value)
+
+
+def elements(array: ir.Value) -> list[Size]:
+    """The elements of an array of rank 0 or 1. Those that depend on data are read back."""
+    found = []
+    for position in range(array.type.shape[0] if array.type.rank else 1):
+        if (size := known(array, position)) is None:
+            at = [ops.index(position)] * array.type.rank
+            number = ops.build("tensor.extract", array.type.element_type, array, *at)
+            size = ops.build("arith.index_cast", ir.IndexType.get(), number)
+        found.append(size)
+    return found
+
+
+def _select(condition: ir.Value, then: Size, otherwise: Size) -> ir.Value:
+    choices = ops.index(then), ops.index(otherwise)
+    return ops.build("arith.select", ir.IndexType.get(), condition, *choices)
+
+
+class _Evaluator:
+    def __init__(self) -> None:
+        self._found: dict[tuple[ir.Value, int], Size | None] = {}
+
+    def element(self, array: ir.Value, position: int, depth: int = 0) -> Size | None:
+        op, type_ = ops.producer(array), array.type
+        if op is None or depth > _LONGEST_CHAIN or type_.rank > 1 or not type_.has_static_shape:
+            return None
+        if str(type_.element_type) not in ("i1", "i32", "i64", "index"):
+            return None
+        if (array, position) not in self._found:
+            self._found[array, position] = self._result(op, position, depth + 1)
+        return self._found[array, position]
+
+    def _result(self, op: ir.Operation, position: int, depth: int) -> Size | None:
+        name = op.name.removeprefix("stablehlo.")
+        match name:
+            case "constant":
+                return int(ir.DenseIntElementsAttr(op.attributes["value"])[position])
+            case "tensor.from_elements":
+                return _as_index(op.operands[position])
+            case "shape.shape_of":
+                return ops.shape_of(op.operands[0])[position]
+            case "get_dimension_size":
+                return ops.shape_of(op.operands[0])[op.attributes["dimension"].value]
+            case "concatenate":
+                parts = [(part, i) for part in op.operands for i in range(part.type.shape[0])]
+                return self.element(*parts[position], depth)
+        if name not in _BINARY and name not in _OTHERS:
+            return None
+        operands = []
+        for operand in op.operands:
+            is_wide = operand.type.rank and operand.type.shape[0] > 1
+            if (value := self.element(operand, position if is_wide else 0, depth)) is None:
+                return None
+            operands.append(value)
+        if name not in ("and", "or", "convert", "select") and str(op.operands[0].type).endswith(
+            "i1>"
+        ):
+            return None
+        return apply(_BINARY[name], *operands) if name in _BINARY else _OTHERS[name](op, *operands)
+
+
+def _as_index(number: ir.Value) -> Size | None:
+    if isinstance(number.type, ir.IndexType):
+        return number
+    cast = ops.producer(number)
+    return cast.operands[0] if cast and cast.name == "arith.index_cast" else None
+
+
+def _convert(op: ir.Operation, x: Size) -> Size:
+    return apply("!=", x, 0) if op.result.type.element_type.width == 1 else x
+
+
+def _compare(op: ir.Operation, a: Size, b: Size) -> Size:
+    return apply(_DIRECTIONS[str(op.attributes["comparison_direction"])[-3:-1]], a, b)
+
+
+_OTHERS: dict[str, Callable[..., Size]] = {
+    "broadcast_in_dim": lambda _, x: x,
+    "reshape": lambda _, x: x,
+    "convert": _convert,
+    "compare": _compare,
+    "negate": lambda _, x: apply("mul", -1, x),
+    "sign": lambda _, x: apply("max", -1, apply("min", x, 1)),
+    "clamp": lambda _, low, x, high: apply("min", apply("max", x, low), high),
+    "select": lambda _, truth, a, b: _select(compare("!=", truth, 0), a, b),
+}

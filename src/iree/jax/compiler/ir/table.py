@@ -1,0 +1,74 @@
+"""What each of StableHLO's operations is. Passes ask here instead of keeping lists of their own."""
+
+import enum
+import functools
+
+
+class Trait(enum.Flag):
+    # Each element of the result comes from the elements at the same place.
+    ELEMENTWISE = enum.auto()
+    # As the body of a reduction, it takes its terms in any order.
+    ASSOCIATIVE = enum.auto()
+    # Its result is defined to the last bit, so IREE folds it on constants.
+    EXACT = enum.auto()
+    # It does the same to the real and to the imaginary parts.
+    LINEAR = enum.auto()
+    # Each element of the result is an element of the first operand, or follows from its index.
+    VIEW = enum.auto()
+    # A view that costs neither time nor memory.
+    FREE = enum.auto()
+    REDUCTION = enum.auto()
+    # A matmul or a convolution.
+    CONTRACTION = enum.auto()
+    CONTROL_FLOW = enum.auto()
+    # IREE fuses nothing across it.
+    OPAQUE = enum.auto()
+    # It exchanges data between devices.
+    COLLECTIVE = enum.auto()
+    # It takes the sizes of its result as an operand.
+    DYNAMIC = enum.auto()
+    # No pass knows more of it than its types.
+    OTHER = enum.auto()
+
+
+_ARITHMETIC = Trait.ELEMENTWISE | Trait.EXACT
+_MOVE = Trait.VIEW | Trait.LINEAR
+_GROUPS = {
+    _ARITHMETIC | Trait.ASSOCIATIVE | Trait.LINEAR: "add",
+    _ARITHMETIC | Trait.ASSOCIATIVE: "and maximum minimum multiply or xor",
+    _ARITHMETIC | Trait.LINEAR: "convert negate select subtract",
+    _ARITHMETIC: "abs bitcast_convert clamp compare divide not sqrt",
+    Trait.ELEMENTWISE: """
+        atan2 cbrt ceil cosine count_leading_zeros exp2 exponential exponential_minus_one floor fma
+        is_finite log log2 log_plus_one logistic popcnt power reduce_precision remainder
+        round_nearest_afz round_nearest_even rsqrt shift_left shift_right_arithmetic
+        shift_right_logical sign sine tan tanh""",
+    Trait.VIEW | Trait.FREE: "constant iota",
+    _MOVE | Trait.FREE | Trait.EXACT: "broadcast_in_dim",
+    _MOVE | Trait.EXACT: "reshape transpose",
+    _MOVE: "dynamic_slice gather reverse slice",
+    Trait.LINEAR: "concatenate pad",
+    Trait.LINEAR | Trait.OPAQUE: "dynamic_update_slice",
+    Trait.LINEAR | Trait.DYNAMIC: """
+        dynamic_broadcast_in_dim dynamic_gather dynamic_pad dynamic_reshape real_dynamic_slice""",
+    Trait.DYNAMIC: "dynamic_iota",
+    Trait.REDUCTION: "reduce reduce_window",
+    Trait.CONTRACTION: "convolution dot_general",
+    Trait.CONTROL_FLOW | Trait.OPAQUE: "case if while",
+    Trait.OPAQUE: "custom_call optimization_barrier",
+    Trait.COLLECTIVE: """
+        all_gather all_reduce all_to_all collective_broadcast collective_permute collective_reduce
+        reduce_scatter""",
+    Trait.OTHER: """
+        complex composite get_dimension_size imag partition_id real replica_id return rng
+        rng_bit_generator scatter select_and_scatter sort""",
+}
+TRAITS = {
+    f"stablehlo.{name}": traits for traits, names in _GROUPS.items() for name in names.split()
+}
+
+
+@functools.cache
+def named(traits: Trait) -> tuple[str, ...]:
+    """The operations that have any of these traits."""
+    return tuple(name for name, own in TRAITS.items() if own & traits)

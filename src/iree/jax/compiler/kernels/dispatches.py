@@ -1,0 +1,54 @@
+"""Turns the calls of kernels into IREE's executables and dispatches."""
+
+import collections
+
+from iree.compiler import ir
+
+from iree.jax.compiler.cpu import costs
+from iree.jax.compiler.ir import ops, size_math
+from iree.jax.compiler.kernels import calls, printer
+from iree.jax.compiler.unit import Call, Unit
+
+# In a grid of 16 workgroups or more, IREE's CPU workers claim eight at a time, so 24 would be
+# shared 16 to 8. Where that matters, only every eighth workgroup gets work.
+_CLAIM, _UNEVEN_GRIDS = 8, range(16, 512)
+
+
+def outline(unit: Unit) -> None:
+    is_cpu = bool(unit.machine and unit.machine.has_vectors)
+    has_workers = bool(unit.machine and is_cpu and unit.machine.platform.driver == "local-task")
+    alike = collections.defaultdict(list)
+    for call in calls.find(unit.module.operation):
+        spacing = _CLAIM if has_workers and calls.workgroups(call) in _UNEVEN_GRIDS else 1
+        alike[call.attributes["kernel"], spacing].append(call)
+    for number, ((_, spacing), group) in enumerate(alike.items()):
+        first, kernel = group[0], unit.kernels[group[0]]
+        # IREE links all kernels into one library, so the names must differ.
+        name = f"{kernel.label}_{number}"
+        text = printer.executable(kernel, name, is_cpu, len(first.operands) - 1, spacing)
+        parsed = ir.Module.parse(text)
+        ops.run_passes(parsed, "canonicalize,cse")
+        ops.relocate(parsed.operation, first.location)
+        unit.module.body.append(parsed.body.operations[0])
+        for call in group:
+            is_fused = "region" in call.attributes
+            key = unit.regions[call.attributes["region"].value] if is_fused else None
+            unit.executables.setdefault(name, []).append(Call(key, costs.of(call)))
+            with ir.InsertionPoint(call), call.location:
+                entry_point = ir.SymbolRefAttr.get([f"{name}$kernel", name])
+                ops.replace(call, *_dispatch(call, entry_point))
+
+
+def _dispatch(call: ir.Operation, entry_point: ir.Attribute) -> list[ir.Value]:
+    arrays = [ops.signless(operand) for operand in call.operands[:-1]]
+    count, *sizes = map(ops.index, size_math.elements(call.operands[-1]))
+    dynamic = sum(size < 0 for result in call.results for size in result.type.shape)
+    of_results, used = sizes[:dynamic], sizes[dynamic:]
+    of_arrays = [size for x in arrays for size in ops.shape_of(x) if not isinstance(size, int)]
+    types = [ops.signless_type(result.type) for result in call.results]
+    dispatch = ops.segmented("flow.dispatch", types, [count], arrays + used, of_arrays, of_results)
+    dispatch.attributes["entry_points"] = ir.ArrayAttr.get([entry_point])
+    ties = (i if i < calls.updated_operands(call) else -1 for i in range(len(call.results)))
+    dispatch.attributes["tied_operands"] = ops.indices(ties)
+    pairs = zip(dispatch.results, call.results, strict=True)
+    return [ops.cast(new, old.type) for new, old in pairs]

@@ -1,0 +1,93 @@
+"""The kernel IR: typed SSA in nested tuples, so that equal kernels compare and hash alike."""
+
+import json
+from typing import Any, NamedTuple
+
+# A dtype is NumPy's name for it, or this one.
+INDEX = "index"
+# Where a buffer lies. Scratch is a part of the kernel's last binding.
+BINDING, STACK, SCRATCH = "binding", "stack", "scratch"
+
+
+class Var(NamedTuple):
+    """A scalar, or a vector of several lanes."""
+
+    number: int
+    dtype: str
+    lanes: int = 1
+
+
+# Every kernel is given these. Where the target lacks vectors, the code for them folds away.
+WORKGROUP, HAS_VECTORS = Var(0, INDEX), Var(1, "bool")
+
+
+class Buffer(NamedTuple):
+    """Flat memory. `dtype` is how its elements are stored, and `offset` counts bytes of scratch."""
+
+    number: int
+    dtype: str
+    length: int | Var
+    space: str = BINDING
+    offset: int = 0
+
+
+class Block(NamedTuple):
+    arguments: tuple[Var, ...]
+    statements: tuple["Statement", ...]
+    results: tuple[Var, ...]
+
+
+class Statement(NamedTuple):
+    """`printer` lists the opcodes. `detail` is a constant's bits, a first lane, or a callee."""
+
+    opcode: str
+    results: tuple[Var, ...]
+    operands: tuple[Var, ...]
+    buffers: tuple[Buffer, ...] = ()
+    detail: "int | Kernel" = 0
+    blocks: tuple[Block, ...] = ()
+
+
+class Kernel(NamedTuple):
+    """The bindings are its operands, and then the results that are not updated operands."""
+
+    label: str
+    sizes: tuple[Var, ...]
+    buffers: tuple[Buffer, ...]
+    body: tuple[Statement, ...]
+
+    @property
+    def bindings(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.space == BINDING]
+
+
+def serialize(kernel: Kernel) -> str:
+    """For the way from JAX's MLIR to IREE's. Such a kernel calls no other."""
+    return json.dumps(kernel, separators=(",", ":"))
+
+
+def deserialize(text: str) -> Kernel:
+    label, sizes, buffers, body = json.loads(text)
+    return Kernel(label, _vars(sizes), _buffers(buffers), _statements(body))
+
+
+def _vars(items: list[Any]) -> tuple[Var, ...]:
+    return tuple(map(Var._make, items))
+
+
+def _buffers(items: list[Any]) -> tuple[Buffer, ...]:
+    return tuple(
+        Buffer(number, dtype, length if isinstance(length, int) else Var(*length), *place)
+        for number, dtype, length, *place in items
+    )
+
+
+def _statements(items: list[Any]) -> tuple[Statement, ...]:
+    return tuple(
+        Statement(opcode, _vars(results), _vars(operands), _buffers(buffers), detail, _blocks(rest))
+        for opcode, results, operands, buffers, detail, rest in items
+    )
+
+
+def _blocks(items: list[Any]) -> tuple[Block, ...]:
+    return tuple(Block(_vars(given), _statements(body), _vars(out)) for given, body, out in items)

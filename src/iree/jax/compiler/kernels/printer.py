@@ -1,0 +1,255 @@
+"""Prints the kernel IR as MLIR. The types of a statement choose its operation."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from iree.jax.compiler.kernels import nodes
+from iree.jax.compiler.kernels.nodes import Block, Buffer, Kernel, Statement, Var
+from iree.jax.format.arrays import DTYPES
+
+_ELEMENTS = {name: text.removeprefix("u") for name, text in DTYPES.items()} | {nodes.INDEX: "index"}
+_FLOAT, _SIGNED, _UNSIGNED = range(3)
+# For floats, signed and unsigned integers.
+_BY_TYPE = {
+    "add": ("addf", "addi", "addi"),
+    "subtract": ("subf", "subi", "subi"),
+    "multiply": ("mulf", "muli", "muli"),
+    "divide": ("divf", "divsi", "divui"),
+    "remainder": ("remf", "remsi", "remui"),
+    "minimum": ("minimumf", "minsi", "minui"),
+    "maximum": ("maximumf", "maxsi", "maxui"),
+    "less": ("cmpf olt,", "cmpi slt,", "cmpi ult,"),
+    "less_equal": ("cmpf ole,", "cmpi sle,", "cmpi ule,"),
+    "equal": ("cmpf oeq,", "cmpi eq,", "cmpi eq,"),
+}
+_FOR_ANY_TYPE = {
+    **{name: f"arith.{name}i" for name in ("and", "or", "xor")},
+    **{
+        name: f"math.{name}"
+        for name in ("ceil", "exp", "expm1", "floor", "log", "log1p", "rsqrt", "sqrt", "tanh")
+    },
+    "abs": "math.absf",
+    "count_leading_zeros": "math.ctlz",
+    "count_ones": "math.ctpop",
+    "fma": "vector.fma",
+    "negate": "arith.negf",
+    "round_half_away": "math.round",
+    "round_half_even": "math.roundeven",
+    "shift_left": "arith.shli",
+    "shift_right_arithmetic": "arith.shrsi",
+    "shift_right_logical": "arith.shrui",
+    "unordered": "arith.cmpf uno,",
+}
+
+
+def executable(kernel: Kernel, name: str, has_vectors: bool, operands: int, spacing: int) -> str:
+    """`operands` counts the bindings that come before the sizes among the parameters.
+
+    Of each `spacing` workgroups, only the first gets work.
+    """
+    printer, bindings = Printer(), kernel.bindings
+    parameters = [f"%binding{buffer.number}: !stream.binding" for buffer in bindings]
+    parameters[operands:operands] = [f"{printer.name(size)}: index" for size in kernel.sizes]
+    # IREE may place an array at an offset in the buffer it binds. Outside LLVM it resolves that
+    # only while it flattens the array, and only if the offset is not a constant: hence a zero that
+    # it cannot see.
+    views = "\n".join(printer.subspan(buffer, buffer, "%hidden_zero") for buffer in bindings)
+    for buffer in kernel.buffers:
+        if buffer.space != nodes.BINDING:
+            printer.declare(buffer, bindings[-1])
+    workgroup = printer.name(nodes.WORKGROUP)
+    return f"""stream.executable private @{name}$kernel {{
+        stream.executable.export public @{name} workgroups(%n: index) -> (index, index, index) {{
+            %one = arith.constant 1 : index
+            %spacing = arith.constant {spacing} : index
+            %count = arith.muli %n, %spacing : index
+            stream.return %count, %one, %one : index, index, index
+        }}
+        builtin.module {{
+            func.func @{name}({", ".join(parameters)}) {{
+                {printer.name(nodes.HAS_VECTORS)} = arith.constant {str(has_vectors).lower()}
+                %id = stream.dispatch.workgroup.id[0] : index
+                %spacing = arith.constant {spacing} : index
+                {workgroup} = arith.divui %id, %spacing : index
+                %rest = arith.remui %id, %spacing : index
+                %zero = arith.constant 0 : index
+                %has_work = arith.cmpi eq, %rest, %zero : index
+                %row = stream.dispatch.workgroup.id[1] : index
+                %alignment = arith.constant 64 : index
+                %hidden_zero = arith.muli %row, %alignment : index
+                {views}
+                scf.if %has_work {{
+                    {printer.text(kernel.body)}
+                }}
+                return
+            }}
+        }}
+    }}"""
+
+
+def type_of(var: Var) -> str:
+    element = _ELEMENTS[var.dtype]
+    return element if var.lanes == 1 else f"vector<{var.lanes}x{element}>"
+
+
+class Printer:
+    """`names` and `arrays` have, by number, the values and buffers that are named already."""
+
+    def __init__(
+        self,
+        names: Mapping[int, str] | None = None,
+        arrays: Mapping[int, str] | None = None,
+        prefix: str = "v",
+    ) -> None:
+        self._names, self._arrays, self._prefix = names or {}, arrays or {}, prefix
+        self._lines: list[str] = []
+
+    def name(self, var: Var) -> str:
+        return self._names.get(var.number) or f"%{self._prefix}{var.number}"
+
+    def text(self, statements: Iterable[Statement]) -> str:
+        self._add(statements)
+        return "\n".join(self._lines)
+
+    def subspan(self, buffer: Buffer, binding: Buffer, offset: str) -> str:
+        size = f"{{{self.name(buffer.length)}}}" if isinstance(buffer.length, Var) else ""
+        return (
+            f"{self._array(buffer)} = stream.binding.subspan %binding{binding.number}[{offset}]"
+            f" : !stream.binding -> {_memref(buffer)}{size}"
+        )
+
+    def declare(self, buffer: Buffer, scratch: Buffer) -> None:
+        name = self._array(buffer)
+        if buffer.space == nodes.SCRATCH:
+            self._lines.append(f"{name}_offset = arith.constant {buffer.offset} : index")
+            self._lines.append(self.subspan(buffer, scratch, f"{name}_offset"))
+        else:
+            plain = f"memref<1x{buffer.length}x{_ELEMENTS[buffer.dtype]}>"
+            self._lines.append(f"{name}_plain = memref.alloca() : {plain}")
+            self._lines.append(f"{name} = memref.cast {name}_plain : {plain} to {_memref(buffer)}")
+
+    def _array(self, buffer: Buffer) -> str:
+        return self._arrays.get(buffer.number) or f"%array{buffer.number}"
+
+    def _list(self, variables: Iterable[Var]) -> str:
+        return ", ".join(map(self.name, variables))
+
+    def _add(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            results = f"{self._list(statement.results)} = " if statement.results else ""
+            if statement.blocks:
+                self._control_flow(statement, results)
+            elif isinstance(statement.detail, Kernel):
+                self._inline(statement, statement.detail)
+            elif statement.buffers:
+                self._lines.append(results + self._access(statement))
+            else:
+                self._lines.append(results + self._arithmetic(statement, statement.detail))
+
+    def _arithmetic(self, statement: Statement, detail: int) -> str:
+        opcode, (result,), operands = statement[:3]
+        target = type_of(result)
+        if opcode == "constant":
+            return f"arith.constant {hex(detail) if _kind(result) == _FLOAT else detail} : {target}"
+        given, source = self._list(operands), type_of(operands[0])
+        if opcode in _BY_TYPE:
+            return f"arith.{_BY_TYPE[opcode][_kind(operands[0])]} {given} : {source}"
+        match opcode:
+            case "broadcast":
+                return f"vector.broadcast {given} : {source} to {target}"
+            case "bitcast":
+                return f"arith.bitcast {given} : {source} to {target}"
+            case "convert":
+                return f"arith.{_conversion(operands[0], result)} {given} : {source} to {target}"
+            case "select":
+                return f"arith.select {given} : {source}, {target}"
+            case "from_lanes":
+                return f"vector.from_elements {given} : {target}"
+            case "lanes" if result.lanes == 1:
+                return f"vector.extract {given}[{detail}] : {target} from {source}"
+            case "lanes":
+                picked = list(range(detail, detail + result.lanes))
+                return f"vector.shuffle {given}, {given} {picked} : {source}, {source}"
+            case "sum_lanes":
+                return f"vector.reduction <add>, {given} fastmath<reassoc> : {source} into {target}"
+        return f"{_FOR_ANY_TYPE[opcode]} {given} : {source}"
+
+    def _access(self, statement: Statement) -> str:
+        (buffer,), (position, *stored) = statement.buffers, statement.operands
+        place, type_ = f"{self._array(buffer)}[%zero, {self.name(position)}]", _memref(buffer)
+        if statement.opcode == "prefetch":
+            return f"memref.prefetch {place}, read, locality<2>, data : {type_}"
+        (value,) = stored or statement.results
+        text = f"store {self.name(value)}, {place}" if stored else f"load {place}"
+        if value.lanes == 1:
+            return f"memref.{text} : {type_}"
+        return f"vector.{text} : {type_}, {type_of(value)}"
+
+    def _control_flow(self, statement: Statement, results: str) -> None:
+        first, last = statement.blocks[0], statement.blocks[-1]
+        types, operands = ", ".join(map(type_of, statement.results)), statement.operands
+        match statement.opcode:
+            case "for":
+                index, start, stop, step = map(self.name, (first.arguments[0], *operands[:3]))
+                carried = self._bind(first.arguments[1:], operands[3:])
+                head = f"scf.for {index} = {start} to {stop} step {step} iter_args({carried})"
+            case "while":
+                head = f"scf.while ({self._bind(first.arguments, operands)}) : ({types})"
+            case _:
+                head = f"scf.if {self._list(operands)}"
+        self._lines.append(f"{results}{head} -> ({types}) {{")
+        if statement.opcode == "while":
+            self._block(first, f"scf.condition({self.name(first.results[0])})", first.results[1:])
+            arguments = ", ".join(f"{self.name(x)}: {type_of(x)}" for x in last.arguments)
+            self._lines.append(f"do {{ ^bb0({arguments}):")
+        elif statement.opcode == "if":
+            self._block(first, "scf.yield", first.results)
+            self._lines.append("else {")
+        self._block(last, "scf.yield", last.results)
+
+    def _bind(self, arguments: Sequence[Var], values: Sequence[Var]) -> str:
+        pairs = zip(arguments, values, strict=True)
+        return ", ".join(f"{self.name(argument)} = {self.name(value)}" for argument, value in pairs)
+
+    def _block(self, block: Block, terminator: str, values: Sequence[Var]) -> None:
+        self._add(block.statements)
+        listing = f"{self._list(values)} : {', '.join(map(type_of, values))}" if values else ""
+        self._lines.append(f"{terminator} {listing} }}")
+
+    def _inline(self, call: Statement, callee: Kernel) -> None:
+        """A call runs one workgroup of a kernel that has only bindings, and no sizes."""
+        names = {
+            nodes.WORKGROUP.number: self.name(call.operands[0]),
+            nodes.HAS_VECTORS.number: self.name(nodes.HAS_VECTORS),
+        }
+        pairs = zip(callee.buffers, call.buffers, strict=True)
+        arrays = {theirs.number: self._array(ours) for theirs, ours in pairs}
+        prefix = f"{self._prefix}{len(self._lines)}_"
+        self._lines.append(Printer(names, arrays, prefix).text(callee.body))
+
+
+def _memref(buffer: Buffer) -> str:
+    """It has a first axis of one, since IREE resolves an array's offset only as it flattens it."""
+    length = "?" if isinstance(buffer.length, Var) else buffer.length
+    return f"memref<1x{length}x{_ELEMENTS[buffer.dtype]}, strided<[{length}, 1], offset: ?>>"
+
+
+def _kind(var: Var) -> int:
+    if "float" in var.dtype:
+        return _FLOAT
+    return _SIGNED if var.dtype.startswith("i") else _UNSIGNED
+
+
+def _conversion(source: Var, target: Var) -> str:
+    if nodes.INDEX in (source.dtype, target.dtype):
+        return "index_cast"
+    is_wider = _bits(target) > _bits(source)
+    if _kind(source) == _FLOAT:
+        return ("extf" if is_wider else "truncf", "fptosi", "fptoui")[_kind(target)]
+    sign = "s" if _kind(source) == _SIGNED else "u"
+    if _kind(target) == _FLOAT:
+        return f"{sign}itofp"
+    return f"ext{sign}i" if is_wider else "trunci"
+
+
+def _bits(var: Var) -> int:
+    return int(_ELEMENTS[var.dtype].lstrip("bfi").partition("E")[0])

@@ -1,0 +1,1 @@
+"""Rewrites what IREE lacks or gets wrong. Each file has one fault."""

@@ -1,0 +1,43 @@
+"""Has lookups read from an array that exists in memory, where IREE fails on one that it fuses."""
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops
+
+_SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.real_dynamic_slice")
+
+
+def materialize_tables(module: ir.Module) -> None:
+    """IREE cannot generate a gather whose table is a slice with a stride or a computed offset."""
+    for gather in ops.find(module.operation, "stablehlo.gather", "stablehlo.dynamic_gather"):
+        table = gather.operands[0]
+        fused = map(ops.producer, ops.fused_inputs(table))
+        if any(op and op.name in _SLICES for op in fused):
+            with ir.InsertionPoint(gather), gather.location:
+                gather.operands[0] = ops.barrier(table)
+
+
+def materialize_widened(module: ir.Module) -> None:
+    """IREE tiles without end, where a kernel reads one element of a widened and reshaped array."""
+    for op in ops.find(module.operation, *_SLICES):
+        array = op.operands[0]
+        if ops.is_dynamic(array, op.result) or ops.size(op.result) != 1 or ops.size(array) == 1:
+            continue
+        chain = _same_size_producers(array)
+        if any(map(_widens, chain)) and any(x.name == "stablehlo.reshape" for x in chain):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[0] = ops.barrier(array)
+
+
+def _same_size_producers(array: ir.Value) -> list[ir.Operation]:
+    def is_alike(value: ir.Value) -> bool:
+        return not ops.is_dynamic(value) and ops.size(value) == ops.size(array)
+
+    return [op for value in ops.fused_inputs(array, is_alike) if (op := ops.producer(value))]
+
+
+def _widens(op: ir.Operation) -> bool:
+    if op.name != "stablehlo.convert":
+        return False
+    before, after = (getattr(x.type.element_type, "width", 0) for x in (*op.operands, op.result))
+    return bool(before < after)

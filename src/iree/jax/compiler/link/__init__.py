@@ -1,0 +1,1 @@
+"""Joins procedures and globals into one stateful module."""

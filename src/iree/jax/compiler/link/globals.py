@@ -1,0 +1,99 @@
+"""A module's globals, and the operations that declare, load and store them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.legalize import complex_parts
+from iree.jax.format.arrays import Array, ArraySpec, viewed_as
+from iree.jax.format.manifest import WEIGHTS_SCOPE
+
+LOAD = "ml_program.global_load"
+STORE = "ml_program.global_store"
+
+
+@dataclass(frozen=True, eq=False)
+class Global:
+    """`path` is the user's name for it. A `value` of None stands for zeros."""
+
+    symbol: str
+    path: str
+    spec: ArraySpec
+    value: Array | None
+    mutable: bool = False
+
+    @property
+    def has_data(self) -> bool:
+        return self.value is not None and self.value.size > 0
+
+    @property
+    def data(self) -> Array:
+        return np.zeros(self.spec.shape, self.spec.dtype) if self.value is None else self.value
+
+    @property
+    def stored_spec(self) -> ArraySpec:
+        return self.spec.as_real()
+
+    @property
+    def stored_value(self) -> Array:
+        return viewed_as(self.data, self.stored_spec)
+
+
+# Gives the attribute that holds a global's data, or stands for it.
+Storage = Callable[[Global], ir.Attribute]
+
+
+def load(global_: Global) -> ir.Value:
+    reference = {"global": ir.FlatSymbolRefAttr.get(global_.symbol)}
+    value = ops.build(LOAD, ops.tensor_type(global_.stored_spec), **reference)
+    return complex_parts.from_pairs(value) if global_.spec.dtype.kind == "c" else value
+
+
+def store(global_: Global, value: ir.Value) -> None:
+    value = complex_parts.to_pairs(value) if global_.spec.dtype.kind == "c" else value
+    ir.Operation.create(STORE, [], [value], {"global": ir.FlatSymbolRefAttr.get(global_.symbol)})
+
+
+def symbol_of(load_or_store: ir.Operation) -> str:
+    return str(load_or_store.attributes["global"].value)
+
+
+@contextlib.contextmanager
+def initializer(module: ir.Module) -> Iterator[None]:
+    """What is inserted here runs when the module is loaded."""
+    type_ = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
+    # IREE puts the constants that it outlines before their first user, and needs them before all.
+    with ir.InsertionPoint.at_block_begin(module.body):
+        op = ir.Operation.create("util.initializer", attributes=type_, regions=1)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
+        yield
+        ir.Operation.create("util.return")
+
+
+def embedded(global_: Global) -> ir.Attribute:
+    return ops.dense(global_.stored_value)
+
+
+def external(global_: Global) -> ir.Attribute:
+    """Refers to the weights file, by the global's symbol."""
+    scope, key = ir.StringAttr.get(WEIGHTS_SCOPE), ir.StringAttr.get(global_.symbol)
+    type_ = ops.tensor_type(global_.stored_spec)
+    return ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")
+
+
+def declare(global_: Global, storage: Storage) -> None:
+    type_ = ops.tensor_type(global_.stored_spec)
+    value = storage(global_) if global_.has_data else ops.filled(type_, 0)
+    attributes = {
+        "sym_name": ir.StringAttr.get(global_.symbol),
+        "sym_visibility": ir.StringAttr.get("private"),
+        "type": ir.TypeAttr.get(type_),
+        "value": value,
+    }
+    if global_.mutable:
+        attributes["is_mutable"] = ir.UnitAttr.get()
+    ir.Operation.create("ml_program.global", attributes=attributes)

@@ -1,0 +1,136 @@
+"""Joins pure StableHLO functions and globals into one stateful module."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops, size_math
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.link import size_checks
+from iree.jax.compiler.link.globals import Global
+from iree.jax.errors import CompileError
+from iree.jax.format import manifest
+
+# A custom call that stands for the weight with the given `index`.
+WEIGHT_CALL = "iree_jax.weight"
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """A StableHLO module whose `main` is pure.
+
+    `main` takes the signature's size variables, the values of `reads`, and the arguments. It
+    returns the results and the new values of `writes`. All three lists hold symbols of globals.
+    """
+
+    signature: manifest.Signature
+    stablehlo: str
+    reads: Sequence[str]
+    writes: Sequence[str]
+    weights: Sequence[str]
+
+
+class Linker:
+    """A module under construction. Use it inside its MLIR context."""
+
+    def __init__(self, name: str, declared: Sequence[Global]) -> None:
+        self.module = ir.Module.create()
+        self.module.operation.attributes["sym_name"] = ir.StringAttr.get(name)
+        self.globals = {global_.symbol: global_ for global_ in declared}
+
+    def add_function(self, name: str, stablehlo: str, weights: Sequence[str]) -> ir.Operation:
+        """Adds the `main` of a StableHLO module. `weights` are symbols of globals."""
+        try:
+            source = ir.Module.parse(stablehlo)
+        except ir.MLIRError as error:
+            raise CompileError(f"IREE cannot read JAX's {name}(): {error}") from None
+        _inline(source)
+        main = ir.SymbolTable(source.operation)["main"].operation
+        body = main.regions[0].blocks[0]
+        calls = ops.find_calls(main, WEIGHT_CALL)
+        with ir.InsertionPoint.at_block_begin(body), main.location:
+            loads = [
+                globals_.load(self.globals[weights[c.attributes["index"].value]]) for c in calls
+            ]
+            function = _add_function(self.module, name, [], [])
+        for call, load in zip(calls, loads, strict=True):
+            ops.replace(call, load)
+        body.append_to(function.regions[0])
+        ops.update_type(function)
+        return function
+
+    def add_procedure(self, procedure: Procedure) -> None:
+        signature = procedure.signature
+        function = self.add_function(signature.name, procedure.stablehlo, procedure.weights)
+        body, returned = function.regions[0].blocks[0], ops.terminator(function.regions[0])
+        with ir.InsertionPoint.at_block_begin(body), function.location:
+            arguments = list(body.arguments)
+            for size in size_checks.bind(
+                signature, arguments[len(arguments) - len(signature.inputs) :]
+            ):
+                variable = body.arguments[0]
+                variable.replace_all_uses_with(size_math.as_array(size, variable.type))
+                body.erase_argument(0)
+            for symbol in procedure.reads:
+                if ops.is_used(argument := body.arguments[0]):
+                    argument.replace_all_uses_with(globals_.load(self.globals[symbol]))
+                body.erase_argument(0)
+
+        values = list(returned.operands)
+        count = len(values) - len(procedure.writes)
+        with ir.InsertionPoint(returned), function.location:
+            for symbol, value in zip(procedure.writes, values[count:], strict=True):
+                globals_.store(self.globals[symbol], value)
+            ir.Operation.create("func.return", [], values[:count])
+        returned.erase()
+        ops.update_type(function)
+
+    def add_state_accessors(self) -> None:
+        state = [global_ for global_ in self.globals.values() if global_.mutable]
+        types = [ops.tensor_type(global_.spec) for global_ in state]
+        with _defining(self.module, manifest.GET_STATE_FUNCTION, [], types):
+            ir.Operation.create("func.return", [], [globals_.load(global_) for global_ in state])
+        with _defining(self.module, manifest.SET_STATE_FUNCTION, types, []) as body:
+            for global_, value in zip(state, body.arguments, strict=True):
+                globals_.store(global_, value)
+            ir.Operation.create("func.return")
+
+
+def add_manifest(module: ir.Module, text: str) -> None:
+    with _defining(module, manifest.MANIFEST_FUNCTION, [], []) as body:
+        ir.Operation.create("func.return")
+    reflection = ir.DictAttr.get({"iree_jax.manifest": ir.StringAttr.get(text)})
+    body.owner.attributes["iree.reflection"] = reflection
+
+
+def _inline(module: ir.Module) -> None:
+    """Leaves one function, `main`."""
+    for composite in ops.find(module.operation, "stablehlo.composite"):
+        callee = {"callee": composite.attributes["decomposition"]}
+        with ir.InsertionPoint(composite), composite.location:
+            operands = list(composite.operands)
+            call = ir.Operation.create("func.call", composite.results.types, operands, callee)
+        ops.replace(composite, *call.results)
+    ops.run_passes(module, "inline{default-pipeline=},symbol-dce")
+
+
+def _add_function(
+    module: ir.Module, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]
+) -> ir.Operation:
+    attributes = {
+        "sym_name": ir.StringAttr.get(name),
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(inputs, results)),
+    }
+    at_end = ir.InsertionPoint(module.body)
+    return ir.Operation.create("func.func", attributes=attributes, regions=1, ip=at_end)
+
+
+@contextlib.contextmanager
+def _defining(
+    module: ir.Module, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]
+) -> Iterator[ir.Block]:
+    body = _add_function(module, name, inputs, results).regions[0].blocks.append(*inputs)
+    with ir.InsertionPoint(body):
+        yield body

@@ -1,0 +1,44 @@
+"""Finds a procedure's symbolic sizes in its arguments, and checks them inside the module.
+
+IREE checks the static sizes of arguments. Others it trusts, and then reads out of bounds.
+"""
+
+from collections.abc import Sequence
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops, size_math
+from iree.jax.format import sizes
+from iree.jax.format.manifest import Signature
+
+# The dialects of the operations that JAX wrote.
+_PROGRAMS = ("stablehlo.", "func.")
+
+
+def bind(signature: Signature, arguments: Sequence[ir.Value]) -> list[ops.Size]:
+    """The values of the variables, in the alphabetical order in which JAX takes them."""
+    places = signature.symbolic_sizes
+    found = [(text, ops.shape_of(arguments[index])[axis]) for index, axis, text in places]
+    values = sizes.solve(found, size_math.apply)
+    for holds, position, text in sizes.conditions(
+        found, signature.constraints, values, size_math.apply
+    ):
+        path, spec = signature.named_inputs[places[position][0]]
+        demand = f", where {text}" if text else ", with sizes that agree with the others"
+        message = f"{signature.name}(): argument {path} must be {spec}{demand}"
+        size_math.require(size_math.compare("!=", holds, 0), message)
+    _share_sizes(signature, arguments, found)
+    return [values[name] for name in sorted(values)]
+
+
+def _share_sizes(
+    signature: Signature, arguments: Sequence[ir.Value], found: Sequence[tuple[str, ops.Size]]
+) -> None:
+    """Gives equal sizes one value. A kernel would take each array's apart, and can take only 32."""
+    first = dict(reversed(found))
+    owners = {text: index for index, _, text in reversed(signature.symbolic_sizes)}
+    for index in sorted({i for i, _, text in signature.symbolic_sizes if owners[text] != i}):
+        argument, shape = arguments[index], signature.inputs[index].shape
+        shared = ops.reshape(argument, [first.get(size, size) for size in shape])
+        checks = [user for user in ops.users(argument) if not user.name.startswith(_PROGRAMS)]
+        argument.replace_all_uses_except(shared, [shared.owner.operation, *checks])

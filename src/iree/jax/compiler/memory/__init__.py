@@ -1,0 +1,1 @@
+"""Decides which buffers may be overwritten, and when."""

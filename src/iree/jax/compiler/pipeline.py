@@ -1,0 +1,178 @@
+"""Every pass, in order. Exports, the backend and C libraries all come through here.
+
+docs/compiler.md follows a program through them, and tests/compiler/passes shows each one alone.
+"""
+
+import dataclasses
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler import hoisting
+from iree.jax.compiler.cpu import costs
+from iree.jax.compiler.fusion import partitioner, patterns
+from iree.jax.compiler.kernels import dispatches
+from iree.jax.compiler.legalize import (
+    blocks,
+    complex_parts,
+    dynamic,
+    fused_reads,
+    masks,
+    shaders,
+    simplify,
+    unsupported,
+    variadic_reductions,
+)
+from iree.jax.compiler.link import checks, declarations, imports
+from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
+from iree.jax.compiler.repairs import arenas, operandless, spirv, vmvx, wasm
+from iree.jax.compiler.targets import TUNED_FLAGS
+from iree.jax.compiler.toolchain import diagnostics
+from iree.jax.compiler.toolchain.driver import Repair
+from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.unit import RegionKey, Unit
+from iree.jax.errors import CompileError
+
+T = TypeVar("T")
+
+# After so many of our kernels have been refused one by one, none is used.
+_MOST_REFUSALS = 3
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Unit], None]
+    applies: Callable[[Unit], object] = lambda _: True
+
+
+def _on_module(rewrite: Callable[[ir.Module], None]) -> Callable[[Unit], None]:
+    return lambda unit: rewrite(unit.module)
+
+
+def _fuse(pattern: type[partitioner.Pattern]) -> Callable[[Unit], None]:
+    return functools.partial(partitioner.fuse, pattern)
+
+
+def _is_tuned(unit: Unit) -> object:
+    return unit.machine and unit.machine.tiles
+
+
+def _has_workers(unit: Unit) -> object:
+    return unit.machine and unit.machine.platform.driver == "local-task"
+
+
+def _runs_shaders(unit: Unit) -> object:
+    return unit.machine and unit.machine.runs_shaders
+
+
+PASSES = (
+    Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
+    Pass("simplify", _on_module(simplify.simplify)),
+    Pass("lower-checks", _on_module(checks.lower)),
+    Pass("refuse-unsupported", _on_module(unsupported.refuse)),
+    Pass("share-donated", destinations.share_donated, lambda unit: unit.donated),
+    # Our own kernels, on a CPU.
+    Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
+    Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
+    Pass("fuse-loops", _fuse(patterns.Loops), _is_tuned),
+    Pass("fuse-rows", _fuse(patterns.Rows), _is_tuned),
+    Pass("fuse-updates", _fuse(patterns.Updates), _is_tuned),
+    Pass("choose-threading", costs.choose_threading, _has_workers),
+    Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
+    # What is left goes to IREE, in the forms that it gets right.
+    Pass("split-complex", _on_module(complex_parts.split)),
+    Pass("hoist-constants", hoisting.hoist_constants),
+    Pass("simplify-shader-matmuls", _on_module(shaders.simplify_matmuls), _runs_shaders),
+    Pass("convert-masks", _on_module(masks.convert_before_matmuls)),
+    Pass("materialize-tables", _on_module(fused_reads.materialize_tables)),
+    Pass("materialize-widened", _on_module(fused_reads.materialize_widened)),
+    Pass("shield-reductions", _on_module(variadic_reductions.shield_from_transposes)),
+    # Memory.
+    Pass("copy-constant-results", lifetimes.copy_constant_results),
+    Pass("guard-updates", ownership.guard_updates),
+    Pass("declare-globals", declarations.declare),
+    # From StableHLO to IREE's own dialects.
+    Pass("lower-dynamic", _on_module(dynamic.lower)),
+    Pass("outline-kernels", dispatches.outline),
+    Pass("flatten-control-flow", _on_module(blocks.flatten_control_flow)),
+    Pass("hide-sizes", _on_module(dynamic.folding.hide_sizes)),
+    Pass("keep-sizes", _on_module(dynamic.keep_sizes_across_barriers)),
+    Pass("lower-fences", _on_module(fences.lower)),
+    Pass("cancel-casts", _on_module(simplify.cancel_casts)),
+    Pass("declare-imports", _on_module(imports.declare)),
+    Pass("add-destinations", destinations.add, lambda unit: unit.has_destinations),
+)
+
+
+def repairs(unit: Unit) -> list[Repair]:
+    """The passes that follow, on IREE's own IR after the phase that each names."""
+    machine = unit.machine
+    assert machine
+    needs_wasm = machine.is_wasm and wasm.needs_repair(unit.module)
+    is_vmvx = machine.platform.name == "vmvx"
+    listed = (
+        (needs_wasm, Repair.of("input", "replace-wasm-routines", wasm.repair)),
+        (True, Repair.of("flow", "add-operands", operandless.add_operands)),
+        (True, Repair("flow", "pack-arenas", arenas.pack_if_needed)),
+        (is_vmvx, Repair.of("executable-sources", "repair-vmvx", vmvx.repair)),
+        (machine.runs_shaders, Repair.of("executable-sources", "repair-spirv", spirv.repair)),
+        (
+            machine.runs_shaders,
+            Repair.of("executable-targets", "forbid-fast-math", spirv.forbid_fast_math),
+        ),
+    )
+    return [repair for applies, repair in listed if applies]
+
+
+def run(unit: Unit) -> None:
+    unit.dump("link", unit.module)
+    for name, rewrite, applies in PASSES:
+        if applies(unit):
+            with unit.timing(name):
+                rewrite(unit)
+            unit.dump(name, unit.module)
+    unit.module.operation.verify()
+
+
+def build(link: Callable[[Machine], Unit], finish: Callable[[Unit], T], machine: Machine) -> T:
+    """What `finish` compiles from a linked unit, after the passes.
+
+    If IREE refuses a kernel of ours, its regions are left to IREE. If it refuses anything else,
+    the whole program is, with IREE's own flags.
+    """
+    refused: set[RegionKey] = set()
+    refusals: list[str] = []
+    with ir.Context(), ir.Location.unknown():
+        while True:
+            start, unit = time.perf_counter(), link(machine)
+            unit.refused, unit.seconds["link"] = refused, time.perf_counter() - start
+            run(unit)
+            try:
+                built = finish(unit)
+                break
+            except CompileError as error:
+                calls = unit.executables.get(diagnostics.executable_of(error), ())
+                keys = {call.key for call in calls if call.key and len(refusals) < _MOST_REFUSALS}
+                # Only our matmul reads low-precision weights.
+                loses_matmul = not keys or any(k.pattern is patterns.Matmuls for k in keys)
+                if not machine.tiles or (loses_matmul and unit.weight_dtype != np.float32):
+                    raise
+                refused |= keys
+                machine = machine if keys else _untuned(machine)
+                refusals.append(" ".join(map(str.strip, str(error).splitlines()[:2])))
+    if refusals:
+        what = "a part of the program" if machine.tiles else "the program"
+        warnings.warn(
+            f"Compiled {what} without tuning, so it may be slow. {refusals[0]}", stacklevel=1
+        )
+    return built
+
+
+def _untuned(machine: Machine) -> Machine:
+    flags = tuple(flag for flag in machine.flags if flag not in TUNED_FLAGS)
+    return dataclasses.replace(machine, flags=flags, tiles=None)

@@ -1,0 +1,92 @@
+"""Replaces an operation of a kernel by a formula, written with the values of `kernels`."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir.snippets import Snippet
+from iree.jax.compiler.kernels import builder, printer, values
+from iree.jax.compiler.kernels.values import Number, Value
+
+Formula = Callable[..., Value]
+
+_ARITHMETIC = ("arith.", "math.", "vector.fma", "vector.reduction")
+
+
+def find(root: ir.Operation, *names: str) -> Iterator[ir.Operation]:
+    """The operations with these names, or all that compute, on scalars and vectors.
+
+    Until the next is taken, new operations go before it, and have its location.
+    """
+    for op in ops.find(root, *names):
+        if op.name.startswith(_ARITHMETIC) and not isinstance(
+            op.results[0].type, ir.RankedTensorType
+        ):
+            with ir.InsertionPoint(op), op.location:
+                yield op
+
+
+def element(type_: ir.Type) -> ir.Type:
+    return type_.element_type if isinstance(type_, ir.VectorType) else type_
+
+
+def with_element(type_: ir.Type, new: ir.Type) -> ir.Type:
+    return ir.VectorType.get(type_.shape, new) if isinstance(type_, ir.VectorType) else new
+
+
+def evaluate(formula: Formula, *operands: ir.Value) -> ir.Value:
+    snippet = Snippet()
+    with builder.building() as kernel:
+        given = [_parameter(x.type) for x in operands]
+        result = formula(*given)
+    names = {value.var.number: snippet(x) for value, x in zip(given, operands, strict=True)}
+    text = printer.Printer(names | {result.var.number: "%result"}).text(kernel.statements)
+    return snippet.insert(text, ir.Type.parse(printer.type_of(result.var)))
+
+
+def _parameter(type_: ir.Type) -> Value:
+    dtype = ops.dtype_of(str(element(type_)))
+    lanes = type_.shape[0] if isinstance(type_, ir.VectorType) else 1
+    return Value(builder.current().new_var(dtype.name, lanes), dtype)
+
+
+def promote(
+    op: ir.Operation,
+    narrow: ir.Type,
+    wide: ir.Type,
+    extend: Callable[[ir.Value], ir.Value],
+    truncate: Callable[[ir.Value], ir.Value],
+) -> None:
+    """Has `op` compute in `wide` what it did in `narrow`."""
+    for index, operand in enumerate(op.operands):
+        if element(operand.type) == narrow:
+            op.operands[index] = extend(operand)
+    if element(op.result.type) == narrow:
+        uses = [(use.owner, use.operand_number) for use in op.result.uses]
+        op.result.set_type(with_element(op.result.type, wide))
+        with ir.InsertionPoint.after(op):
+            truncated = truncate(op.result)
+        for user, index in uses:
+            user.operands[index] = truncated
+
+
+def convert(name: str, x: ir.Value, new: ir.Type) -> ir.Value:
+    return ops.build(f"arith.{name}", with_element(x.type, new), x)
+
+
+def bits(x: Value) -> Value:
+    return values.bitcast(x, np.dtype(f"u{np.dtype(x.dtype).itemsize}"))
+
+
+def from_bits(x: Value) -> Value:
+    return values.bitcast(x, np.dtype(f"f{np.dtype(x.dtype).itemsize}"))
+
+
+def shift_left(x: Value, places: Number) -> Value:
+    return values.apply("shift_left", x, values.like(x, places))
+
+
+def shift_right(x: Value, places: Number) -> Value:
+    return values.apply("shift_right_logical", x, values.like(x, places))

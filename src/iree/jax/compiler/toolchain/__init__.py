@@ -1,0 +1,1 @@
+"""Runs iree-compile: its flags, its cache, its limits and its errors."""

@@ -1,0 +1,99 @@
+"""Turns a failure of iree-compile into an error about the user's Python, with a reproducer."""
+
+import linecache
+import re
+import shlex
+import signal
+import tempfile
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from iree.compiler import ir
+
+from iree.jax.compiler.ir.locations import Frame, Numbering, numbers_in, origin, user_frame
+from iree.jax.compiler.toolchain import cache
+from iree.jax.compiler.toolchain.supervision import Outcome
+from iree.jax.errors import CompileError
+
+_ERROR = re.compile(r"^(?:.+?: )?error: (?P<message>.*)", re.MULTILINE)
+
+
+def failure(
+    numbering: Numbering,
+    source: bytes,
+    flags: Sequence[str],
+    target: str,
+    key: str,
+    outcome: Outcome,
+) -> CompileError:
+    status, log = outcome.status, outcome.log
+    numbering.undo()
+    error = _ERROR.search(log)
+    numbers = numbers_in(log[error.start() :]) if error else []
+    culprit = numbering.operations[numbers[0]] if numbers else None
+    if outcome.excess:
+        cause = f"iree-compile was stopped, as it {outcome.excess}."
+    elif error:
+        cause = error["message"][:300]
+    elif status < 0:
+        cause = f"iree-compile died of {signal.Signals(-status).name}"
+    else:
+        cause = next(iter(log.splitlines()), f"iree-compile exited with {status}")
+    cause = cause if outcome.excess else f"IREE says: {cause}"
+    numbering.restore(given := ir.Module.parse(source))
+    found = refusal(
+        culprit, f" for target {target}", cause, _leave_reproducer(given, flags, key, log)
+    )
+    while culprit and culprit.name != "stream.executable":
+        culprit = culprit.parent
+    if culprit:
+        vars(found)["_executable"] = culprit.attributes["sym_name"].value.removesuffix("$kernel")
+    return found
+
+
+def executable_of(error: CompileError) -> str:
+    """The name of our kernel in which IREE has failed, or an empty one."""
+    return str(vars(error).get("_executable", ""))
+
+
+def refusal(op: ir.Operation | None, reason: str, *details: str) -> CompileError:
+    """An error that names an operation as JAX does, and the line of Python that it came from."""
+    primitive, frames = origin(op.location) if op else (None, [])
+    what = f"`{primitive or op.name}`" if op else "the program"
+    lines = [f"IREE cannot compile {what}{reason}.", *describe_user_frame(frames), *details]
+    return CompileError("\n  ".join(lines))
+
+
+def describe_user_frame(frames: Sequence[Frame]) -> list[str]:
+    """The user's line of Python, as a list of at most one line."""
+    if (frame := user_frame(frames)) is None:
+        return []
+    file, line, function = frame
+    return [f"{file}:{line} in {function}: {linecache.getline(file, line).strip()}".rstrip(": ")]
+
+
+def describe_raiser(error: BaseException) -> list[str]:
+    """Likewise, for the line that an exception came through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return describe_user_frame([(x.filename, x.lineno or 0, x.name) for x in reversed(frames)])
+
+
+def _leave_reproducer(module: ir.Module, flags: Sequence[str], key: str, log: str) -> str:
+    cache.trim()
+    try:
+        try:
+            folder = cache.folder() / f"repro-{key[:12]}"
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            folder = Path(tempfile.mkdtemp(prefix="iree-jax-repro-"))
+        with (folder / "module.mlir").open("wb") as file:
+            module.operation.print(file=file, binary=True, enable_debug_info=True)
+        lines = [*flags, f"-o={folder / 'module.vmfb'}"]
+        (folder / "flags").write_text("".join(f"{shlex.quote(line)}\n" for line in lines))
+        (folder / "log").write_text(log)
+    except OSError as error:
+        return f"No reproducer could be written: {error}"
+    return (
+        f"To reproduce: {shlex.join(['iree-compile', f'@{folder}/flags', f'{folder}/module.mlir'])}"
+    )

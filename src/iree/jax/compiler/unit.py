@@ -1,0 +1,118 @@
+"""A module on its way through the pipeline, with all that the passes have found out about it."""
+
+import collections
+import contextlib
+import re
+import time
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import locations
+from iree.jax.compiler.kernels.calls import KernelTable
+from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.link.globals import Global, Storage
+from iree.jax.compiler.toolchain import settings
+from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.format import files
+
+# In a dump, a constant with more elements is left out.
+_LARGEST_DUMPED = 64
+
+
+class Remark(NamedTuple):
+    """Why something is slower than it might be.
+
+    `text` continues a sentence about the operation at `location`, or about the whole module.
+    """
+
+    text: str
+    location: ir.Location | None = None
+    primitive: str = ""
+
+
+class RegionKey(NamedTuple):
+    """Tells a fused region from others, also when its program is compiled again in one context."""
+
+    pattern: type
+    location: ir.Attribute
+    types: tuple[ir.Type, ...]
+
+
+class Call(NamedTuple):
+    """A call of one of our kernels. `key` is None if lowering made it, rather than fusion."""
+
+    key: RegionKey | None
+    nanoseconds: float
+
+
+@dataclass
+class Unit:
+    """Use it inside its MLIR context. Without a machine, its module stays portable."""
+
+    module: ir.Module
+    globals: dict[str, Global]
+    machine: Machine | None
+    # Says where the weights go, given their size in bytes.
+    storage_for: Callable[[int], Storage] = lambda _: globals_.embedded
+    weight_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
+    # Whether the caller passes a buffer for each result that does not take an argument's.
+    has_destinations: bool = False
+    # Arguments that may be overwritten, each with the result that is to take its memory.
+    donated: dict[ir.Value, int] = field(default_factory=dict)
+    # The regions whose kernels IREE has refused.
+    refused: Container[RegionKey] = ()
+
+    kernels: KernelTable = field(default_factory=KernelTable)
+    # The call of a fused kernel has its place in this list as the attribute `region`.
+    regions: list[RegionKey] = field(default_factory=list)
+    # The calls of each of our kernels, by its name.
+    executables: dict[str, list[Call]] = field(default_factory=dict)
+    # Donated arguments that their result is written over, and those that updates overwrite.
+    shared: set[ir.Value] = field(default_factory=set)
+    overwritten: set[ir.Value] = field(default_factory=set)
+    # The symbols of the globals that updates overwrite.
+    in_place: set[str] = field(default_factory=set)
+    remarks: list[Remark] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=lambda: collections.defaultdict(float))
+
+    @property
+    def mutable(self) -> set[str]:
+        return {symbol for symbol, global_ in self.globals.items() if global_.mutable}
+
+    @property
+    def weights(self) -> dict[str, Global]:
+        """The globals that have data, by symbol."""
+        return {symbol: global_ for symbol, global_ in self.globals.items() if global_.has_data}
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(global_.spec.nbytes for global_ in self.weights.values())
+
+    def remark(self, op: ir.Operation, text: str) -> None:
+        self.remarks.append(Remark(text, op.location, locations.primitive(op)))
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start
+
+    def dump(self, name: str, module: ir.Module) -> None:
+        """Writes the next numbered file of the folder that IREE_JAX_DUMP_DIR names, if any."""
+        if (folder := settings.folder("IREE_JAX_DUMP_DIR")) is None:
+            return
+        with files.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            number = 1 + max(map(_number, folder.glob("*.mlir")), default=0)
+            text = module.operation.get_asm(binary=True, large_elements_limit=_LARGEST_DUMPED)
+            files.write_atomically(folder / f"{number:04}-{name}.mlir", text)
+
+
+def _number(path: Path) -> int:
+    found = re.match(r"[0-9]+(?=-)", path.name)
+    return int(found[0]) if found else 0

@@ -1,0 +1,181 @@
+"""Functions of complex numbers, from those of their parts, without needless overflow."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from iree.jax.lowering.math import exponential, floats
+from iree.jax.lowering.math.trigonometric import atan2 as real_atan2
+from iree.jax.lowering.math.trigonometric import sin_and_cos
+
+
+def multiply(z: Array, w: Array) -> Array:
+    return lax.complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+
+
+def scaled(z: Array, factor: float) -> Array:
+    return lax.complex(z.real * factor, z.imag * factor)
+
+
+def divide(z: Array, w: Array) -> Array:
+    """Smith's method, with C's answers for a zero or infinite operand."""
+    a, b, c, d = z.real, z.imag, w.real, w.imag
+    is_flat = abs(c) >= abs(d)
+    ratio = jnp.where(is_flat, d / c, c / d)
+    denominator = jnp.where(is_flat, c + d * ratio, d + c * ratio)
+    real = jnp.where(is_flat, a + b * ratio, a * ratio + b) / denominator
+    imag = jnp.where(is_flat, b - a * ratio, b * ratio - a) / denominator
+
+    def direction(part: Array) -> Array:
+        return jnp.copysign(jnp.isinf(part).astype(part.dtype), part)
+
+    def turned(p: Array, q: Array, r: Array, s: Array, size: float) -> tuple[Array, Array]:
+        return size * (p * r + q * s), size * (q * r - p * s)
+
+    def is_finite(p: Array, q: Array) -> Array:
+        return jnp.isfinite(p) & jnp.isfinite(q)
+
+    failed, infinity = jnp.isnan(real) & jnp.isnan(imag), jnp.copysign(np.inf, c)
+    for applies, (new_real, new_imag) in (
+        (
+            (jnp.isinf(c) | jnp.isinf(d)) & is_finite(a, b),
+            turned(a, b, direction(c), direction(d), 0.0),
+        ),
+        (
+            (jnp.isinf(a) | jnp.isinf(b)) & is_finite(c, d),
+            turned(direction(a), direction(b), c, d, np.inf),
+        ),
+        ((c == 0) & (d == 0), (infinity * a, infinity * b)),
+    ):
+        real, imag = (
+            jnp.where(failed & applies, new_real, real),
+            jnp.where(failed & applies, new_imag, imag),
+        )
+    return lax.complex(real, imag)
+
+
+def _sides(z: Array) -> tuple[Array, Array]:
+    """The larger part's size, and the smaller one's ratio to it."""
+    large, small = jnp.maximum(abs(z.real), abs(z.imag)), jnp.minimum(abs(z.real), abs(z.imag))
+    is_infinite = jnp.isinf(z.real) | jnp.isinf(z.imag)
+    return jnp.where(is_infinite, np.inf, large), jnp.where(
+        is_infinite | (large == 0), 0, small / large
+    )
+
+
+def absolute(z: Array) -> Array:
+    large, ratio = _sides(z)
+    return large * jnp.sqrt(1 + ratio * ratio)
+
+
+def sign(z: Array) -> Array:
+    size = absolute(z)
+    return jnp.where(size == 0, z, lax.complex(z.real / size, z.imag / size))
+
+
+def equal(z: Array, w: Array) -> Array:
+    return (z.real == w.real) & (z.imag == w.imag)
+
+
+def _times(size: Array, unit: Array) -> Array:
+    """A product in which an exact zero wins over an infinity."""
+    return jnp.where(unit == 0, unit, size * unit)
+
+
+def exp(z: Array) -> Array:
+    size, half = exponential.exp(z.real), exponential.exp(z.real / 2)
+    sin, cos = sin_and_cos(jnp.where(z.real == -np.inf, 0, z.imag))
+    parts = (
+        jnp.where(size == np.inf, _times(half, _times(half, p)), _times(size, p))
+        for p in (cos, sin)
+    )
+    return lax.complex(*parts)
+
+
+def expm1(z: Array) -> Array:
+    half_sin, cos = sin_and_cos(z.imag / 2)[0], sin_and_cos(z.imag)[1]
+    real = exponential.expm1(z.real) * cos - 2 * half_sin * half_sin
+    return lax.complex(jnp.where(z.real > 1, exp(z).real - 1, real), exp(z).imag)
+
+
+def _log_near_one(*terms: floats.Pair) -> Array:
+    """Half of log1p of a sum that may cancel."""
+    (total, error), *rest = terms
+    for high, low in rest:
+        total, lost = floats.exact_sum(total, high)
+        error += lost + low
+    return exponential.log1p(total + error) / 2
+
+
+def log(z: Array) -> Array:
+    x, y, (large, ratio) = z.real, z.imag, _sides(z)
+    far = exponential.log(large) + exponential.log1p(ratio * ratio) / 2
+    minus_one = jnp.full_like(x, -1), jnp.zeros_like(x)
+    near = _log_near_one(minus_one, floats.exact_product(x, x), floats.exact_product(y, y))
+    return lax.complex(jnp.where((large > 0.5) & (large < 2), near, far), real_atan2(y, x))
+
+
+def log1p(z: Array) -> Array:
+    x, y = z.real, z.imag
+    far = log(lax.complex(1 + x, y))
+    near = _log_near_one(
+        (2 * x, jnp.zeros_like(x)), floats.exact_product(x, x), floats.exact_product(y, y)
+    )
+    return lax.complex(jnp.where(_sides(z)[0] < 0.5, near, far.real), far.imag)
+
+
+def sqrt(z: Array) -> Array:
+    (side, ratio), x, y = _sides(z), z.real, z.imag
+    share = jnp.where(abs(x) == side, 1, ratio)
+    large = jnp.sqrt(side) * jnp.sqrt((jnp.sqrt(1 + ratio * ratio) + share) / 2)
+    small = jnp.where(jnp.isinf(y), np.inf, jnp.where(side == 0, 0, abs(y) / large / 2))
+    return lax.complex(
+        jnp.where(x < 0, small, large), jnp.copysign(jnp.where(x < 0, large, small), y)
+    )
+
+
+def rsqrt(z: Array) -> Array:
+    return divide(jnp.ones_like(z), sqrt(z))
+
+
+def sin(z: Array) -> Array:
+    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), exponential.sinh_and_cosh(z.imag)
+    return lax.complex(_times(cosh, sin), _times(cos, sinh))
+
+
+def cos(z: Array) -> Array:
+    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), exponential.sinh_and_cosh(z.imag)
+    return lax.complex(cosh * cos, -jnp.where(sinh == 0, sinh, _times(sinh, sin)))
+
+
+def tanh(z: Array) -> Array:
+    (sinh, cosh), (sin, cos) = (
+        exponential.sinh_and_cosh(jnp.clip(z.real, -20, 20)),
+        sin_and_cos(z.imag),
+    )
+    denominator = sinh * sinh + cos * cos
+    is_far = abs(z.real) > 20
+    real = jnp.where(is_far, jnp.sign(z.real), sinh * cosh / denominator)
+    decay = jnp.where(is_far, 4 * exponential.exp(-2 * abs(z.real)), 1 / denominator)
+    return lax.complex(real, jnp.where(decay == 0, 0, _times(decay, sin * cos)))
+
+
+def tan(z: Array) -> Array:
+    turned = tanh(lax.complex(-z.imag, z.real))
+    return lax.complex(turned.imag, -turned.real)
+
+
+def logistic(z: Array) -> Array:
+    return divide(jnp.ones_like(z), 1 + exp(-z))
+
+
+def power(z: Array, w: Array) -> Array:
+    is_zero = equal(z, jnp.zeros_like(z))
+    result = jnp.where(is_zero & (w.real > 0) & (w.imag == 0), 0, exp(multiply(w, log(z))))
+    return jnp.where(equal(w, jnp.zeros_like(w)) | equal(z, jnp.ones_like(z)), 1, result)
+
+
+def atan2(y: Array, x: Array) -> Array:
+    point = lax.complex(x.real - y.imag, x.imag + y.real)
+    angle = log(divide(point, sqrt(multiply(x, x) + multiply(y, y))))
+    return lax.complex(angle.imag, -angle.real)

@@ -1,0 +1,107 @@
+"""Which operations are replaced, for which types, and by what."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from iree.jax.lowering.math import complex_numbers, exponential, floats, rounding, trigonometric
+from iree.jax.lowering.primitives.registry import is_complex, is_float, widened
+
+Function = Callable[..., Array]
+
+# IREE's approximations of these fail for large, negative or special arguments.
+_FLOAT: dict[str, Function] = {
+    "atan2": trigonometric.atan2,
+    "cbrt": exponential.cbrt,
+    "cosh": lambda x: exponential.sinh_and_cosh(x)[1],
+    "cosine": trigonometric.cos,
+    "log2": exponential.log2,
+    "power": exponential.power,
+    "sine": trigonometric.sin,
+    "sinh": lambda x: exponential.sinh_and_cosh(x)[0],
+    "tan": trigonometric.tan,
+}
+# IREE calls libm for these, which a portable module cannot link.
+_DOUBLE: dict[str, Function] = {
+    "exponential": exponential.exp,
+    "exponential_minus_one": exponential.expm1,
+    "log": exponential.log,
+    "log_plus_one": exponential.log1p,
+    "logistic": exponential.logistic,
+    "remainder": floats.remainder,
+    "tanh": exponential.tanh,
+}
+_COMPLEX: dict[str, Function] = {
+    "abs": complex_numbers.absolute,
+    "atan2": complex_numbers.atan2,
+    "compare EQ": complex_numbers.equal,
+    "compare NE": lambda z, w: ~complex_numbers.equal(z, w),
+    "cosine": complex_numbers.cos,
+    "divide": complex_numbers.divide,
+    "exp2": lambda z: complex_numbers.exp(complex_numbers.scaled(z, math.log(2))),
+    "exponential": complex_numbers.exp,
+    "exponential_minus_one": complex_numbers.expm1,
+    "log": complex_numbers.log,
+    "log2": lambda z: complex_numbers.scaled(complex_numbers.log(z), 1 / math.log(2)),
+    "log_plus_one": complex_numbers.log1p,
+    "logistic": complex_numbers.logistic,
+    "multiply": complex_numbers.multiply,
+    "power": complex_numbers.power,
+    "rsqrt": complex_numbers.rsqrt,
+    "sign": complex_numbers.sign,
+    "sine": complex_numbers.sin,
+    "sqrt": complex_numbers.sqrt,
+    "tan": complex_numbers.tan,
+    "tanh": complex_numbers.tanh,
+}
+
+_ROUNDING = {"round_to": rounding.round_to, "saturate": rounding.saturate}
+NAMES = {name.split()[0] for name in (*_FLOAT, *_DOUBLE, *_COMPLEX, *_ROUNDING, "convert")}
+
+
+def replacement(name: str, operand: np.dtype[Any], result: np.dtype[Any]) -> Function | None:
+    """What to compute in place of the StableHLO or CHLO operation `name`, if anything."""
+    kind, _, dtype = name.partition(" ")
+    if kind in _ROUNDING:
+        return lambda x: _ROUNDING[kind](x, np.dtype(dtype))
+    if name == "convert":
+        return _conversion(operand, result)
+    if is_complex(operand):
+        return _COMPLEX.get(name)
+    if not is_float(operand):
+        return None
+    function = _FLOAT.get(name) or (_DOUBLE.get(name) if operand == np.float64 else None)
+    return (lambda *xs: function(*map(widened, xs)).astype(result)) if function else None
+
+
+def _conversion(source: np.dtype[Any], target: np.dtype[Any]) -> Function | None:
+    if is_complex(target) and not is_complex(source):
+        part = np.finfo(target).dtype
+        return lambda x: lax.complex(x.astype(part), jnp.zeros(x.shape, part))
+    if is_float(source) and target.kind in "iu":
+        return functools.partial(_saturate, dtype=target)
+    if source == np.float64 and target == np.float16:
+        # IREE's routine for the direct way takes float16's subnormal numbers to zero.
+        return lambda x: lax.optimization_barrier(x.astype(np.float32)).astype(target)
+    if source.kind == "u" and source.itemsize < target.itemsize:
+        return functools.partial(_widen_unsigned, dtype=target)
+    return None
+
+
+def _widen_unsigned(x: Array, dtype: np.dtype[Any]) -> Array:
+    """IREE fuses a plain widening into a matrix product, which then reads the bits as signed."""
+    signed = lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}"))
+    return (signed.astype(f"i{2 * x.dtype.itemsize}") & np.iinfo(x.dtype).max).astype(dtype)
+
+
+def _saturate(x: Array, dtype: np.dtype[Any]) -> Array:
+    """XLA clamps to the integer's range, and takes NaN to zero. IREE leaves both undefined."""
+    x, info = widened(x), np.iinfo(dtype)
+    is_high, is_low = x >= float(info.max), x <= float(info.min)
+    inside = jnp.where(is_high | is_low | (x != x), 0, x).astype(dtype)
+    return jnp.where(is_high, dtype.type(info.max), jnp.where(is_low, dtype.type(info.min), inside))

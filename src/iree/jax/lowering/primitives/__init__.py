@@ -1,0 +1,47 @@
+"""How primitives are lowered for IREE, where JAX's own way fails there, is wrong or is slow."""
+
+from typing import Any
+
+from jax.extend.core import Primitive
+
+from iree.jax.lowering import internals, kernel_call
+from iree.jax.lowering.primitives import (
+    contractions,
+    cumulative,
+    fourier,
+    indexing,
+    powers,
+    reductions,
+    sliding,
+    sorting,
+    windows,
+)
+from iree.jax.lowering.primitives.linalg import (
+    hermitian,
+    householder,
+    nonsymmetric,
+    singular,
+    triangular,
+)
+
+_FAMILIES = (
+    *(cumulative, fourier, indexing, powers, contractions, reductions, sorting, windows),
+    *(hermitian, householder, nonsymmetric, singular, triangular),
+)
+
+
+def _call_exported(*args: Any, **params: Any) -> Any:
+    # Only now, since that package imports this one.
+    from iree.jax.lowering.exported import call
+
+    return call.lower(*args, **params)
+
+
+RULES: dict[Primitive, internals.Rule] = {
+    primitive: rule
+    for family in _FAMILIES
+    for name, rule in family.rule.by_name.items()
+    # Some exist in only some releases of JAX.
+    if (primitive := internals.primitives().get(name))
+} | {kernel_call.kernel_p: kernel_call.lower, sliding.windows_p: sliding.lower}
+RULES[internals.primitives()["call_exported"]] = _call_exported

@@ -1,0 +1,146 @@
+"""Matrix products and convolutions, brought to the types and forms that IREE gets right."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from iree.jax.lowering.primitives.reductions import split_into_blocks
+from iree.jax.lowering.primitives.registry import Rules, by_size, is_complex, is_float, stock
+from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows
+
+rule = Rules()
+
+_LONGEST_CONTRACTION = 2**16
+_BLOCK = 4096
+
+
+def _bilinear(
+    primitive: Any, product: Callable[..., Array], a: Array, b: Array, **params: Any
+) -> Array:
+    """Calls `product` with real operands of one signed type, which is also that of its result."""
+    result = jax.eval_shape(functools.partial(primitive.bind, **params), a, b)
+    if not (a.size and b.size and result.size):
+        return jnp.zeros(result.shape, result.dtype)
+
+    def real_product(x: Array, y: Array) -> Array:
+        return product(x, y, **params | {"precision": None, "preferred_element_type": x.dtype})
+
+    common = jnp.result_type(*(_computed_in(x.dtype) for x in (a, b, result)))
+    a, b = a.astype(common), b.astype(common)
+    if not is_complex(common):
+        return real_product(a, b).astype(result.dtype)
+    real = real_product(a.real, b.real) - real_product(a.imag, b.imag)
+    imag = real_product(a.real, b.imag) + real_product(a.imag, b.real)
+    return lax.complex(real, imag).astype(result.dtype)
+
+
+def _computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Integer products wrap alike whatever their sign. IREE would sum small floats as such."""
+    if is_complex(dtype):
+        return dtype
+    return np.dtype(f"{'f' if is_float(dtype) else 'i'}{max(dtype.itemsize, 4)}")
+
+
+@rule("dot_general")
+def _dot(a: Array, b: Array, **params: Any) -> Array:
+    return _bilinear(lax.dot_general_p, _real_dot, a, b, **params)
+
+
+def _real_dot(a: Array, b: Array, **params: Any) -> Any:
+    """Sums a very long contraction in blocks, since IREE adds one term after another."""
+    summed, batch = params["dimension_numbers"]
+    length = math.prod(a.shape[axis] for axis in summed[0])
+    rank = len(batch[0])
+
+    def split(x: Array, side: int) -> Array:
+        x = jnp.moveaxis(
+            x, (*batch[side], *summed[side]), (*range(rank), *range(-len(summed[side]), 0))
+        )
+        x = lax.collapse(x, x.ndim - len(summed[side]))
+        return jnp.moveaxis(split_into_blocks(x, x.ndim - 1, _BLOCK), -2, 0)
+
+    def in_blocks() -> Any:
+        x, y = split(a, 0), split(b, 1)
+        numbers = ((x.ndim - 1,), (y.ndim - 1,)), (tuple(range(rank + 1)),) * 2
+        partial = lax.optimization_barrier(lax.dot_general(x, y, numbers))
+        return stock("reduce_sum", partial, axes=(0,), out_sharding=None)
+
+    at_once = functools.partial(stock, "dot_general", a, b, **params)
+    return by_size(length if is_float(a) else 0, _LONGEST_CONTRACTION, at_once, in_blocks)
+
+
+@rule("conv_general_dilated")
+def _convolution(x: Array, kernel: Array, **params: Any) -> Array:
+    return _bilinear(lax.conv_general_dilated_p, _real_convolution, x, kernel, **params)
+
+
+def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
+    """One with channels last, and neither padding nor a dilated input."""
+    numbers, spatial = params["dimension_numbers"], x.ndim - 2
+    batch, feature, *space = numbers.lhs_spec
+    outputs, inputs, *window = numbers.rhs_spec
+    x, kernel = x.transpose(batch, *space, feature), kernel.transpose(*window, inputs, outputs)
+    pads = [
+        (low, high, d - 1)
+        for (low, high), d in zip(params["padding"], params["lhs_dilation"], strict=True)
+    ]
+    x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *pads, (0, 0, 0)])
+    groups = params["feature_group_count"]
+    if (batch_groups := params["batch_group_count"]) > 1:
+        # Groups of the batch become groups of features.
+        x = jnp.moveaxis(x.reshape(batch_groups, x.shape[0] // batch_groups, *x.shape[1:]), 0, -2)
+        x, groups = lax.collapse(x, x.ndim - 2), batch_groups
+    convolve = _convolve_as_product if is_dynamic(x, kernel) else _convolve_directly
+    y = convolve(x, kernel, params["window_strides"], params["rhs_dilation"], groups)
+    return jnp.transpose(y, [_channels_last(spatial)[i] for i in np.argsort(numbers.out_spec)])
+
+
+def _channels_last(spatial: int) -> tuple[int, ...]:
+    return 0, spatial + 1, *range(1, spatial + 1)
+
+
+def _convolve_directly(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+    spatial = x.ndim - 2
+    # IREE can reject an input that reaches past the last window.
+    sizes = zip(x.shape[1:-1], kernel.shape, dilations, strides, strict=False)
+    x = x[:, *(slice(n - (n - (k - 1) * d - 1) % stride) for n, k, d, stride in sizes)]
+    last = _channels_last(spatial)
+    return stock(
+        "conv_general_dilated",
+        x,
+        kernel,
+        window_strides=strides,
+        padding=((0, 0),) * spatial,
+        lhs_dilation=(1,) * spatial,
+        rhs_dilation=dilations,
+        dimension_numbers=lax.ConvDimensionNumbers(
+            last, (spatial + 1, spatial, *range(spatial)), last
+        ),
+        feature_group_count=groups,
+        batch_group_count=1,
+        precision=None,
+        preferred_element_type=x.dtype,
+        out_sharding=None,
+    )
+
+
+def _convolve_as_product(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+    *window, inputs, outputs = kernel.shape
+    spatial = len(window)
+    patches = sliding_windows(x, range(1, spatial + 1), window, strides, dilations)
+    patches = jnp.moveaxis(patches, spatial + 1, -1)
+    summed = tuple(range(spatial + 1))
+    if groups == 1:
+        return jnp.tensordot(patches, kernel, len(summed))
+    patches = patches.reshape(*patches.shape[:-1], groups, inputs)
+    kernel = kernel.reshape(*window, inputs, groups, outputs // groups)
+    of_patches = (*range(spatial + 1, 2 * spatial + 1), patches.ndim - 1)
+    numbers = (of_patches, summed), ((patches.ndim - 2,), (spatial + 1,))
+    y = jnp.moveaxis(lax.dot_general(patches, kernel, numbers), 0, -2)
+    return lax.collapse(y, spatial + 1)

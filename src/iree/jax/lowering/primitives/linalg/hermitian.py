@@ -1,0 +1,61 @@
+"""Eigenvalues of Hermitian matrices: tridiagonal form, then implicitly shifted QR sweeps."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from iree.jax.compiler.kernels.statements import Variable, loop, when
+from iree.jax.compiler.kernels.values import Number
+from iree.jax.lowering.kernel_call import call
+from iree.jax.lowering.primitives.indexing import take_along
+from iree.jax.lowering.primitives.linalg import common, householder
+from iree.jax.lowering.primitives.linalg.common import Matrix, Row
+from iree.jax.lowering.primitives.linalg.iteration import BUDGET_LEFT, until_converged
+from iree.jax.lowering.primitives.registry import Rules
+
+rule = Rules()
+
+
+@rule("eigh")
+def _eigh(
+    a: Array, *, lower: bool, subset_by_index: tuple[int, int] | None, **_ignored: Any
+) -> Any:
+    *batch, n, _ = a.shape
+    if not a.size:
+        return a, jnp.zeros((*batch, n), a.real.dtype)
+    a, scale, is_finite = common.normalized(
+        householder.hermitian_from_lower(a if lower else a.mT.conj())
+    )
+    columns, taus = householder.to_hessenberg(a, is_hermitian=True)
+    vectors = householder.basis(columns, taus, n, offset=1)
+    inputs = [*householder.diagonals(columns), vectors]
+    values, _, vectors, budget = call(_diagonalize, inputs, [BUDGET_LEFT], batch=batch, updates=3)
+    order = jnp.argsort(values)[..., slice(*(subset_by_index or (n,)))]
+    values = take_along(values, order, -1) * scale[..., None]
+    vectors = take_along(vectors, order[..., None], -2)
+    return common.or_nan(is_finite & (budget[..., 0] > 0), vectors.mT, values)
+
+
+def _diagonalize(d: Row, e: Row, vectors: Matrix, budget_left: Row) -> None:
+    """`d` is the diagonal, and `e` the one beside it."""
+
+    def splits_after(k: Number) -> Number:
+        return common.is_negligible(abs(e[k]), abs(d[k]) + abs(d[k + 1]), d.dtype)
+
+    with until_converged(d.shape[0], splits_after, budget_left) as block:
+        first, last = block.first, block.last
+        shift = common.wilkinson_shift(d[last - 1], e[last - 1], d[last])
+        x, bulge = Variable(d[first] - shift), Variable(e[first])
+        with loop(first, last) as k:
+            c, s, r = common.givens(x.value, bulge.value)
+            with when(k > first):
+                e[k - 1] = r
+            moved = s * (d[k + 1] - d[k]) + 2 * c * e[k]
+            d[k] += s * moved
+            d[k + 1] -= s * moved
+            e[k] = x.value = c * moved - e[k]
+            with when(k + 1 < last):
+                bulge.value = s * e[k + 1]
+                e[k + 1] *= c
+            common.rotate_rows(vectors[k], vectors[k + 1], c, s)

@@ -1,0 +1,48 @@
+"""The sliding windows of an array, which convolutions and pools of dynamic size are made from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax import Array, lax
+from jax.extend import core
+from jaxlib.mlir import ir
+
+from iree.jax.compiler.legalize.dynamic.movement import WINDOWS_CALL
+from iree.jax.lowering import internals
+from iree.jax.lowering.jax_ir import custom_call
+from iree.jax.lowering.primitives.registry import Unsupported, is_complex
+
+windows_p = core.Primitive("iree_jax_windows")
+windows_p.def_abstract_eval(lambda x, *, shape, **_: jax.core.ShapedArray(shape, x.dtype))
+
+
+def is_dynamic(*arrays: Array) -> bool:
+    return any(jax.export.is_symbolic_dim(size) for x in arrays for size in x.shape)
+
+
+def sliding_windows(
+    x: Array,
+    axes: Sequence[int],
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Array:
+    """An array whose `axes` count windows, with a further last axis through each window."""
+    if any(map(jax.export.is_symbolic_dim, (*strides, *dilations))):
+        raise Unsupported("its strides and dilations must be static")
+    if is_complex(x):
+        parts = (sliding_windows(p, axes, window, strides, dilations) for p in (x.real, x.imag))
+        return lax.complex(*parts)
+    shape = list(x.shape)
+    for axis, size, stride, dilation in zip(axes, window, strides, dilations, strict=True):
+        span = (size - 1) * dilation + 1
+        shape[axis] = jax.core.max_dim(0, (shape[axis] - span) // stride + 1)
+    steps = {"axes": tuple(axes), "strides": tuple(strides), "dilations": tuple(dilations)}
+    result: Array = windows_p.bind(x, shape=(*shape, *window), **steps)
+    return result
+
+
+def lower(ctx: Any, x: Any, *, shape: Sequence[int], **steps: Sequence[int]) -> Any:
+    attributes = {name: ir.DenseI64ArrayAttr.get(numbers) for name, numbers in steps.items()}
+    return custom_call(ctx, WINDOWS_CALL, [x, internals.sizes_as_array(ctx, shape)], attributes)

@@ -1,0 +1,146 @@
+"""Pooling and its gradient."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels.statements import Variable, loops
+from iree.jax.compiler.kernels.values import where
+from iree.jax.lowering.kernel_call import call
+from iree.jax.lowering.primitives.registry import Rules, is_complex, is_float, stock, widened
+from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows
+
+rule = Rules()
+
+_POOLS = {"reduce_window_max": lax.max, "reduce_window_min": lax.min, "reduce_window_sum": lax.add}
+
+
+def _extreme(dtype: Any, lowest: bool) -> Any:
+    if dtype == np.bool_:
+        return np.array(not lowest)
+    if is_float(dtype) or is_complex(dtype):
+        return np.array(-np.inf if lowest else np.inf, dtype)
+    return np.array(np.iinfo(dtype).min if lowest else np.iinfo(dtype).max, dtype)
+
+
+def _pool(name: str, operands: Sequence[Array], starts: Sequence[Any], **params: Any) -> Any:
+    """Pads first. IREE takes some padded windows for running sums, of another shape."""
+    pads = [
+        (*pad, d - 1) for pad, d in zip(params["padding"], params["base_dilation"], strict=True)
+    ]
+    padded = [lax.pad(x, start, pads) for x, start in zip(operands, starts, strict=True)]
+    if is_dynamic(*padded):
+        return _reduce_each_window(name, padded, starts, **params)
+    params |= {"padding": ((0, 0),) * len(pads), "base_dilation": (1,) * len(pads)}
+    return stock(name, *padded, *(starts if name == "reduce_window" else ()), **params)
+
+
+def _reduce_each_window(
+    name: str, operands: Sequence[Array], starts: Sequence[Any], **params: Any
+) -> Any:
+    steps = zip(
+        *(params[f"window_{p}"] for p in ("dimensions", "strides", "dilation")), strict=True
+    )
+    moving = [(axis, *step) for axis, step in enumerate(steps) if step[:2] != (1, 1)]
+    if moving:
+        operands = [sliding_windows(x, *zip(*moving, strict=True)) for x in operands]
+    within = range(operands[0].ndim - len(moving), operands[0].ndim)
+
+    def combine(old: Sequence[Array], new: Sequence[Array]) -> Any:
+        return jax.core.eval_jaxpr(params["jaxpr"], params["consts"], *old, *new)
+
+    if name in _POOLS:
+        return lax.reduce(operands[0], starts[0], _POOLS[name], within)
+    return lax.reduce(list(operands), list(starts), combine, within)
+
+
+@rule("reduce_window")
+def _window(*operands: Array, **params: Any) -> Any:
+    count = len(operands) // 2
+    return _pool("reduce_window", operands[:count], operands[count:], **params)
+
+
+@rule("reduce_window_max")
+def _window_max(x: Array, **params: Any) -> Any:
+    return _pool("reduce_window_max", [x], [_extreme(x.dtype, lowest=True)], **params)
+
+
+@rule("reduce_window_min")
+def _window_min(x: Array, **params: Any) -> Any:
+    return _pool("reduce_window_min", [x], [_extreme(x.dtype, lowest=False)], **params)
+
+
+@rule("reduce_window_sum")
+def _window_sum(x: Array, **params: Any) -> Any:
+    if is_complex(x):
+        return lax.complex(*(_window_sum(part, **params) for part in (x.real, x.imag)))
+    wide = widened(x)
+    return _pool("reduce_window_sum", [wide], [np.zeros((), wide.dtype)], **params).astype(x.dtype)
+
+
+@rule("select_and_gather_add")
+def _gather_selected(
+    tangents: Array,
+    x: Array,
+    *,
+    select_prim: Any,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Any,
+    base_dilation: Sequence[int],
+    window_dilation: Sequence[int],
+) -> Array:
+    """The tangent at each window's extreme. JAX packs pairs into integers, and rounds wide ones."""
+
+    def pick(old: Any, new: Any) -> Any:
+        keeps = select_prim.bind(old[0], new[0])
+        return tuple(jnp.where(keeps, a, b) for a, b in zip(old, new, strict=True))
+
+    start = _extreme(x.dtype, select_prim is lax.ge_p), np.zeros((), x.dtype)
+    geometry = window_dimensions, window_strides, padding, base_dilation, window_dilation
+    selected: Array = lax.reduce_window((x, tangents), start, pick, *geometry)[1]
+    return selected
+
+
+@rule("select_and_scatter_add")
+def _scatter_to_selected(
+    source: Array,
+    x: Array,
+    *,
+    select_prim: Any,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+) -> Array:
+    """Adds each element of `source` at the first extreme of its window."""
+    if not source.size:
+        return jnp.zeros_like(x)
+    is_max = select_prim is lax.ge_p
+    padded = lax.pad(x, _extreme(x.dtype, is_max), [(low, high, 0) for low, high in padding])
+    skipped = int(x.ndim > 1 and window_dimensions[0] == window_strides[0] == 1)
+    window, strides = window_dimensions[skipped:], window_strides[skipped:]
+    places = [math.prod(padded.shape[axis + 1 :]) for axis in range(skipped, x.ndim)]
+
+    def scatter_to_selected(*arrays: statements.Array) -> None:
+        result, source, x = arrays[0].reshape(-1), arrays[1], arrays[2].reshape(-1)
+        with loops(source.shape) as item:
+            corner = sum(i * (s * p) for i, s, p in zip(item, strides, places, strict=True))
+            best = Variable(corner)
+            with loops(window) as steps:
+                place = corner + sum(i * p for i, p in zip(steps, places, strict=True))
+                old, new = x[best.value], x[place]
+                best.value = where(old >= new if is_max else old <= new, best.value, place)
+            new = source[*item]
+            result[best.value] = result[best.value] | new if is_bool else result[best.value] + new
+
+    is_bool = x.dtype == bool
+    operands = [widened(array) for array in (jnp.zeros_like(padded), source, padded)]
+    (result,) = call(scatter_to_selected, operands, batch=padded.shape[:skipped], updates=1)
+    crop = [(-low, -high, 0) for low, high in padding]
+    return lax.pad(result, result.dtype.type(0), crop).astype(x.dtype)

@@ -1,0 +1,116 @@
+"""Random products and convolutions. Their numbers are small and whole, so the sums are exact."""
+
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+
+from helpers import assert_close, kernels_of, normal, sliced, slow
+
+# Between them they have every shape of tile.
+TARGETS = ["host", "x86_64-linux", ij.Target("x86_64-linux", cpu="x86-64-v3")]
+
+
+def whole(rng, *shape):
+    return np.round(2 * normal(*shape, seed=rng.getrandbits(32)))
+
+
+def operand(rng, shape):
+    """An array, and a function that views it in this shape. It is a weight or an argument."""
+    axis = rng.randrange(len(shape))
+    longer = [3 * size if a == axis else size for a, size in enumerate(shape)]
+    length = shape[axis]
+    array, view = rng.choice(
+        [
+            (shape, lambda x, _: x),
+            (shape, lambda x, _: jnp.flip(x, axis)),
+            (shape[::-1], lambda x, _: x.T),
+            ([np.prod(shape)], lambda x, _: x.reshape(shape)),
+            (longer, lambda x, _: lax.slice_in_dim(x, 1, 1 + length, 1, axis)),
+            (longer, lambda x, _: lax.slice_in_dim(x, 2, None, 3, axis)),
+            ([3, *shape], lambda x, i: lax.dynamic_index_in_dim(x, i, keepdims=False)),
+        ]
+    )
+    array = whole(rng, *array)
+    if rng.random() < 0.4:
+        return None, lambda _, i: view(jnp.asarray(array), i)
+    return array, view
+
+
+def finish(rng):
+    return rng.choice(
+        [
+            lambda y: y,
+            lambda y: y.T,
+            lambda y: jnp.maximum(y + jnp.arange(y.shape[-1]), 0),
+            lambda y: jnp.where(y > 0, y * y, -y).reshape(-1) + jnp.arange(y.size) % 7,
+            lambda y: (y, y + 1),
+        ]
+    )
+
+
+def einsum(rng):
+    few, many = [1, 2, 3, 5], [1, 4, 7, 16, 19, 33, 70]
+    sizes = {name: rng.choice(few) for name in "bMNK"} | {name: rng.choice(many) for name in "mnk"}
+    unused = {name for name in "bmMNK" if rng.random() < 0.5}
+    left, right, result = (
+        "".join(name for name in rng.sample(names, len(names)) if name not in unused)
+        for names in ("bmMkK", "bnNkK", "bmMnN")
+    )
+    shapes = [[sizes[name] for name in side] for side in (left, right)]
+    return shapes, lambda a, b: jnp.einsum(f"{left},{right}->{result}", a, b)
+
+
+def convolution(rng):
+    spatial, groups = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 2])
+    inputs, outputs = rng.choice([1, 3, 8]), rng.choice([2, 4, 17, 40])
+
+    def each(*options):
+        return [rng.choice(options) for _ in range(spatial)]
+
+    settings = each(1, 2), each((0, 0), (1, 2), (-1, 1)), each(1, 1, 2), each(1, 2)
+    shapes = [2, groups * inputs, *each(6, 7)], [groups * outputs, inputs, *each(1, 2, 3)]
+    return shapes, lambda x, k: lax.conv_general_dilated(x, k, *settings, None, groups)
+
+
+def random_product(rng):
+    shapes, multiply = rng.choice([einsum, einsum, convolution])(rng)
+    (arrays, views), after = zip(*(operand(rng, s) for s in shapes), strict=True), finish(rng)
+    return arrays, lambda a, b, i: after(multiply(views[0](a, i), views[1](b, i)))
+
+
+@pytest.mark.parametrize("seed", [0, *slow(1, 2), *sliced(range(3, 60), 100)[1:]])
+def test_random_products(seed):
+    rng = random.Random(seed)
+    arrays, functions = zip(*(random_product(rng) for _ in range(12)), strict=True)
+
+    def products(arrays, i):
+        return [function(*pair, i) for function, pair in zip(functions, arrays, strict=True)]
+
+    artifact = ij.export(products, arrays, 0, target=TARGETS[seed % len(TARGETS)])
+    assert "matmul" in kernels_of(artifact)
+    module, expected = artifact.load(), jax.jit(products)
+    for index in (1, 7):
+        assert_close(module(arrays, index), expected(arrays, index), 0)
+
+
+def test_products_of_many_workgroups_and_their_gradients():
+    rng = random.Random(0)
+    x, w, weight = whole(rng, 150, 1024), whole(rng, 1024, 300), whole(rng, 300, 1000)
+
+    def model(x, w):
+        y, back = jax.vjp(jnp.matmul, x, w)
+        return jnp.sign(y) @ weight + 1, back(jnp.sign(y))
+
+    assert_close(ij.export(model, x, w).load()(x, w), model(x, w), 0)
+
+
+def test_an_infinity_reaches_only_its_own_row_and_column():
+    x, w = normal(9, 20), normal(20, 37)
+    x[8, 3], w[5, 36] = np.inf, np.nan
+    assert_close(ij.export(lambda x: x @ w, x).load()(x), jnp.matmul(x, w))
