@@ -119,8 +119,8 @@ COMBINERS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 
 @rule("scatter")
 def _scatter(x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **params: Any) -> Any:
-    if is_key(x):
-        return _scatter_keys(x, indices, updates, **params)
+    if jnp.issubdtype(x.dtype, jax.dtypes.extended):
+        return _scatter_opaque(x, indices, updates, **params)
     if update_jaxpr is None or update_jaxpr.outvars[0] is update_jaxpr.invars[-1]:
         return _scatter_with(lambda _, new: new, x, indices, updates, **params)
     # `x.at[i].apply(f)`, which applies f once for each time that an element is named.
@@ -140,15 +140,14 @@ def _scatter(x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **p
     return result
 
 
-def _scatter_keys(x: Array, indices: Array, updates: Array, **params: Any) -> Any:
-    numbers = params["dimension_numbers"]
-    params["dimension_numbers"] = numbers._replace(
-        update_window_dims=(*numbers.update_window_dims, updates.ndim)
-    )
-    data = _scatter_with(
-        lambda _, new: new, jax.random.key_data(x), indices, jax.random.key_data(updates), **params
-    )
-    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
+def _scatter_opaque(x: Array, indices: Array, updates: Array, **params: Any) -> Any:
+    """A kernel cannot hold PRNG keys and the like, so it scatters the updates' positions."""
+    if at_most(updates.size, 0):
+        return x
+    positions = lax.iota(np.int32, updates.size).reshape(updates.shape)
+    unset = jnp.full(x.shape, -1, np.int32)
+    chosen = _scatter_with(lambda _, new: new, unset, indices, positions, **params)
+    return lax.select(chosen >= 0, updates.reshape(-1)[jnp.maximum(chosen, 0)], x)
 
 
 def _scatter_combining(name: str, x: Array, *operands: Array, **params: Any) -> Array:
