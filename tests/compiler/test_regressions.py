@@ -86,6 +86,11 @@ def a_variance_in_a_loop(x):
 
 
 CASES = {
+    "sliding: a single window": (
+        lambda x, kernel: lax.conv(x, kernel, [2], "VALID"),
+        ij.like(normal(4, 2, 3), "4, n, 3"),
+        ij.like(normal(5, 2, 2), "5, n, 2"),
+    ),
     "operandless: numbers from a size": (two_numbers_from_a_size, ij.like(X, "n, 8")),
     "operandless: a kernel's constants": (a_variance_in_a_loop, X),
     "hoisting: a slice of a weight": (lambda x: (x @ jnp.ravel(W)[:8], jnp.ravel(W)[:8]), X),

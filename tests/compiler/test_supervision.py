@@ -40,9 +40,7 @@ def test_a_limit_ends_the_compile(endless_compiler, monkeypatch, variable, value
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux kills a child with its parent")
 def test_the_compiler_dies_with_its_parent():
-    code = (
-        f"from {supervision.__name__} import run; run(['/bin/sleep', '600'], b'')"
-    )
+    code = f"from {supervision.__name__} import run; run(['/bin/sleep', '600'], b'')"
     with subprocess.Popen([sys.executable, "-c", code]) as parent:
         while not (
             found := [x for x in psutil.Process(parent.pid).children() if x.name() == "sleep"]

@@ -108,3 +108,12 @@ def test_a_rule_is_kept_from_seeing_the_mesh():
 def test_jaxs_array_class_and_ir_context():
     assert type(jnp.asarray(X)) is internals.ArrayImpl
     assert internals.new_ir_context().is_registered_operation("sdy.mesh")
+
+
+def test_what_is_traced_without_a_traceback_has_no_frames():
+    def negative(x):
+        with internals.without_traceback():
+            return -x
+
+    (equation,) = jax.make_jaxpr(negative)(1.0).eqns
+    assert not equation.source_info.traceback.frames

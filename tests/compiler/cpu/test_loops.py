@@ -44,6 +44,9 @@ FUSED = {
     "lookup": lambda x: thrice(lambda i, y: y + W[y.argmax(1) + 9 * i] * np.arange(20), x),
     "softmax": lambda x: thrice(lambda _, y: jax.nn.softmax(y) + jax.nn.softmax(y, 0), x),
     "integers": lambda x: thrice(bits, x),
+    "noise": lambda x: thrice(
+        lambda i, y: jnp.exp2(-y * y) + jax.random.normal(jax.random.key(i), y.shape), x
+    ),
     "solve": lambda x: thrice(lambda _, y: jnp.linalg.solve(y @ y.T + jnp.eye(5), y), x),
 }
 
@@ -70,6 +73,6 @@ def test_as_many_arrays_as_a_kernel_takes(count, is_fused):
     assert_close(artifact.load()(X), jax.jit(function)(X), 1e-4)
 
 
-def test_a_long_turn_keeps_all_threads():
+def test_a_long_iteration_keeps_all_threads():
     artifact = ij.export(lambda x: thrice(lambda _, y: y @ y, x), normal(512, 512))
     assert "loop" not in kernels_of(artifact)

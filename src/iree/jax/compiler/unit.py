@@ -109,7 +109,9 @@ class Unit:
         with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             number = 1 + max(map(_number, folder.glob("*.mlir")), default=0)
-            text = module.operation.get_asm(binary=True, large_elements_limit=_LARGEST_DUMPED)
+            text = module.operation.get_asm(
+                binary=True, assume_verified=True, large_elements_limit=_LARGEST_DUMPED
+            )
             files.write_atomically(folder / f"{number:04}-{name}.mlir", text)
 
 

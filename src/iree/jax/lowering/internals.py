@@ -3,6 +3,7 @@
 import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -34,6 +35,11 @@ def lower_with_rules(traced: jax.stages.Traced, rules: Mapping[Primitive, Rule])
     finally:
         _has_own_rules.reset(before)
     return lowered.compiler_ir("stablehlo")
+
+
+def without_traceback() -> AbstractContextManager[None]:
+    """What is traced inside has no line of Python."""
+    return source_info_util.user_context(xla_client.Traceback())
 
 
 def stock_rule(primitive: Primitive) -> Rule | None:

@@ -55,14 +55,14 @@ def _bits(x: Value) -> int:
 
 
 _MATH = {
-    **{name: name for name in ("ceil", "count_leading_zeros", "floor", "log", "rsqrt", "sqrt")},
+    **{name: name for name in ("ceil", "count_leading_zeros", "exp2", "floor", "fma", "log")},
+    **{name: name for name in ("rsqrt", "sqrt", "tanh")},
     "exponential": "exp",
     "exponential_minus_one": "expm1",
     "log_plus_one": "log1p",
     "popcnt": "count_ones",
     "round_nearest_afz": "round_half_away",
     "round_nearest_even": "round_half_even",
-    "tanh": "tanh",
 }
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(apply, function) for name, function in _MATH.items()},
@@ -70,6 +70,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "divide": _divide,
     "is_finite": lambda x: abs(x) < np.inf,
+    "logistic": lambda x: 1 / (1 + apply("exp", -x)),
     "multiply": operator.mul,
     "negate": operator.neg,
     "remainder": _remainder,

@@ -40,9 +40,9 @@ _GROUPS = {
     _ARITHMETIC: "abs bitcast_convert clamp compare divide not sqrt",
     Trait.ELEMENTWISE: """
         atan2 cbrt ceil cosine count_leading_zeros exp2 exponential exponential_minus_one floor fma
-        is_finite log log2 log_plus_one logistic popcnt power reduce_precision remainder
-        round_nearest_afz round_nearest_even rsqrt shift_left shift_right_arithmetic
-        shift_right_logical sign sine tan tanh""",
+        is_finite log log2 log_plus_one logistic popcnt power remainder round_nearest_afz
+        round_nearest_even rsqrt shift_left shift_right_arithmetic shift_right_logical sign sine tan
+        tanh""",
     Trait.VIEW | Trait.FREE: "constant iota",
     _MOVE | Trait.FREE | Trait.EXACT: "broadcast_in_dim",
     _MOVE | Trait.EXACT: "reshape transpose",

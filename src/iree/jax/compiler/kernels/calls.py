@@ -9,9 +9,9 @@ from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import nodes
 from iree.jax.compiler.kernels.nodes import Kernel
 
-# Its attribute `kernel` numbers an entry of a KernelTable, and `updates` says how many of the first
-# operands are changed in place and returned. Its last operand lists sizes: the number of
-# workgroups, each dynamic size of each result, and those that the kernel uses.
+# Its attribute `kernel` numbers an entry of a KernelTable, whose `label` it repeats for dumps.
+# `updates` says how many of the first operands are changed in place and returned. Its last operand
+# lists sizes: the number of workgroups, each dynamic size of each result, and those of the kernel.
 KERNEL_CALL = "iree_jax.kernel"
 # The attribute in which a call that JAX has lowered brings its kernel.
 SERIALIZED = "serialized"
@@ -42,6 +42,7 @@ class KernelTable:
         attributes = {
             "call_target_name": ir.StringAttr.get(KERNEL_CALL),
             "kernel": self._add(kernel),
+            "label": ir.StringAttr.get(kernel.label),
             "updates": ops.integer(updates),
         }
         return ir.Operation.create("stablehlo.custom_call", results, [*operands, last], attributes)
@@ -53,6 +54,7 @@ class KernelTable:
             if (text := call.attributes[SERIALIZED]) not in numbers:
                 numbers[text] = self._add(nodes.deserialize(text.value))
             call.attributes["kernel"] = numbers[text]
+            call.attributes["label"] = ir.StringAttr.get(self[call].label)
             del call.attributes[SERIALIZED]
 
     def _add(self, kernel: Kernel) -> ir.Attribute:

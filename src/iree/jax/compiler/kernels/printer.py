@@ -23,14 +23,12 @@ _BY_TYPE = {
 }
 _FOR_ANY_TYPE = {
     **{name: f"arith.{name}i" for name in ("and", "or", "xor")},
-    **{
-        name: f"math.{name}"
-        for name in ("ceil", "exp", "expm1", "floor", "log", "log1p", "rsqrt", "sqrt", "tanh")
-    },
+    **{name: f"math.{name}" for name in ("ceil", "floor", "fma", "rsqrt", "sqrt", "tanh")},
+    **{name: f"math.{name}" for name in ("exp", "exp2", "expm1", "log", "log1p")},
     "abs": "math.absf",
     "count_leading_zeros": "math.ctlz",
     "count_ones": "math.ctpop",
-    "fma": "vector.fma",
+    "multiply_add": "vector.fma",
     "negate": "arith.negf",
     "round_half_away": "math.round",
     "round_half_even": "math.roundeven",

@@ -11,6 +11,7 @@ from iree.jax.lowering.primitives import (
     fourier,
     indexing,
     powers,
+    precision,
     reductions,
     sliding,
     sorting,
@@ -25,7 +26,7 @@ from iree.jax.lowering.primitives.linalg import (
 )
 
 _FAMILIES = (
-    *(cumulative, fourier, indexing, powers, contractions, reductions, sorting, windows),
+    *(contractions, cumulative, fourier, indexing, powers, precision, reductions, sorting, windows),
     *(hermitian, householder, nonsymmetric, singular, triangular),
 )
 

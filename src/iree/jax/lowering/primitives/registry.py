@@ -32,7 +32,8 @@ class Rules:
 
         def register(rule: Function) -> Function:
             def traced(*operands: jax.Array, **params: Any) -> list[jax.Array]:
-                with standard_config(*operands):
+                # JAX lowers equal equations once, and would give all of them the first one's line.
+                with standard_config(*operands), internals.without_traceback():
                     return jax.tree.leaves(rule(*operands, **params))
 
             for name in names:

@@ -38,6 +38,9 @@ def sliding_windows(
     for axis, size, stride, dilation in zip(axes, window, strides, dilations, strict=True):
         span = (size - 1) * dilation + 1
         shape[axis] = jax.core.max_dim(0, (shape[axis] - span) // stride + 1)
+        if shape[axis] == 1:
+            # IREE would take the only window for the whole axis.
+            x = lax.slice_in_dim(x, 0, span, axis=axis)
     steps = {"axes": tuple(axes), "strides": tuple(strides), "dilations": tuple(dilations)}
     result: Array = windows_p.bind(x, shape=(*shape, *window), **steps)
     return result

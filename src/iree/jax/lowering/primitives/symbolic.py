@@ -34,7 +34,6 @@ def rules() -> dict[Any, internals.Rule]:
 
 _IS_NEEDED: dict[str, Callable[..., bool]] = {
     "iota": lambda *, dtype, **_: is_complex(dtype),
-    "reduce_precision": lambda **_: True,
     "rng_bit_generator": lambda *, shape, **_: any(map(is_symbolic_dim, shape)),
     "scan": lambda *, length, unroll, **_: (
         is_symbolic_dim(length) and (unroll != 1 or not at_most(1, length))
@@ -46,22 +45,6 @@ _IS_NEEDED: dict[str, Callable[..., bool]] = {
 def _complex_iota(*, dtype: Any, shape: Any, dimension: int, **_: Any) -> Array:
     real = lax.broadcasted_iota(np.finfo(dtype).dtype, shape, dimension)
     return lax.complex(real, jnp.zeros_like(real))
-
-
-@rule("reduce_precision")
-def _reduce_precision(x: Array, *, exponent_bits: int, mantissa_bits: int) -> Array:
-    """Rounds ties to even, and has no subnormal numbers if the exponent is shorter."""
-    info, unsigned = jnp.finfo(x.dtype), np.dtype(f"u{x.dtype.itemsize}").type
-    bits = lax.bitcast_convert_type(x, unsigned)
-    if (dropped := info.nmant - mantissa_bits) > 0:
-        bits += unsigned(2 ** (dropped - 1) - 1) + (bits >> dropped & 1)
-        bits = bits >> dropped << dropped
-    if exponent_bits < info.nexp:
-        sign, ones = bits & unsigned(2 ** (info.bits - 1)), 2**info.nexp - 1
-        exponent, bias, reach = bits >> info.nmant & ones, ones // 2, 2 ** (exponent_bits - 1) - 1
-        bits = jnp.where(exponent > bias + reach, sign | unsigned(ones << info.nmant), bits)
-        bits = jnp.where(exponent <= bias - reach, sign, bits)
-    return jnp.where(jnp.isnan(x), x, lax.bitcast_convert_type(bits, x.dtype))
 
 
 @rule("scan")

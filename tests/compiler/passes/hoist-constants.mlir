@@ -1,0 +1,17 @@
+// What follows from a weight is computed at load. Its broadcast costs nothing, and stays.
+ml_program.global private @w(dense<1.0> : tensor<4xf32>) : tensor<4xf32>
+func.func @main(%x: tensor<3x4xf32>) -> tensor<3x4xf32> {
+  %w = ml_program.global_load @w : tensor<4xf32>
+  %e = stablehlo.exponential %w : tensor<4xf32>
+  %r = stablehlo.rsqrt %e : tensor<4xf32>
+  %wide = stablehlo.broadcast_in_dim %r, dims = [1] : (tensor<4xf32>) -> tensor<3x4xf32>
+  %y = stablehlo.multiply %x, %wide : tensor<3x4xf32>
+  return %y : tensor<3x4xf32>
+}
+// CHECK: util.initializer
+// CHECK: stablehlo.exponential
+// CHECK-NEXT: stablehlo.rsqrt
+// CHECK-NEXT: util.global.store {{.*}} @constant$0
+// CHECK: func.func @main
+// CHECK-NEXT: util.global.load @constant$0
+// CHECK-NEXT: stablehlo.broadcast_in_dim

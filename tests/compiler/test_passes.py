@@ -1,0 +1,73 @@
+"""Each pass alone, on the file of its name in `passes`. None of this runs iree-compile.
+
+A file's `CHECK` lines are FileCheck's. `AFTER` names a pass to run first, and `DONATED` lists the
+arguments of the first function that the results of the same numbers may take.
+"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from filecheck.main import main as filecheck
+from iree.compiler import ir
+
+import iree.jax as ij
+from iree.jax.compiler import pipeline
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.toolchain.machines import Machine, Tiles
+from iree.jax.compiler.unit import Unit
+from iree.jax.format.arrays import ArraySpec
+from iree.jax.format.manifest import Platform
+
+FOLDER = Path(__file__).with_name("passes")
+PASSES = {step.name: step for step in pipeline.PASSES}
+AVX = Machine(Platform("host", "local-task", "x86_64", ()), (), Tiles(lanes=8, panel=16, rows=6))
+
+
+def directive(text, name):
+    return [word for line in re.findall(f"// {name}: (.*)", text) for word in line.split(", ")]
+
+
+def unit_of(text):
+    """Until `declare-globals`, a unit keeps its globals outside its module."""
+    unit = Unit(ir.Module.parse(text), {}, AVX)
+    for op in ops.find(unit.module.operation, "ml_program.global"):
+        symbol, value = op.attributes["sym_name"].value, np.array(op.attributes["value"])
+        is_mutable = "is_mutable" in op.attributes
+        unit.globals[symbol] = Global(symbol, symbol, ArraySpec.of(value), value, is_mutable)
+        op.erase()
+    arguments = unit.module.body.operations[0].regions[0].blocks[0].arguments
+    unit.donated = {arguments[i]: i for i in map(int, directive(text, "DONATED"))}
+    return unit
+
+
+def outcome(name, text):
+    unit = unit_of(text)
+    try:
+        for step in (*directive(text, "AFTER"), name):
+            PASSES[step].run(unit)
+    except ij.CompileError as error:
+        return f"error: {error}"
+    lines = [
+        unit.module.operation.get_asm(assume_verified=True),
+        f"globals: {', '.join(unit.globals)}",
+        f"shared: {sorted(unit.donated[x] for x in unit.shared)}",
+        f"driver: {unit.machine.platform.driver}",
+    ]
+    return "\n".join(lines + [f"remark: {x.primitive} {x.text}" for x in unit.remarks])
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_a_pass(name, tmp_path):
+    source, result = FOLDER / f"{name}.mlir", tmp_path / "result"
+    with ir.Context(), ir.Location.unknown():
+        result.write_text(outcome(name, source.read_text()) + "\n")
+    with pytest.raises(SystemExit) as ended:
+        filecheck(["filecheck", "--input-file", str(result), str(source)])
+    assert ended.value.code == 0, result.read_text()
+
+
+def test_no_file_is_left_from_a_pass_that_is_gone():
+    assert {path.stem for path in FOLDER.iterdir()} == set(PASSES)

@@ -1,0 +1,73 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+import iree.jax as ij
+from iree.jax.compiler import pipeline
+
+from helpers import normal
+
+W = normal(64, 64)
+
+
+def model(x):
+    hidden = jnp.tanh(x @ W)
+    weights = jax.nn.softmax(hidden @ hidden.T)
+    return lax.fori_loop(0, 5, lambda _, w: w * w, weights.astype(jnp.bfloat16))
+
+
+def line(offset):
+    return f"test_explain.py:{model.__code__.co_firstlineno + offset} in model"
+
+
+@pytest.fixture(scope="module")
+def sections():
+    return ij.explain(model, W).split("\n\n")
+
+
+def test_each_kernel_has_a_cost_and_a_line(sections):
+    kernels = re.findall(r"^  (\w+): (.*)\n      (.*)", sections[0], re.MULTILINE)
+    assert len(kernels) == len(re.findall(r"^  \w", sections[0], re.MULTILINE))
+    assert all("µs" in cost and "test_explain.py" in where for _, cost, where in kernels)
+    assert ("matmul_1x64x64x64_0", "about 5.2 µs", line(1)) in kernels
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        f"{line(2)}: `dot_general` packs an operand at each call",
+        f"{line(2)}: `reduce_max` is not fused with `convert_element_type` after it: its dtype is",
+        f"{line(3)}: `while` runs on the host, not inside one kernel: it holds `mul`",
+        "The module runs on the calling thread",
+    ],
+)
+def test_each_fallback_has_a_line_and_a_reason(sections, remark):
+    assert remark in sections[1]
+
+
+def test_each_pass_has_a_time(sections):
+    assert {"trace", "link", "fuse-rows"} < set(re.findall(r"\d s  (\S+)", sections[2]))
+
+
+def test_a_dump_has_a_numbered_file_for_each_pass(tmp_path, empty_cache, monkeypatch):
+    monkeypatch.setenv("IREE_JAX_DUMP_DIR", str(tmp_path / "dump"))
+    for _ in range(2):
+        ij.export(lambda x: x @ W, W)
+    files = sorted((tmp_path / "dump").iterdir())
+    numbers, names = zip(*(file.stem.split("-", 1) for file in files), strict=True)
+    assert list(map(int, numbers)) == list(range(1, len(files) + 1))
+    first, passes = names[: names.index("link", 1)], [step.name for step in pipeline.PASSES]
+    assert [name for name in first if name in passes] == [name for name in passes if name in first]
+    assert "iree-to-flow" in first
+    before, after = (files[names.index("fuse-matmuls") + step].read_text() for step in (-1, 0))
+    assert "dot_general" in before and "dot_general" not in after
+
+
+def test_a_dump_that_cannot_be_written_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("IREE_JAX_DUMP_DIR", str(tmp_path / "file"))
+    with pytest.raises(ij.Error, match="file"):
+        ij.export(jnp.negative, W)
