@@ -86,6 +86,10 @@ def a_variance_in_a_loop(x):
 
 
 CASES = {
+    "sliding: a single window of a pool": (
+        lambda x: lax.reduce_window(jnp.roll(x, 1, 1), 0.0, lax.add, [1, 3], [2, 2], "VALID"),
+        normal(33, 4),
+    ),
     "sliding: a single window": (
         lambda x, kernel: lax.conv(x, kernel, [2], "VALID"),
         ij.like(normal(4, 2, 3), "4, n, 3"),

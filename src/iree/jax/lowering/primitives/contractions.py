@@ -1,4 +1,4 @@
-"""Matrix products and convolutions, brought to the types and forms that IREE gets right."""
+"""Matmuls and convolutions, brought to the types and forms that IREE gets right."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from iree.jax.lowering.primitives.reductions import split_into_blocks
 from iree.jax.lowering.primitives.registry import Rules, by_size, is_complex, is_float, stock
-from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows
+from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows, up_to_last_window
 
 rule = Rules()
 
@@ -96,7 +96,7 @@ def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
         # Groups of the batch become groups of features.
         x = jnp.moveaxis(x.reshape(batch_groups, x.shape[0] // batch_groups, *x.shape[1:]), 0, -2)
         x, groups = lax.collapse(x, x.ndim - 2), batch_groups
-    convolve = _convolve_as_product if is_dynamic(x, kernel) else _convolve_directly
+    convolve = _convolve_as_matmul if is_dynamic(x, kernel) else _convolve_directly
     y = convolve(x, kernel, params["window_strides"], params["rhs_dilation"], groups)
     return jnp.transpose(y, [_channels_last(spatial)[i] for i in np.argsort(numbers.out_spec)])
 
@@ -107,9 +107,7 @@ def _channels_last(spatial: int) -> tuple[int, ...]:
 
 def _convolve_directly(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
     spatial = x.ndim - 2
-    # IREE can reject an input that reaches past the last window.
-    sizes = zip(x.shape[1:-1], kernel.shape, dilations, strides, strict=False)
-    x = x[:, *(slice(n - (n - (k - 1) * d - 1) % stride) for n, k, d, stride in sizes)]
+    x = up_to_last_window(x, range(1, spatial + 1), kernel.shape[:-2], strides, dilations)
     last = _channels_last(spatial)
     return stock(
         "conv_general_dilated",
@@ -130,7 +128,7 @@ def _convolve_directly(x: Array, kernel: Array, strides: Any, dilations: Any, gr
     )
 
 
-def _convolve_as_product(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+def _convolve_as_matmul(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
     *window, inputs, outputs = kernel.shape
     spatial = len(window)
     patches = sliding_windows(x, range(1, spatial + 1), window, strides, dilations)

@@ -1,6 +1,6 @@
 """The sliding windows of an array, which convolutions and pools of dynamic size are made from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from iree.jax.compiler.legalize.dynamic.movement import WINDOWS_CALL
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import custom_call
-from iree.jax.lowering.primitives.registry import Unsupported, is_complex
+from iree.jax.lowering.primitives.registry import Unsupported, at_most, is_complex
 
 windows_p = core.Primitive("iree_jax_windows")
 windows_p.def_abstract_eval(lambda x, *, shape, **_: jax.core.ShapedArray(shape, x.dtype))
@@ -19,6 +19,21 @@ windows_p.def_abstract_eval(lambda x, *, shape, **_: jax.core.ShapedArray(shape,
 
 def is_dynamic(*arrays: Array) -> bool:
     return any(jax.export.is_symbolic_dim(size) for x in arrays for size in x.shape)
+
+
+def up_to_last_window(
+    x: Array,
+    axes: Iterable[int],
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Array:
+    """Drops what no window reaches. IREE would take a single window for the whole axis."""
+    for axis, size, stride, dilation in zip(axes, window, strides, dilations, strict=True):
+        rest = (x.shape[axis] - (span := (size - 1) * dilation + 1)) % stride
+        if not jax.export.is_symbolic_dim(rest) and rest and at_most(span, x.shape[axis]):
+            x = lax.slice_in_dim(x, 0, x.shape[axis] - rest, axis=axis)
+    return x
 
 
 def sliding_windows(
@@ -38,10 +53,8 @@ def sliding_windows(
     for axis, size, stride, dilation in zip(axes, window, strides, dilations, strict=True):
         span = (size - 1) * dilation + 1
         shape[axis] = jax.core.max_dim(0, (shape[axis] - span) // stride + 1)
-        if shape[axis] == 1:
-            # IREE would take the only window for the whole axis.
-            x = lax.slice_in_dim(x, 0, span, axis=axis)
     steps = {"axes": tuple(axes), "strides": tuple(strides), "dilations": tuple(dilations)}
+    x = up_to_last_window(x, axes, window, strides, dilations)
     result: Array = windows_p.bind(x, shape=(*shape, *window), **steps)
     return result
 

@@ -14,7 +14,7 @@ from iree.jax.compiler.kernels.statements import Variable, loops
 from iree.jax.compiler.kernels.values import where
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.registry import Rules, is_complex, is_float, stock, widened
-from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows
+from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows, up_to_last_window
 
 rule = Rules()
 
@@ -37,6 +37,8 @@ def _pool(name: str, operands: Sequence[Array], starts: Sequence[Any], **params:
     padded = [lax.pad(x, start, pads) for x, start in zip(operands, starts, strict=True)]
     if is_dynamic(*padded):
         return _reduce_each_window(name, padded, starts, **params)
+    steps = [params[f"window_{name}"] for name in ("dimensions", "strides", "dilation")]
+    padded = [up_to_last_window(x, range(x.ndim), *steps) for x in padded]
     params |= {"padding": ((0, 0),) * len(pads), "base_dilation": (1,) * len(pads)}
     return stock(name, *padded, *(starts if name == "reduce_window" else ()), **params)
 
