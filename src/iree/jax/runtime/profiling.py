@@ -3,6 +3,7 @@
 import contextlib
 import json
 import tempfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from iree.jax.runtime.arguments import choose_function, flatten_call
 from iree.jax.runtime.executable import Executable
 
 _CALLS = 10
+# The profiler loses events if its thread is kept waiting.
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,17 @@ def profile(
             raise SignatureError(f"{path} has no procedure {procedure!r}.")
         arrays = flatten_call(signatures[procedure], (), arguments)
         function = choose_function(signatures[procedure], arrays).name
-        table = _statistics(data, file, function, arrays, device or manifest.target.driver)
+        for _ in range(_ATTEMPTS):
+            table = _statistics(data, file, function, arrays, device or manifest.target.driver)
+            summary, *rows = map(json.loads, table.splitlines())
+            if not (lost := summary["dropped_record_count"]):
+                break
+        else:
+            warnings.warn(
+                f"IREE's profiler lost {lost:,} events, so launches and times are too low. "
+                "Profile on an idle machine, or with fewer iterations.",
+                stacklevel=2,
+            )
     lines = envelope.kernel_lines(data)
     kernels = [
         KernelTime(
@@ -57,7 +70,7 @@ def profile(
             row["total_duration_ns"] / _CALLS / 1e9,
             tuple(lines.get(row["function_name"], ())),
         )
-        for row in map(json.loads, table.splitlines())
+        for row in rows
         if row.get("row_type", "").endswith("_function") and row.get("total_duration_ns")
     ]
     return sorted(kernels, key=lambda kernel: -kernel.seconds)
@@ -75,6 +88,8 @@ def _statistics(
     flags = ["--module=module.vmfb", f"--function={function}", f"--device={device}"]
     flags += [f"--device_profiling_mode={events},executable-metadata"]
     flags += ["--device_profiling_output=profile", f"--benchmark_min_time={_CALLS}x"]
+    # The profiler keeps 4,096 events between two flushes.
+    flags.append("--device_profiling_flush_interval_ms=1")
     with (
         files.writing(Path(tempfile.gettempdir(), "iree-jax")),
         tempfile.TemporaryDirectory(prefix="iree-jax-") as name,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from iree.jax.backend import storage
-from iree.jax.backend.pjrt import _native, abi, table
+from iree.jax.backend.pjrt import _native, abi, handlers
 from iree.jax.backend.pjrt.abi import Span
 from iree.jax.backend.pjrt.answers import Answers
 from iree.jax.backend.pjrt.client import Device
@@ -40,7 +40,7 @@ class Placement:
             Buffer_Device=device.handle,
             Buffer_Memory=device.handle,
             Buffer_IsOnCpu=type_.is_mappable,
-            Buffer_ReadyEvent=table.DONE,
+            Buffer_ReadyEvent=handlers.DONE,
         )
         self.new_buffer: Callable[[Any], int] = functools.partial(
             _native.new_handle, self, answers.data, type_.nbytes, device.id
@@ -50,7 +50,7 @@ class Placement:
 placement = functools.lru_cache(maxsize=1024)(Placement)
 
 
-@table.serves("Client_BufferFromHostBuffer")
+@handlers.serves("Client_BufferFromHostBuffer")
 def _from_host(args: Any) -> None:
     if not 0 < args.type < len(abi.ELEMENT_TYPES):
         raise Error(f"The iree backend does not know PJRT's element type {args.type}.")
@@ -62,11 +62,11 @@ def _from_host(args: Any) -> None:
             raw = array.view(f"V{array.itemsize}")
             array = np.lib.stride_tricks.as_strided(raw, type_.shape, args.byte_strides.integers())
         stored = storage.put(array.view(type_.dtype))
-    args.done_with_host_buffer = table.DONE
+    args.done_with_host_buffer = handlers.DONE
     args.buffer = placement(type_, _native.owner(args.memory or args.device)).new_buffer(stored)
 
 
-@table.serves("Buffer_ToHostBuffer")
+@handlers.serves("Buffer_ToHostBuffer")
 def _to_host(args: Any) -> None:
     type_, array = _contents(args, "src")
     if not args.dst.address:
@@ -75,24 +75,24 @@ def _to_host(args: Any) -> None:
         if args.host_layout:
             array = array.transpose(args.host_layout[0].tiled.minor_to_major.integers()[::-1])
         _host_array(args.dst.address, type_, array.shape)[...] = array
-    args.event = table.DONE
+    args.event = handlers.DONE
 
 
-@table.serves("Buffer_CopyToDevice", "Buffer_CopyToMemory")
+@handlers.serves("Buffer_CopyToDevice", "Buffer_CopyToMemory")
 def _copy(args: Any) -> None:
     type_, array = _contents(args, "buffer")
     copy = storage.put(array)
     args.dst_buffer = placement(type_, _native.owner(args.destination)).new_buffer(copy)
 
 
-@table.serves("Buffer_UnsafePointer", "Buffer_OpaqueDeviceMemoryDataPointer")
+@handlers.serves("Buffer_UnsafePointer", "Buffer_OpaqueDeviceMemoryDataPointer")
 def _pointer(args: Any) -> None:
     # A buffer that was pinned in time keeps its storage, even if it has been donated since.
     type_, stored = _native.owner(args.buffer).type, _native.storage(args.buffer)
     if not type_.nbytes:
         args.pointer = 0
     elif stored is None:
-        raise table.DeletedError
+        raise handlers.DeletedError
     elif type_.is_mappable:
         args.pointer = storage.read(stored, type_).ctypes.data
     else:
@@ -102,7 +102,7 @@ def _pointer(args: Any) -> None:
 def _contents(args: Any, field: str) -> tuple[ArrayType, Array]:
     handle = ctypes.addressof(args) + getattr(type(args), field).offset
     if (storages := _native.live_storages(handle, 1)) is None:
-        raise table.DeletedError
+        raise handlers.DeletedError
     type_ = _native.owner(getattr(args, field)).type
     return type_, storage.read(storages[0], type_)
 

@@ -6,7 +6,7 @@ from typing import Any
 from jaxlib.mlir.dialects import stablehlo
 
 from iree.jax.backend import options
-from iree.jax.backend.pjrt import _native, abi, table
+from iree.jax.backend.pjrt import _native, abi, handlers
 from iree.jax.backend.pjrt.abi import Span
 from iree.jax.backend.pjrt.answers import Answers
 from iree.jax.errors import OptionError
@@ -68,13 +68,13 @@ def _client() -> int:
         TopologyDescription_Serialize={
             "serialized_bytes": Span.of_text(repr(options.current())),
             # As a deleter, any function that does nothing will do.
-            "serialized_topology_deleter": table.function_address("TopologyDescription_Destroy"),
+            "serialized_topology_deleter": handlers.function_address("TopologyDescription_Destroy"),
         },
     )
     return handle
 
 
-@table.serves("Plugin_Attributes")
+@handlers.serves("Plugin_Attributes")
 def _attributes(args: Any) -> None:
     # Programs are read back by the same jaxlib that wrote them.
     current = [int(part) for part in stablehlo.get_current_version().split(".")]
@@ -90,25 +90,25 @@ def _attributes(args: Any) -> None:
     _native.new_handle((pairs, attributes), bytearray())
 
 
-@table.serves("Client_Create")
+@handlers.serves("Client_Create")
 def _create(args: Any) -> None:
     args.client = _client()
 
 
-@table.serves("Client_LookupDevice", "Client_LookupAddressableDevice")
+@handlers.serves("Client_LookupDevice", "Client_LookupAddressableDevice")
 def _look_up(args: Any) -> None:
     if not 0 <= args.id < len(devices()):
         raise OptionError(f"The iree backend has no device {args.id}.")
     args.device = devices()[args.id].handle
 
 
-@table.serves("Client_DefaultDeviceAssignment")
+@handlers.serves("Client_DefaultDeviceAssignment")
 def _assign(args: Any) -> None:
     for index in range(args.default_assignment_size):
         args.default_assignment[index] = index
 
 
-@table.serves("Device_MemoryStats")
+@handlers.serves("Device_MemoryStats")
 def _memory_stats(args: Any) -> None:
     args.bytes_in_use, *others = _native.memory_usage(_native.owner(args.device).id)
     args.peak_bytes_in_use, args.num_allocs, args.largest_alloc_size = ((n, True) for n in others)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jax.profiler import TraceAnnotation
 
-from iree.jax.backend.pjrt import _native, abi, assignment, client, table
+from iree.jax.backend.pjrt import _native, abi, assignment, client, handlers
 from iree.jax.backend.pjrt.abi import Span
 from iree.jax.backend.pjrt.answers import Answers
 from iree.jax.backend.pjrt.buffers import placement
@@ -87,7 +87,7 @@ def _abandon_compile(args: Any) -> None:
     raise Error("The compilation was interrupted.")
 
 
-@table.serves("Client_Compile", if_interrupted=_abandon_compile)
+@handlers.serves("Client_Compile", if_interrupted=_abandon_compile)
 def _compile(args: Any) -> None:
     with _delaying_exit(), TraceAnnotation("iree compile"):
         from iree.jax.backend.computation import Computation
@@ -97,12 +97,12 @@ def _compile(args: Any) -> None:
     args.executable = Executable(computation, [client.devices()[id_] for id_ in ids]).new_handle()
 
 
-@table.serves("LoadedExecutable_GetExecutable")
+@handlers.serves("LoadedExecutable_GetExecutable")
 def _get_executable(args: Any) -> None:
     args.executable = _native.owner(args.loaded_executable).new_handle()
 
 
-@table.serves("Executable_OptimizedProgram")
+@handlers.serves("Executable_OptimizedProgram")
 def _optimized_program(args: Any) -> None:
     executable, program = _native.owner(args.executable), args.program[0]
     outline = executable.computation.outline.encode()
@@ -120,10 +120,10 @@ def _abandon_execution(args: Any) -> None:
             args.output_lists[device][index] = handle = new_buffer(None)
             _native.donate(handle)
         if args.device_complete_events:
-            args.device_complete_events[device] = table.DONE
+            args.device_complete_events[device] = handlers.DONE
 
 
-@table.serves("LoadedExecutable_Execute", if_interrupted=_abandon_execution)
+@handlers.serves("LoadedExecutable_Execute", if_interrupted=_abandon_execution)
 def _execute(args: Any) -> None:
     executable = _native.owner(args.executable)
     computation, count = executable.computation, args.num_args
@@ -131,7 +131,7 @@ def _execute(args: Any) -> None:
     for device in executable.devices:
         storages = _native.live_storages(args.argument_lists[device], count) if count else []
         if storages is None:
-            raise table.DeletedError
+            raise handlers.DeletedError
         arguments.append(storages)
         if computation.donated:
             computation.protect(storages, _donate(args, device, storages, computation.donated))
@@ -146,7 +146,7 @@ def _execute(args: Any) -> None:
         for index, new_buffer in executable.results[device]:
             outputs[index] = new_buffer(storages[index])
         if events:
-            events[device] = table.DONE
+            events[device] = handlers.DONE
 
 
 def _donate(args: Any, device: int, storages: list[Any], indices: list[int]) -> set[int]:
