@@ -77,7 +77,7 @@ def add_commands(commands: Any) -> None:
             help="compile a variant for these values of symbolic sizes; may be repeated",
         )
         parser.add_argument("--weights", choices=("auto", "embedded", "external"), default="auto")
-        parser.add_argument("--weight-dtype", help="for the weights of matrix products")
+        parser.add_argument("--weight-dtype", help="for the weights of matmuls")
         common.add_target_options(parser)
 
 

@@ -68,14 +68,14 @@ def call(
         for shape, dtype in returned
         for plane in _plane_dtypes(dtype)
     ]
-    open_sizes = [size for result in results for size in result.shape if is_symbolic_dim(size)]
+    dynamic = [size for result in results for size in result.shape if is_symbolic_dim(size)]
     planes = iter(
         kernel_p.bind(
             *operands,
             kernel=traced.finish(getattr(kernel, "__name__", "kernel").strip("_")),
             results=tuple(results),
             updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
-            sizes=(count, *open_sizes, *traced.sizes),
+            sizes=(count, *dynamic, *traced.sizes),
         )
     )
     joined = [

@@ -46,11 +46,11 @@ def _rewrite_equation(equation: Any) -> Any:
         def with_condition(carry: Any) -> Any:
             return core.jaxpr_as_fun(params["cond_jaxpr"])(*args[:first], *carry)[0], list(carry)
 
-        def turn(state: Any) -> Any:
+        def iteration(state: Any) -> Any:
             body = core.jaxpr_as_fun(params["body_jaxpr"])
             return with_condition(body(*args[first:second], *state[1]))
 
-        return lax.while_loop(lambda state: state[0], turn, with_condition(args[second:]))[1]
+        return lax.while_loop(lambda state: state[0], iteration, with_condition(args[second:]))[1]
 
     (call,) = jax.make_jaxpr(jax.jit(loop))(*(atom.aval for atom in inputs)).eqns
     return equation.replace(primitive=call.primitive, params=call.params, invars=inputs)

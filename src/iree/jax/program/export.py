@@ -33,7 +33,7 @@ def export(
         target: The machine to compile for: one of `targets()`, or a `Target`.
         weights: "embedded" in the module, "external" in a file beside it, or "auto": external
             above 16 MiB.
-        weight_dtype: How the immutable weights of products and convolutions are stored:
+        weight_dtype: How the immutable weights of matmuls and convolutions are stored:
             "float32", "float16", "bfloat16" or "int8". The arithmetic stays float32.
         static_argnums: As for `jax.jit`.
         static_argnames: As for `jax.jit`.

@@ -74,8 +74,8 @@ def _return(region: ir.Region, values: Sequence[ir.Value]) -> None:
 
 def _unchanged_in_loop(loop: ir.Operation) -> dict[int, ir.Value]:
     body = loop.regions[1]
-    turn = zip(body.blocks[0].arguments, ops.terminator(body).operands, strict=True)
-    return {i: loop.operands[i] for i, (before, after) in enumerate(turn) if before == after}
+    iteration = zip(body.blocks[0].arguments, ops.terminator(body).operands, strict=True)
+    return {i: loop.operands[i] for i, (before, after) in enumerate(iteration) if before == after}
 
 
 def _unchanged_in_branches(branch: ir.Operation) -> dict[int, ir.Value]:

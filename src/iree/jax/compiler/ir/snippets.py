@@ -19,7 +19,7 @@ class Snippet:
         return ", ".join(str(item) if isinstance(item, int) else self._name(item) for item in items)
 
     def empty(self, type_: ir.Type, shape: Sequence[Size]) -> str:
-        """An undefined array. `shape` matters where `type_` leaves a size open."""
+        """An undefined array. `shape` matters where `type_` has a dynamic size."""
         return f"tensor.empty({self(*ops.dynamic_sizes(type_, shape))}) : {type_}"
 
     def insert(self, body: str, result: ir.Type) -> ir.Value:

@@ -29,7 +29,7 @@ _SIGNED = (
 
 
 def repair(module: ir.Module) -> None:
-    # So that a matrix product has operations to repair.
+    # So that a matmul has operations to repair.
     kernels = "hal.executable(hal.executable.variant(builtin.module(func.func({}))))"
     ops.run_passes(module, kernels.format("linalg-generalize-named-ops"))
     # The machine's is IEEE's remainder, which rounds the quotient to the nearest.

@@ -42,7 +42,7 @@ def _is_half(value: ir.Value) -> bool:
 
 
 def repair(module: ir.Module) -> None:
-    # So that a matrix product has operations to repair.
+    # So that a matmul has operations to repair.
     ops.run_passes(module, "util.func(linalg-generalize-named-ops)")
     functions.replace(module, "arith.remf", functions.fmod)
     functions.replace(module, "math.round", functions.round_half_away)

@@ -33,7 +33,7 @@ _RECORD_EACH_TIME = "--iree-hal-indirect-command-buffers=false"
 class Tiles:
     """How a CPU's registers are used for float32.
 
-    A vector has `lanes` elements. A product is summed in tiles of `rows` by `panel` columns.
+    A vector has `lanes` elements. A matmul is summed in tiles of `rows` by `panel` columns.
     """
 
     lanes: int
@@ -90,7 +90,7 @@ def resolve(target: Target) -> Machine:
 
 
 def _tiles(architecture: str, features: Sequence[str]) -> Tiles:
-    """As many sums as leave room for the operands, in 32 vector registers or in 16."""
+    """As many accumulators as leave room for the operands, in 32 vector registers or in 16."""
     if "avx512f" in features:
         return Tiles(lanes=16, panel=32, rows=8)
     if "avx" in features:

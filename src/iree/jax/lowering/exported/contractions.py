@@ -1,4 +1,4 @@
-"""Linear maps: matrix products, convolutions, Fourier transforms and triangular solves."""
+"""Linear maps: matmuls, convolutions, Fourier transforms and triangular solves."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -62,18 +62,18 @@ def exact_product(a: Array, b: Array) -> Pair:
 
 
 def remainder(x: Array, y: Array) -> Array:
-    """C's exact fmod for float64: long division of the mantissas, ten bits a turn."""
+    """C's exact fmod for float64: long division of the mantissas, ten bits an iteration."""
     is_valid = jnp.isfinite(x) & (y == y) & (y != 0)
     divides = is_valid & (abs(x) >= abs(y))
     top, bottom = (jnp.where(divides, abs(v), 1) for v in (x, y))
     dividend, divisor = (bits_of(v) & (2**52 - 1) | 2**52 for v in (top, bottom))
 
-    def turn(state: Pair) -> Pair:
+    def iteration(state: Pair) -> Pair:
         rest, places = state
         step = jnp.minimum(places, 10)
         return lax.rem(rest << step, divisor), places - step
 
     start = lax.rem(dividend, divisor), (exponent_of(top) - exponent_of(bottom)).astype(np.int64)
-    rest, _ = lax.while_loop(lambda state: (state[1] > 0).any(), turn, start)
+    rest, _ = lax.while_loop(lambda state: (state[1] > 0).any(), iteration, start)
     size = rest.astype(x.dtype) * 2.0**-52 * power_of_two(exponent_of(bottom), x.dtype)
     return jnp.where(divides, jnp.copysign(size, x), jnp.where(is_valid, x, np.nan))

@@ -94,7 +94,7 @@ def _conversion(source: np.dtype[Any], target: np.dtype[Any]) -> Function | None
 
 
 def _widen_unsigned(x: Array, dtype: np.dtype[Any]) -> Array:
-    """IREE fuses a plain widening into a matrix product, which then reads the bits as signed."""
+    """IREE fuses a plain widening into a matmul, which then reads the bits as signed."""
     signed = lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}"))
     return (signed.astype(f"i{2 * x.dtype.itemsize}") & np.iinfo(x.dtype).max).astype(dtype)
 

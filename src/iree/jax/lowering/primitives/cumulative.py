@@ -57,13 +57,13 @@ for _primitive, _name in {
 
 @rule("cumlogsumexp")
 def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
-    """Doubles the span that each element covers, in a logarithmic number of turns."""
+    """Doubles the span that each element covers, in a logarithmic number of iterations."""
     size = x.shape[axis]
     if at_most(size, 1) or not x.size:
         return x
 
-    def double(turn: Array, y: Array) -> Array:
-        others = lax.iota(np.int32, size) + (1 if reverse else -1) * (1 << turn)
+    def double(iteration: Array, y: Array) -> Array:
+        others = lax.iota(np.int32, size) + (1 if reverse else -1) * (1 << iteration)
         return jnp.logaddexp(
             y,
             as_table(y, axis, -np.inf)
@@ -71,6 +71,6 @@ def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
             .get(mode="fill", fill_value=-np.inf, wrap_negative_indices=False),
         )
 
-    turns = 32 - lax.clz(jnp.int32(core.max_dim(size - 1, 0)))
-    result: Array = lax.fori_loop(np.int32(0), turns, double, widened(x))
+    iterations = 32 - lax.clz(jnp.int32(core.max_dim(size - 1, 0)))
+    result: Array = lax.fori_loop(np.int32(0), iterations, double, widened(x))
     return result.astype(x.dtype)

@@ -172,8 +172,8 @@ def _down_columns(work: statements.Array, side: int, roots: statements.Array) ->
     size, width = roots.shape[0], work.shape[1] // roots.shape[0]
     done = Variable(1)  # The product of the radices so far.
     for radix, count in (_factors(size) or {}).items():
-        with loop(0, count) as turn:
-            source, target = work[(turn + side) % 2], work[(turn + side + 1) % 2]
+        with loop(0, count) as iteration:
+            source, target = work[(iteration + side) % 2], work[(iteration + side + 1) % 2]
             _pass(source, target, roots, size, radix, done.value, width)
             done.value *= radix
         side = (side + count) % 2

@@ -1,4 +1,4 @@
-"""Matrix products. Their rule has given the operands and the result one real, signed type."""
+"""Matmuls. Their rule has given the operands and the result one real, signed type."""
 
 from iree.compiler import ir
 
@@ -26,7 +26,7 @@ def _dot(op: ir.Operation, result: ir.Type) -> ir.Value:
 
     text, (a, b), element = Snippet(), op.operands, result.element_type
     if any(b.type.is_dynamic_dim(axis) for axis in summed):
-        # IREE fuses broadcasts into the product. If both operands are broadcast along the summed
+        # IREE fuses broadcasts into the matmul. If both operands are broadcast along the summed
         # axis, nothing is left to give that axis its size, and the compiler fails.
         b = ops.barrier(b)
     zero, kind = ("0", "i") if isinstance(element, ir.IntegerType) else ("0.0", "f")
