@@ -86,6 +86,11 @@ def a_variance_in_a_loop(x):
 
 
 CASES = {
+    "fused_reads: a widened array, stacked": (
+        lambda x: jnp.stack([x.astype(np.float32)] * 2),
+        ij.like(normal(2, 31, 3).astype(jnp.bfloat16), "n, 31, 3"),
+    ),
+    "simplify: a complex bitcast": (lambda z: lax.bitcast_convert_type(z, z.dtype), X + 1j),
     "sliding: a single window of a pool": (
         lambda x: lax.reduce_window(jnp.roll(x, 1, 1), 0.0, lax.add, [1, 3], [2, 2], "VALID"),
         normal(33, 4),

@@ -4,6 +4,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
 
+_JOIN = "stablehlo.concatenate"
 _SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.real_dynamic_slice")
 
 
@@ -18,7 +19,18 @@ def materialize_tables(module: ir.Module) -> None:
 
 
 def materialize_widened(module: ir.Module) -> None:
-    """IREE tiles without end, where a kernel reads one element of a widened and reshaped array."""
+    """IREE widens an array in each kernel that reads it, and not only the elements that it reads.
+
+    It then tiles without end for one element of a reshaped array, and puts all of an operand of a
+    dynamic concatenation on the stack.
+    """
+    for op in filter(lambda op: ops.is_dynamic(op.result), ops.find(module.operation, _JOIN)):
+        for index, array in enumerate(op.operands):
+            if any(
+                source and _widens(source) for source in map(ops.producer, ops.fused_inputs(array))
+            ):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[index] = ops.barrier(array)
     for op in ops.find(module.operation, *_SLICES):
         array = op.operands[0]
         if ops.is_dynamic(array, op.result) or ops.size(op.result) != 1 or ops.size(array) == 1:

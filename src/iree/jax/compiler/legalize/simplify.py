@@ -6,7 +6,7 @@ from iree.jax.compiler.ir import control_flow, ops
 
 
 def simplify(module: ir.Module) -> None:
-    for convert in ops.find(module.operation, "stablehlo.convert"):
+    for convert in ops.find(module.operation, "stablehlo.bitcast_convert", "stablehlo.convert"):
         if convert.operands[0].type == convert.result.type:
             ops.replace(convert, convert.operands[0])
     control_flow.forward_unchanged_values(module.operation)
