@@ -86,6 +86,11 @@ def a_variance_in_a_loop(x):
 
 
 CASES = {
+    "values: a scattered maximum of float16 rows": (
+        lambda x, rows: (x.at[rows].max(x[:2]), x.at[rows].min(x[:2])),
+        W.astype(np.float16),
+        np.int32([3, 5]),
+    ),
     "fused_reads: a widened array, stacked": (
         lambda x: jnp.stack([x.astype(np.float32)] * 2),
         ij.like(normal(2, 31, 3).astype(jnp.bfloat16), "n, 31, 3"),

@@ -250,7 +250,12 @@ def minimum(a: Number, b: Number) -> Value:
 
 
 def maximum(a: Number, b: Number) -> Value:
-    return _binary("maximum", a, b)
+    a, b = _unify(a, b)
+    if a.var.dtype != "float16":
+        return apply("maximum", a, b)
+    # IREE would widen this one operation itself, and fails to for vectors.
+    wide = apply("maximum", *(convert(x, np.dtype(np.float32)) for x in (a, b)))
+    return _cast("convert", wide, a.dtype)
 
 
 def sqrt(x: Value) -> Value:
