@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import ops, size_math, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
@@ -15,6 +15,7 @@ from iree.jax.compiler.unit import Unit
 
 # How much more memory a hoisted value may take than the weights that it comes from.
 _MOST_GROWTH = 2**20
+_MOST_SIZES = 16
 _HAS_EFFECTS = (WHILE, *BRANCHES, "stablehlo.optimization_barrier", "util.optimization_barrier")
 # Their users read through these at no cost.
 _FREE = (
@@ -116,6 +117,9 @@ def _describe(op: ir.Operation, inputs: list[tuple[_Constant, int]]) -> _Constan
 def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
     op, users = value.owner.operation, {user.name for user in ops.users(value)}
     if op.name in _FREE or not _bytes(value):
+        return False
+    # The host would have to read it back, if it is a size.
+    if size_math.may_hold_sizes(value) and ops.size(value) <= _MOST_SIZES:
         return False
     # IREE folds a splat into its own kernels. They also widen and transpose a weight as they read.
     if constant.is_splat and "stablehlo.custom_call" not in users:

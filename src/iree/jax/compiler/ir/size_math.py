@@ -79,6 +79,12 @@ def as_array(size: Size, type_: ir.Type) -> ir.Value:
     return ops.build("tensor.from_elements", type_, number)
 
 
+def may_hold_sizes(array: ir.Value) -> bool:
+    type_ = array.type
+    is_list = type_.rank <= 1 and type_.has_static_shape
+    return is_list and str(type_.element_type) in ("i1", "i32", "i64", "index")
+
+
 def known(array: ir.Value, position: int = 0) -> Size | None:
     """An element of a small integer array, if it follows from sizes and constants alone."""
     return _Evaluator().element(array, position)
@@ -116,10 +122,8 @@ class _Evaluator:
         self._found: dict[tuple[ir.Value, int], Size | None] = {}
 
     def element(self, array: ir.Value, position: int, depth: int = 0) -> Size | None:
-        op, type_ = ops.producer(array), array.type
-        if op is None or depth > _LONGEST_CHAIN or type_.rank > 1 or not type_.has_static_shape:
-            return None
-        if str(type_.element_type) not in ("i1", "i32", "i64", "index"):
+        op = ops.producer(array)
+        if op is None or depth > _LONGEST_CHAIN or not may_hold_sizes(array):
             return None
         if (array, position) not in self._found:
             self._found[array, position] = self._result(op, position, depth + 1)

@@ -35,10 +35,21 @@ def _share_sizes(
     signature: Signature, arguments: Sequence[ir.Value], found: Sequence[tuple[str, ops.Size]]
 ) -> None:
     """Gives equal sizes one value. A kernel would take each array's apart, and can take only 32."""
-    first = dict(reversed(found))
+    # Were these the values from before the checks, IREE would have the checks compare them alone.
+    first = {
+        text: ops.build("util.optimization_barrier", size.type, size)
+        for text, size in dict(reversed(found)).items()
+        if sum(text == other for other, _ in found) > 1
+    }
     owners = {text: index for index, _, text in reversed(signature.symbolic_sizes)}
     for index in sorted({i for i, _, text in signature.symbolic_sizes if owners[text] != i}):
         argument, shape = arguments[index], signature.inputs[index].shape
-        shared = ops.reshape(argument, [first.get(size, size) for size in shape])
+        shared = ops.reshape(
+            argument,
+            [
+                first.get(text, size)
+                for text, size in zip(shape, ops.shape_of(argument), strict=True)
+            ],
+        )
         checks = [user for user in ops.users(argument) if not user.name.startswith(_PROGRAMS)]
         argument.replace_all_uses_except(shared, [shared.owner.operation, *checks])
