@@ -114,14 +114,15 @@ HAZARDS = {
     """,
     "Ctrl-C": """
         gc.disable()  # Python drops what is raised in JAX's hook on the collector.
-        for turn in range(200):
-            timer = threading.Timer(turn % 20 / 10**4, signal.raise_signal, [signal.SIGINT])
+        # Not from a thread, whose start an interruption can break.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for attempt in range(200):
             try:
-                timer.start()
+                signal.setitimer(signal.ITIMER_REAL, (1 + attempt % 20) / 10**4)
                 while True:
                     assert np.asarray(f(jax.device_put(X, x.device)))[1] == 2
             except KeyboardInterrupt:
-                timer.join()
+                pass
         print("survived")
     """,
     "Ctrl-C in a callback and in a compile": """
