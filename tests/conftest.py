@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from iree.jax.compiler.fusion import small
+
 # Before JAX starts its backends.
 os.environ |= {"IREE_JAX_DEVICE_COUNT": "4", "JAX_NUM_CPU_DEVICES": "4"}
 
@@ -28,3 +30,15 @@ def _own_cache(tmp_path_factory, worker_id):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("IREE_JAX_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small arrays take the way of large ones, through IREE's kernels and the workarounds."""
+    monkeypatch.setattr(small, "_LARGEST", 0)
+
+
+@pytest.fixture(params=["large", pytest.param("small", marks=pytest.mark.conformance)])
+def at_either_size(request):
+    if request.param == "large":
+        request.getfixturevalue("as_if_large")

@@ -14,6 +14,7 @@ import iree.jax as ij
 from c_programs import results_of
 from helpers import assert_close, normal, sliced
 
+pytestmark = pytest.mark.usefixtures("at_either_size")
 SIZE = 256
 A, B, X = (np.sign(normal(SIZE, SIZE, seed=seed)) for seed in range(3))
 

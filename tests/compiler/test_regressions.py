@@ -1,5 +1,6 @@
 """Random programs on which IREE failed, shrunk. Each name begins with its workaround's file."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import iree.jax as ij
 
 from helpers import normal
 
+pytestmark = pytest.mark.usefixtures("at_either_size")
 X, W, LARGE = normal(4, 8), normal(8, 8, seed=1), normal(128, 128)
 
 
@@ -21,6 +23,21 @@ class StoresASliceOfAWeight(ij.Program):
 
     def keep(self, x=ij.like(X[0])):
         self.table, self.row = self.table.at[0].add(x), x
+
+
+class ReturnsItsStateOrAWeight(ij.Program):
+    table = W.astype(np.float16)
+
+    def read(self, n=ij.like(np.int32(0))):
+        return lax.fori_loop(0, n, lambda *_: jnp.flip(W.astype(np.float16)), self.table)
+
+    def write(self, x=ij.like(W)):
+        self.table = x.astype(np.float16)
+
+
+def test_lifetimes_a_loop_starts_with_a_global_and_goes_on_with_a_constant():
+    report = ij.verify(ReturnsItsStateOrAWeight, ("write", -W), ("read", 0), ("read", 2))
+    assert report.ok, report
 
 
 def test_fences_a_constant_or_an_argument_is_stored_beside_an_update():
@@ -85,7 +102,28 @@ def a_variance_in_a_loop(x):
     return lax.fori_loop(0, 3, lambda _, x: x + x.var(-1)[0], x)
 
 
+def dilated(x):
+    return lax.pad(x, 0.0, [(0, 0, 1), (0, 0, 0)])
+
+
+def an_element_in_two_shapes(x):
+    last = x.ravel()[-1:].reshape(1, 1)
+    return last.min() + last.ravel()[-1] + x, last
+
+
 CASES = {
+    "fused_reads: an element in two shapes": (an_element_in_two_shapes, LARGE),
+    "fused_reads: the gradient of a strided slice of a slice": (
+        jax.grad(lambda x: (x[1:][::2] ** 2).sum()),
+        LARGE,
+    ),
+    "fused_reads: a dilated array, padded and placed": (
+        lambda x: (
+            jnp.pad(dilated(x), 1),
+            lax.dynamic_update_slice(jnp.zeros((300, 130)), dilated(-x), (2, 1)),
+        ),
+        LARGE,
+    ),
     "values: a scattered maximum of float16 rows": (
         lambda x, rows: (x.at[rows].max(x[:2]), x.at[rows].min(x[:2])),
         W.astype(np.float16),

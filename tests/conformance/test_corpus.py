@@ -24,6 +24,12 @@ def test_case(name):
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("name", sliced(CASES, 9))
+def test_case_as_if_its_arrays_were_large(name, as_if_large):
+    test_case(name)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 9))
 def test_case_through_the_backend(name):
     with jax.enable_x64(name.startswith("x64/")):
         function, args = CASES[name]()

@@ -25,14 +25,14 @@ def line(offset):
 
 @pytest.fixture(scope="module")
 def sections():
-    return ij.explain(model, W).split("\n\n")
+    return ij.explain(model, normal(256, 64)).split("\n\n")
 
 
 def test_each_kernel_has_a_cost_and_a_line(sections):
     kernels = re.findall(r"^  (\w+): (.*)\n      (.*)", sections[0], re.MULTILINE)
     assert len(kernels) == len(re.findall(r"^  \w", sections[0], re.MULTILINE))
     assert all("µs" in cost and "test_explain.py" in where for _, cost, where in kernels)
-    assert ("matmul_1x64x64x64_0", "about 5.2 µs", line(1)) in kernels
+    assert ("matmul_1x256x64x64_0", "about 21 µs", line(1)) in kernels
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ FUSED = {
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_a_short_loop_is_one_kernel(name):
+def test_a_short_loop_is_one_kernel(name, at_either_size):
     x = X.copy()
     artifact = ij.export(FUSED[name], x)
     assert "loop" in kernels_of(artifact)
@@ -61,7 +61,7 @@ def test_a_short_loop_is_one_kernel(name):
 
 
 @pytest.mark.parametrize(("count", "is_fused"), [(14, True), (15, False)])
-def test_as_many_arrays_as_a_kernel_takes(count, is_fused):
+def test_as_many_arrays_as_a_kernel_takes(count, is_fused, as_if_large):
     def function(x):
         parts = [jnp.resize(x, 70 + n) * n for n in range(count)]
         return thrice(

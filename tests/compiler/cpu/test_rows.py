@@ -7,6 +7,8 @@ import iree.jax as ij
 
 from helpers import assert_close, kernels_of, normal, slow
 
+pytestmark = pytest.mark.usefixtures("as_if_large")
+
 
 def masked_softmax(x):
     """The first row is all masked, which gives NaN."""

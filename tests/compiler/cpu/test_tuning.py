@@ -25,7 +25,7 @@ SMALL_STACK = ij.Target(flags="--iree-llvmcpu-stack-allocation-limit=4096")
 
 
 @pytest.mark.parametrize("weight_dtype", ["float32", "float16"])
-def test_a_region_whose_kernel_iree_refuses_falls_back_alone(weight_dtype):
+def test_a_region_whose_kernel_iree_refuses_falls_back_alone(weight_dtype, as_if_large):
     def function(x):
         squares = jnp.square(x - x.max(-1, keepdims=True))
         return jax.nn.softmax(squares / squares.max(-1, keepdims=True) @ weight)

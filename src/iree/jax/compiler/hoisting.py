@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
+from iree.jax.compiler.fusion import small
 from iree.jax.compiler.ir import ops, size_math, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
@@ -16,6 +17,7 @@ from iree.jax.compiler.unit import Unit
 # How much more memory a hoisted value may take than the weights that it comes from.
 _MOST_GROWTH = 2**20
 _MOST_SIZES = 16
+_MOST_RECOMPUTED = 64
 _HAS_EFFECTS = (WHILE, *BRANCHES, "stablehlo.optimization_barrier", "util.optimization_barrier")
 # Their users read through these at no cost.
 _FREE = (
@@ -55,7 +57,7 @@ def hoist_constants(unit: Unit) -> None:
     needed: set[ir.Value] = set()
     for function in ops.find(module.operation, "func.func"):
         for op in _operations(function):
-            inputs = _inputs(op)
+            inputs = list(op.operands) if op.name in (WHILE, *BRANCHES) else ops.inputs(op)
             if _is_pure(op, mutable) and all(x in constants for x in inputs):
                 sources = [(constants[x], _bytes(x)) for x in inputs]
                 constants.update(dict.fromkeys(op.results, _describe(op, sources)))
@@ -63,10 +65,11 @@ def hoist_constants(unit: Unit) -> None:
             else:
                 needed.update(x for x in inputs if x in constants)
     # From the last to the first: a value is hoisted, or else its operands are considered.
-    hoisted = []
+    hoisted, has_runs = [], bool(unit.machine and unit.machine.tiles)
     for op, inputs in reversed(steps):
         results = [x for x in op.results if x in needed]
-        if results and all(_is_worth_hoisting(x, constants[x]) for x in results):
+        is_worth = all(_is_worth_hoisting(x, constants[x]) for x in results)
+        if results and is_worth and not (has_runs and _is_cheaper_in_a_run(op)):
             hoisted += results
         elif results:
             needed.update(inputs)
@@ -84,15 +87,6 @@ def _operations(parent: ir.Operation) -> Iterator[ir.Operation]:
             yield op
             if op.name in (WHILE, *BRANCHES):
                 yield from _operations(op)
-
-
-def _inputs(op: ir.Operation) -> list[ir.Value]:
-    """Its operands, and what a scalar body reads from around it."""
-    if not op.regions or op.name in (WHILE, *BRANCHES):
-        return list(op.operands)
-    inner = ops.find(op)
-    blocks = {block for x in inner for region in x.regions for block in region.blocks}
-    return [value for x in inner for value in x.operands if ops.home(value) not in blocks]
 
 
 def _is_pure(op: ir.Operation, mutable: Container[str]) -> bool:
@@ -129,6 +123,13 @@ def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
     if op.name == "stablehlo.transpose" and "stablehlo.dot_general" in users:
         return False
     return _bytes(value) <= constant.source_bytes + _MOST_GROWTH
+
+
+def _is_cheaper_in_a_run(op: ir.Operation) -> bool:
+    """Whether the kernel of the small operations that use it had better compute it than bind it."""
+    users = (user for x in op.results for user in ops.users(x) if user.name != WHILE)
+    is_tiny = all(ops.size(x) <= _MOST_RECOMPUTED for x in op.results)
+    return is_tiny and small.is_small(op) and all(map(small.is_small, users))
 
 
 def _bytes(value: ir.Value) -> int:

@@ -15,7 +15,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import hoisting
 from iree.jax.compiler.cpu import costs
-from iree.jax.compiler.fusion import partitioner, patterns
+from iree.jax.compiler.fusion import partitioner, patterns, runs
 from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.legalize import (
     blocks,
@@ -82,14 +82,17 @@ PASSES = (
     Pass("fuse-loops", _fuse(patterns.Loops), _is_tuned),
     Pass("fuse-rows", _fuse(patterns.Rows), _is_tuned),
     Pass("fuse-updates", _fuse(patterns.Updates), _is_tuned),
+    Pass("split-complex", _on_module(complex_parts.split)),
+    Pass("hoist-constants", hoisting.hoist_constants),
+    Pass("fuse-runs", _fuse(runs.Runs), _is_tuned),
     Pass("choose-threading", costs.choose_threading, _has_workers),
     Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     # What is left goes to IREE, in the forms that it gets right.
-    Pass("split-complex", _on_module(complex_parts.split)),
-    Pass("hoist-constants", hoisting.hoist_constants),
     Pass("simplify-shader-matmuls", _on_module(shaders.simplify_matmuls), _runs_shaders),
     Pass("convert-masks", _on_module(masks.convert_before_matmuls)),
     Pass("materialize-tables", _on_module(fused_reads.materialize_tables)),
+    Pass("materialize-dilated", _on_module(fused_reads.materialize_dilated)),
+    Pass("materialize-elements", _on_module(fused_reads.materialize_elements)),
     Pass("materialize-widened", _on_module(fused_reads.materialize_widened)),
     Pass("shield-reductions", _on_module(variadic_reductions.shield_from_transposes)),
     # Memory.
@@ -156,7 +159,7 @@ def build(link: Callable[[Machine], Unit], finish: Callable[[Unit], T], machine:
                 built = finish(unit)
                 break
             except CompileError as error:
-                calls = unit.executables.get(diagnostics.executable_of(error), ())
+                calls = unit.executables.get(diagnostics.kernel_of(error), ())
                 keys = {call.key for call in calls if call.key and len(refusals) < _MOST_REFUSALS}
                 # Only our matmul reads low-precision weights.
                 loses_matmul = not keys or any(k.pattern is patterns.Matmuls for k in keys)

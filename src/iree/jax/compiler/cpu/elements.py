@@ -32,11 +32,11 @@ def sources(arrays: Iterable[ir.Value]) -> list[ir.Value]:
     found: dict[ir.Value, None] = {}
     for array in arrays:
         op = ops.producer(array)
-        found |= dict.fromkeys(sources(op.operands) if op and _is_read_through(op) else [array])
+        found |= dict.fromkeys(sources(op.operands) if op and is_read_through(op) else [array])
     return list(found)
 
 
-def _is_read_through(op: ir.Operation) -> bool:
+def is_read_through(op: ir.Operation) -> bool:
     is_window = op.name == "stablehlo.slice" and set(op.attributes["strides"]) <= {1}
     return is_view(op) and (is_window or op.name in (*table.named(Trait.FREE), "stablehlo.reshape"))
 

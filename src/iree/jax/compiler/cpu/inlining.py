@@ -1,5 +1,9 @@
 """Decides which arrays of a block a kernel stores, and which it may overwrite."""
 
+import bisect
+import collections
+from collections.abc import Sequence
+
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import elements, elementwise
@@ -30,6 +34,39 @@ class Schedule:
     def steps(self) -> list[ir.Operation]:
         """Without the terminator."""
         return [op for op in self._operations[:-1] if op not in self._readers]
+
+    def groups(self) -> list[list[ir.Operation]]:
+        """The steps in an order, with elementwise ones together where they can share a loop."""
+        groups: list[list[ir.Operation]] = []
+        # For each shape, the groups since the last other step. That one may overwrite an array.
+        open_groups: dict[tuple[int, ...], list[int]] = {}
+        earliest: dict[ir.Operation, int] = collections.defaultdict(int)
+        for step in self.steps:
+            if not elementwise.function_of(step):
+                groups.append([step])
+                open_groups.clear()
+                continue
+            alike = open_groups.setdefault(tuple(step.result.type.shape), [])
+            if not alike or alike[-1] < earliest[step]:
+                alike.append(len(groups))
+                groups.append([])
+            place = alike[bisect.bisect_left(alike, earliest[step])]
+            groups[place].append(step)
+            for user in ops.users(step.result):
+                # Through a view, a reader may need any element.
+                after = place + (not elementwise.function_of(user))
+                for reader in self._readers_through(user):
+                    earliest[reader] = max(earliest[reader], after)
+        return groups
+
+    def read_after(self, group: Sequence[ir.Operation]) -> list[ir.Value]:
+        """The results of a group that other steps read."""
+        members = set(group)
+        return [
+            op.result
+            for op in group
+            if not all(self._readers_through(user) <= members for user in ops.users(op.result))
+        ]
 
     def may_overwrite(self, step: ir.Operation, index: int) -> bool:
         """Whether a step is the last to need an operand that has memory of its own."""

@@ -46,10 +46,10 @@ def copies_little(root: ir.Operation) -> bool:
     """Whether no large array would be copied on every iteration, where IREE hands its buffer on."""
     for op in ops.find(root, WHILE, *BRANCHES):
         for block in (region.blocks[0] for region in op.regions[op.name == WHILE :]):
-            schedule, returned = Schedule(block), block.operations[-1].operands
-            for index, value in enumerate(returned):
-                is_kept = op == root and _origin(value, schedule) == block.arguments[index]
-                if ops.size(value) > _LARGEST_COPY and not is_kept:
+            for index, value in enumerate(block.operations[-1].operands):
+                if ops.size(value) <= _LARGEST_COPY:
+                    continue
+                if op != root or _origin(value, Schedule(block)) != block.arguments[index]:
                     return False
     return True
 
@@ -81,7 +81,7 @@ def _is_written(op: ir.Operation) -> bool:
         return is_scalar and not any(x.type.rank for x in (*op.operands, *op.results))
     match op.name.removeprefix("stablehlo."):
         case "custom_call":
-            return ops.is_call_to(op, calls.KERNEL_CALL) and calls.workgroups(op) is not None
+            return calls.can_be_inlined(op)
         case "dot_general":
             dtypes = set(map(ops.dtype, (*op.operands, op.result)))
             return len(dtypes) == 1 and values.BOOL not in dtypes
@@ -99,6 +99,7 @@ class Sequencer:
         self, stored: dict[ir.Value, Array], buffers: Buffers, lanes: int, kernels: KernelTable
     ) -> None:
         self._stored, self._buffers, self._lanes, self._kernels = stored, buffers, lanes, kernels
+        self._reserved: dict[ir.Value, Array] = {}
 
     def run_loop(self, loop: ir.Operation, carried: Sequence[Array]) -> None:
         """Changes `carried` in place."""
@@ -120,9 +121,19 @@ class Sequencer:
                 for index in indices.everywhere([math.prod(new.shape)], self._lanes):
                     old.reshape(-1)[index] = new.reshape(-1)[index]
 
+    def run_block(self, block: ir.Block, results: Sequence[Array]) -> None:
+        returned = list(block.operations[-1].operands)
+        self._reserved = dict(zip(returned, results, strict=True))
+        for value, result in zip(self._run(block), results, strict=True):
+            if self._stored.get(value) is not result:
+                self._place(value, result)
+
     def _run(self, block: ir.Block, may_overwrite: bool = True) -> list[ir.Value]:
         schedule = Schedule(block)
-        for op in schedule.steps:
+        for group in schedule.groups():
+            if elementwise.function_of(op := group[0]):
+                self._write_together(group, schedule.read_after(group))
+                continue
             if op.name in _SIZES:
                 continue
             count = len(op.operands) if op.name == WHILE else calls.updated_operands(op)
@@ -132,11 +143,24 @@ class Sequencer:
                 else self._copy(value)
                 for index, value in enumerate(op.operands[:count])
             ]
-            results += map(self._buffers.new, op.results[count:])
+            results += map(self._new, op.results[count:])
             with statements.scope():
                 self._write(op, results)
             self._stored.update(zip(op.results, results, strict=True))
         return list(block.operations[-1].operands)
+
+    def _new(self, value: ir.Value) -> Array:
+        return self._reserved.get(value) or self._buffers.new(value)
+
+    def _write_together(self, group: Sequence[ir.Operation], kept: Sequence[ir.Value]) -> None:
+        """Elementwise operations of one shape share a loop, and pass elements on in registers."""
+        arrays = {value: self._new(value) for value in kept}
+        for index in indices.everywhere(group[0].result.type.shape, self._lanes):
+            reader = Reader(self._stored)
+            computed = {op.result: reader.read(op.result, index) for op in group}
+            for value, array in arrays.items():
+                elements.store(array, index, computed[value])
+        self._stored.update(arrays)
 
     def _write(self, op: ir.Operation, results: Sequence[Array]) -> None:
         match op.name.removeprefix("stablehlo."):

@@ -39,8 +39,8 @@ class Pattern(abc.ABC):
         """One that an earlier region has taken in is passed over."""
 
     @abc.abstractmethod
-    def grow(self, seed: ir.Operation) -> Region:
-        """Raises `Declined` if no kernel can be made, or none is worth it."""
+    def grow(self, seed: ir.Operation) -> Region | None:
+        """Raises `Declined` if no kernel can be made. None if nothing is lost without one."""
 
     @abc.abstractmethod
     def emit(self, region: Region) -> ir.Operation:
@@ -56,21 +56,27 @@ def fuse(kind: type[Pattern], unit: Unit) -> None:
     for name in list(seeds):
         if (seed := seeds.pop(name, None)) is None:
             continue
-        key = RegionKey(kind, seed.location.attr, tuple(seed.results.types))
         try:
-            if key in unit.refused:
-                raise Declined("IREE refused our kernel")
             with ir.InsertionPoint(seed), seed.location:
                 region = pattern.grow(seed)
         except Declined as reason:
             unit.remark(seed, f"{kind.declined}: {reason}")
             continue
+        if region is None:
+            continue
+        key = RegionKey(kind, seed.location.attr, tuple(seed.results.types))
+        is_refused = key in unit.refused
+        for op in region.operations if is_refused else region.nested:
+            seeds.pop(ops.identity(op), None)
+        if is_refused:
+            unit.remark(seed, f"{kind.declined}: IREE refused our kernel")
+            continue
         if region.cut and region.cut.op.results:
             before = locations.primitive(region.cut.op)
             unit.remark(seed, f"is not fused with `{before}` after it: {region.cut.reason}")
-        for op in (inner for member in region.operations for inner in ops.find(member)):
-            seeds.pop(ops.identity(op), None)
-        pattern.emit(region).attributes["region"] = ops.integer(len(unit.regions))
+        with seed.location:
+            call = pattern.emit(region)
+        call.attributes["region"] = ops.integer(len(unit.regions))
         unit.regions.append(key)
     pattern.finish()
     ops.erase_unused(unit.module.operation, *_LEFTOVERS)

@@ -8,21 +8,20 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import (
-    costs,
     elements,
     elementwise,
     embeddings,
-    loop_kernel,
     row_kernel,
     serial_code,
+    serial_kernel,
     update_kernel,
 )
 from iree.jax.compiler.cpu.matmul import Epilogue, Matmul, Planner
 from iree.jax.compiler.cpu.packing import Weights
-from iree.jax.compiler.fusion import regions
+from iree.jax.compiler.fusion import regions, small
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
 from iree.jax.compiler.fusion.regions import Cut, Region
-from iree.jax.compiler.ir import locations, ops, table
+from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.link import globals as globals_
@@ -33,7 +32,6 @@ _REDUCE, _RESHAPE, _BROADCAST = (
 )
 _MOST_OPERATIONS = 100
 _MOST_EPILOGUE_OPERATIONS, _MOST_EPILOGUE_INPUTS = 64, 16
-_MOST_LOOP_OPERATIONS = 5000
 # A row has one thread.
 _LONGEST_ROW = 2**16
 _SMALLEST_UPDATE = 2**14
@@ -112,32 +110,27 @@ def _with_one_output(grown: Region) -> Region:
 
 
 class Loops(Pattern):
-    """A loop with short iterations. IREE's host would spend 15 to 100 microseconds on each."""
+    """A loop with short iterations over large arrays, which it updates in place.
+
+    IREE's host would spend 15 to 100 microseconds on each iteration.
+    """
 
     declined = "runs on the host, not inside one kernel"
 
     def seeds(self) -> list[ir.Operation]:
-        """Outer ones first."""
-        return [op for op in ops.find(self.unit.module.operation, WHILE)[::-1] if op.results]
+        return [op for op in small.find_others(self.unit.module.operation, WHILE) if op.results]
 
     def grow(self, seed: ir.Operation) -> Region:
-        if (count := len(inner := ops.find(seed))) > _MOST_LOOP_OPERATIONS:
-            raise Declined(f"it has {count} operations, over {_MOST_LOOP_OPERATIONS}")
-        for op in inner:
-            if reason := serial_code.objection(op):
-                raise Declined(f"it holds `{locations.primitive(op)}`, and {reason}")
+        if reason := small.against_one_thread(seed):
+            raise Declined(reason)
         captured = serial_code.captured(seed)
         if reason := elementwise.unsupported(*captured):
             raise Declined(f"it reads an array, and {reason}")
         require_bindings(len(seed.operands) + len(captured))
-        if not costs.is_short(seed):
-            raise Declined(f"an iteration takes {costs.describe(costs.of(seed))}, worth threads")
-        if not serial_code.copies_little(seed):
-            raise Declined("each iteration would copy a large array")
         return Region([seed])
 
     def emit(self, region: Region) -> ir.Operation:
-        return loop_kernel.emit(region.operations[0], self.tiles.lanes, self.unit.kernels)
+        return serial_kernel.emit(region.operations[0], self.tiles.lanes, self.unit.kernels)
 
 
 class Rows(Pattern):
@@ -149,7 +142,7 @@ class Rows(Pattern):
     declined = "is left to IREE's reduction"
 
     def seeds(self) -> list[ir.Operation]:
-        return ops.find(self.unit.module.operation, _REDUCE)
+        return small.find_others(self.unit.module.operation, _REDUCE)
 
     def grow(self, seed: ir.Operation) -> Region:
         shape = seed.operands[0].type.shape

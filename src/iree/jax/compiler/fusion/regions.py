@@ -46,9 +46,19 @@ class Region:
 
     @property
     def outputs(self) -> list[ir.Value]:
-        members = set(self.operations)
+        members, block = set(self.operations), self.operations[0].block
         results = (x for op in self.operations for x in op.results)
-        return [x for x in results if not members.issuperset(ops.users(x))]
+        return [
+            x for x in results if any(ops.holder(u, block) not in members for u in ops.users(x))
+        ]
+
+    @functools.cached_property
+    def nested(self) -> list[ir.Operation]:
+        """Its operations, and those in their regions."""
+        return [inner for op in self.operations for inner in (ops.find(op) if op.regions else [op])]
+
+    def replace_outside(self, old: ir.Value, new: ir.Value) -> None:
+        old.replace_all_uses_except(new, self.nested)
 
 
 def with_consumers(seed: ir.Operation, objection: Objection, most: int) -> Region:
@@ -102,20 +112,22 @@ def enclose(region: Region) -> ir.Operation:
     with ir.InsertionPoint(last), last.location:
         holder = ir.Operation.create("stablehlo.case", [x.type for x in outputs], regions=1)
     for inner, outer in zip(outputs, holder.results, strict=True):
-        inner.replace_all_uses_except(outer, list(region.operations))
+        region.replace_outside(inner, outer)
     with ir.InsertionPoint(holder.regions[0].blocks.append()):
         end = ir.Operation.create("stablehlo.return", operands=outputs)
     for op in region.operations:
         op.move_before(end)
-    _move_users_after(holder)
+    move_users_after(holder)
     return holder
 
 
-def _move_users_after(op: ir.Operation) -> None:
-    for user in _users(op):
-        if user.is_before_in_block(op):
-            user.move_after(op)
-            _move_users_after(user)
+def move_users_after(op: ir.Operation) -> None:
+    pending = [op]
+    while pending:
+        for user in _users(moved := pending.pop()):
+            if user.is_before_in_block(moved):
+                user.move_after(moved)
+                pending.append(user)
 
 
 def _producers(op: ir.Operation) -> set[ir.Operation]:

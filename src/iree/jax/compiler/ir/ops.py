@@ -13,7 +13,7 @@ from iree.jax.compiler.ir import dialects, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.format.arrays import DTYPES, Array, ArraySpec, as_bytes
 
-dialects.register()
+dialects.skip_imports()
 
 # A size: a number, or an `index` that the host computes.
 Size = Any
@@ -248,6 +248,15 @@ def holder(op: ir.Operation, block: ir.Block) -> ir.Operation:
 def holders(op: ir.Operation) -> dict[ir.Block, ir.Operation]:
     """The blocks around `op`, from the inside out to its function's, each with its holder."""
     return {} if op.name in FUNCTIONS else {op.block: op} | holders(op.parent)
+
+
+def inputs(op: ir.Operation) -> list[ir.Value]:
+    """Its operands, and what its regions read from around it."""
+    if not op.regions:
+        return list(op.operands)
+    inner = find(op)
+    blocks = {block for x in inner for region in x.regions for block in region.blocks}
+    return [value for x in inner for value in x.operands if home(value) not in blocks]
 
 
 def reads_data(op: ir.Operation) -> bool:

@@ -18,6 +18,8 @@ class Builder:
         self.variables: list[Any] = []
         # The sizes that only a call decides: JAX's symbolic ones, or values that the host computes.
         self.sizes: dict[Any, Var] = {}
+        # Each constant is defined once, before all other statements.
+        self._constants: dict[tuple[str, int], Var] = {}
         self._numbers = itertools.count(nodes.HAS_VECTORS.number + 1)
 
     def new_var(self, dtype: str, lanes: int = 1) -> Var:
@@ -28,6 +30,11 @@ class Builder:
     ) -> Buffer:
         self.buffers.append(Buffer(len(self.buffers), dtype, length, space, offset))
         return self.buffers[-1]
+
+    def constant(self, dtype: str, bits: int) -> Var:
+        if (dtype, bits) not in self._constants:
+            self._constants[dtype, bits] = self.new_var(dtype)
+        return self._constants[dtype, bits]
 
     def size(self, size: Any) -> Var:
         if size not in self.sizes:
@@ -42,7 +49,12 @@ class Builder:
         self.statements = outer
 
     def finish(self, label: str) -> Kernel:
-        return Kernel(label, tuple(self.sizes.values()), tuple(self.buffers), (*self.statements,))
+        constants = (
+            Statement("constant", (var,), (), detail=bits)
+            for (_, bits), var in self._constants.items()
+        )
+        body = (*constants, *self.statements)
+        return Kernel(label, tuple(self.sizes.values()), tuple(self.buffers), body)
 
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")

@@ -15,6 +15,7 @@ from iree.jax.compiler.kernels.nodes import Kernel
 KERNEL_CALL = "iree_jax.kernel"
 # The attribute in which a call that JAX has lowered brings its kernel.
 SERIALIZED = "serialized"
+_HAS_BUFFERS = "has_buffers"
 # IREE's runtime binds 32 buffers to a kernel, and one may be needed for scratch.
 MOST_ARRAYS = 31
 
@@ -45,6 +46,8 @@ class KernelTable:
             "label": ir.StringAttr.get(kernel.label),
             "updates": ops.integer(updates),
         }
+        if len(kernel.buffers) > len(kernel.bindings):
+            attributes[_HAS_BUFFERS] = ir.UnitAttr.get()
         return ir.Operation.create("stablehlo.custom_call", results, [*operands, last], attributes)
 
     def read(self, module: ir.Module) -> None:
@@ -73,6 +76,12 @@ def updated_operands(op: ir.Operation) -> int:
     if op.name == "stablehlo.dynamic_update_slice":
         return 1
     return int(op.attributes["updates"].value) if ops.is_call_to(op, KERNEL_CALL) else 0
+
+
+def can_be_inlined(op: ir.Operation) -> bool:
+    """Whether it calls a kernel that has no sizes, and no memory but its bindings."""
+    is_call = ops.is_call_to(op, KERNEL_CALL)
+    return is_call and _HAS_BUFFERS not in op.attributes and workgroups(op) is not None
 
 
 def workgroups(call: ir.Operation) -> int | None:

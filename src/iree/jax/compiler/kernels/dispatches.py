@@ -12,6 +12,8 @@ from iree.jax.compiler.unit import Call, Unit
 # In a grid of 16 workgroups or more, IREE's CPU workers claim eight at a time, so 24 would be
 # shared 16 to 8. Where that matters, only every eighth workgroup gets work.
 _CLAIM, _UNEVEN_GRIDS = 8, range(16, 512)
+# On a CPU, all kernels share this executable, since IREE sets up its passes anew for each one.
+SHARED = "iree_jax$kernels"
 
 
 def outline(unit: Unit) -> None:
@@ -21,22 +23,32 @@ def outline(unit: Unit) -> None:
     for call in calls.find(unit.module.operation):
         spacing = _CLAIM if has_workers and calls.workgroups(call) in _UNEVEN_GRIDS else 1
         alike[call.attributes["kernel"], spacing].append(call)
+    entry_points, locations = collections.defaultdict(list), {}
     for number, ((_, spacing), group) in enumerate(alike.items()):
         first, kernel = group[0], unit.kernels[group[0]]
         # IREE links all kernels into one library, so the names must differ.
         name = f"{kernel.label}_{number}"
-        text = printer.executable(kernel, name, is_cpu, len(first.operands) - 1, spacing)
-        parsed = ir.Module.parse(text)
-        ops.run_passes(parsed, "canonicalize,cse")
-        ops.relocate(parsed.operation, first.location)
-        unit.module.body.append(parsed.body.operations[0])
+        symbol, locations[name] = SHARED if is_cpu else f"{name}$kernel", first.location
+        operands = len(first.operands) - 1
+        entry_points[symbol].append(printer.entry_point(kernel, name, is_cpu, operands, spacing))
         for call in group:
             is_fused = "region" in call.attributes
             key = unit.regions[call.attributes["region"].value] if is_fused else None
             unit.executables.setdefault(name, []).append(Call(key, costs.of(call)))
             with ir.InsertionPoint(call), call.location:
-                entry_point = ir.SymbolRefAttr.get([f"{name}$kernel", name])
-                ops.replace(call, *_dispatch(call, entry_point))
+                ops.replace(call, *_dispatch(call, ir.SymbolRefAttr.get([symbol, name])))
+    for symbol, texts in entry_points.items():
+        parsed = ir.Module.parse(printer.executable(symbol, texts))
+        ops.run_passes(parsed, "canonicalize,cse")
+        for part in parts(executable := parsed.body.operations[0].operation):
+            ops.relocate(part, locations[part.attributes["sym_name"].value])
+        unit.module.body.append(executable)
+
+
+def parts(executable: ir.Operation) -> list[ir.Operation]:
+    """The declarations of its kernels, and their functions."""
+    *exports, inner, _ = executable.regions[0].blocks[0].operations
+    return [op.operation for op in (*exports, *inner.regions[0].blocks[0].operations)]
 
 
 def _dispatch(call: ir.Operation, entry_point: ir.Attribute) -> list[ir.Value]:

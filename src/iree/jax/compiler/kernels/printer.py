@@ -39,10 +39,18 @@ _FOR_ANY_TYPE = {
 }
 
 
-def executable(kernel: Kernel, name: str, has_vectors: bool, operands: int, spacing: int) -> str:
-    """`operands` counts the bindings that come before the sizes among the parameters.
+def executable(name: str, entry_points: Sequence[tuple[str, str]]) -> str:
+    exports, functions = ("\n".join(texts) for texts in zip(*entry_points, strict=True))
+    return f"stream.executable private @{name} {{ {exports} builtin.module {{ {functions} }} }}"
 
-    Of each `spacing` workgroups, only the first gets work.
+
+def entry_point(
+    kernel: Kernel, name: str, has_vectors: bool, operands: int, spacing: int
+) -> tuple[str, str]:
+    """The declaration of a kernel in an executable, and its function.
+
+    `operands` counts the bindings that come before the sizes among the parameters. Of each
+    `spacing` workgroups, only the first gets work.
     """
     printer, bindings = Printer(), kernel.bindings
     parameters = [f"%binding{buffer.number}: !stream.binding" for buffer in bindings]
@@ -55,33 +63,32 @@ def executable(kernel: Kernel, name: str, has_vectors: bool, operands: int, spac
         if buffer.space != nodes.BINDING:
             printer.declare(buffer, bindings[-1])
     workgroup = printer.name(nodes.WORKGROUP)
-    return f"""stream.executable private @{name}$kernel {{
+    export = f"""
         stream.executable.export public @{name} workgroups(%n: index) -> (index, index, index) {{
             %one = arith.constant 1 : index
             %spacing = arith.constant {spacing} : index
             %count = arith.muli %n, %spacing : index
             stream.return %count, %one, %one : index, index, index
-        }}
-        builtin.module {{
-            func.func @{name}({", ".join(parameters)}) {{
-                {printer.name(nodes.HAS_VECTORS)} = arith.constant {str(has_vectors).lower()}
-                %id = stream.dispatch.workgroup.id[0] : index
-                %spacing = arith.constant {spacing} : index
-                {workgroup} = arith.divui %id, %spacing : index
-                %rest = arith.remui %id, %spacing : index
-                %zero = arith.constant 0 : index
-                %has_work = arith.cmpi eq, %rest, %zero : index
-                %row = stream.dispatch.workgroup.id[1] : index
-                %alignment = arith.constant 64 : index
-                %hidden_zero = arith.muli %row, %alignment : index
-                {views}
-                scf.if %has_work {{
-                    {printer.text(kernel.body)}
-                }}
-                return
+        }}"""
+    function = f"""
+        func.func @{name}({", ".join(parameters)}) {{
+            {printer.name(nodes.HAS_VECTORS)} = arith.constant {str(has_vectors).lower()}
+            %id = stream.dispatch.workgroup.id[0] : index
+            %spacing = arith.constant {spacing} : index
+            {workgroup} = arith.divui %id, %spacing : index
+            %rest = arith.remui %id, %spacing : index
+            %zero = arith.constant 0 : index
+            %has_work = arith.cmpi eq, %rest, %zero : index
+            %row = stream.dispatch.workgroup.id[1] : index
+            %alignment = arith.constant 64 : index
+            %hidden_zero = arith.muli %row, %alignment : index
+            {views}
+            scf.if %has_work {{
+                {printer.text(kernel.body)}
             }}
-        }}
-    }}"""
+            return
+        }}"""
+    return export, function
 
 
 def type_of(var: Var) -> str:

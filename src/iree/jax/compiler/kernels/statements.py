@@ -101,12 +101,12 @@ class Array:
 
     def _locate(self, index: Any) -> tuple[Value, int, tuple[Number, ...]]:
         indices = index if isinstance(index, tuple) else (index,)
-        position, lanes = constant(self.offset), 1
+        position, lanes = values.extent(self.offset), 1
         for axis, step in enumerate(indices):
             if isinstance(step, Lanes):
                 step, lanes = step.start, step.count
             position += step * math.prod(self.shape[axis + 1 :])
-        return position, lanes, self.shape[len(indices) :]
+        return constant(position), lanes, self.shape[len(indices) :]
 
     def _load(self, plane: Buffer, position: Value, lanes: int) -> Number:
         stored = values.define("load", [position], self.stored_dtype, lanes, buffers=(plane,))

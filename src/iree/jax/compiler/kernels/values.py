@@ -17,12 +17,16 @@ INDEX = None
 BOOL = np.dtype(bool)
 
 _COMPARISONS = ("less", "less_equal", "equal", "unordered")
+_IDENTITIES = {("add", 0, False), ("multiply", 1, False), ("divide", 1, False)}
 
 
 def _operator(opcode: str, swapped: bool = False) -> Any:
     def method(self: "Value", other: Number) -> Number:
         if isinstance(other, Complex):
             return NotImplemented
+        # Most arithmetic on indices is of this kind, and all that comes after is faster without it.
+        if self.dtype is INDEX and type(other) is int and (opcode, other, swapped) in _IDENTITIES:
+            return self
         return _binary(opcode, other, self) if swapped else _binary(opcode, self, other)
 
     return method
@@ -174,7 +178,7 @@ def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
         return Value(builder.current().size(number), INDEX)
     if dtype is not INDEX and dtype.kind not in "biu":
         number = np.array(number, dtype).view(f"u{dtype.itemsize}")
-    return define("constant", (), dtype, detail=int(number))
+    return Value(builder.current().constant(name_of(dtype), int(number)), dtype)
 
 
 def filled(number: Number, dtype: np.dtype[Any] | None, lanes: int) -> Value:

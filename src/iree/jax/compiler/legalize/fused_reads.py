@@ -1,10 +1,11 @@
-"""Has lookups read from an array that exists in memory, where IREE fails on one that it fuses."""
+"""Has operations read from an array in memory, where IREE fails on one that it fuses."""
 
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
+from iree.jax.compiler.memory.copies import opaque_copy
 
-_JOIN = "stablehlo.concatenate"
+_JOIN, _PAD = "stablehlo.concatenate", "stablehlo.pad"
 _SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.real_dynamic_slice")
 
 
@@ -16,6 +17,28 @@ def materialize_tables(module: ir.Module) -> None:
         if any(op and op.name in _SLICES for op in fused):
             with ir.InsertionPoint(gather), gather.location:
                 gather.operands[0] = ops.barrier(table)
+
+
+def materialize_dilated(module: ir.Module) -> None:
+    """IREE drops the interior padding of an array that is then placed in a constant one."""
+    for op in ops.find(module.operation, _PAD, "stablehlo.dynamic_update_slice"):
+        array = op.operands[index := int(op.name != _PAD)]
+        chain = [] if ops.is_dynamic(array) else _same_size_producers(array)
+        if any(x.name == _PAD and any(x.attributes["interior_padding"]) for x in chain):
+            with ir.InsertionPoint(op), op.location:
+                op.operands[index] = ops.barrier(array)
+
+
+def materialize_elements(module: ir.Module) -> None:
+    """IREE can fold a reshape into the slice of one element, even one that has too many axes."""
+    for op in ops.find(module.operation, "stablehlo.reshape"):
+        source = ops.producer(op.operands[0])
+        while source and source.name == "stablehlo.reshape":
+            source = ops.producer(source.operands[0])
+        is_element = source and source.name in _SLICES and ops.size(op.result) == 1
+        if source and is_element and op.result.type.rank > source.result.type.rank:
+            with ir.InsertionPoint(op), op.location:
+                op.operands[0] = opaque_copy(op.operands[0])
 
 
 def materialize_widened(module: ir.Module) -> None:

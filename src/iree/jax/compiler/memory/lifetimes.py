@@ -1,4 +1,4 @@
-"""Keeps constants out of the results of branches.
+"""Keeps constants out of the results of branches and of iterations.
 
 IREE infers one lifetime for all the buffers that such a result may be. A global or an argument
 that meets a constant there gets a lifetime that its other uses reject.
@@ -17,8 +17,8 @@ from iree.jax.compiler.unit import Unit
 
 def copy_constant_results(unit: Unit) -> None:
     constants = _constants(unit.module, unit.mutable)
-    for branch in ops.find(unit.module.operation, *BRANCHES):
-        for end in map(ops.terminator, branch.regions):
+    for op in ops.find(unit.module.operation, WHILE, *BRANCHES):
+        for end in map(ops.terminator, op.regions[op.name == WHILE :]):
             for index, value in enumerate(end.operands):
                 if value in constants:
                     with ir.InsertionPoint(end), end.location:

@@ -20,6 +20,7 @@ from iree.compiler import ir
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.snippets import Snippet
+from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.toolchain.driver import Job
 from iree.jax.errors import CompileError
 
@@ -68,8 +69,8 @@ class _Port:
 def pack_if_needed(module: ir.Module, job: Job) -> None:
     """IREE joins some bindings itself, so only its later phases show whether a dispatch fits."""
     limits = Limits.of(job.machine.platform.driver)
-    dispatches = enumerate(ops.find(module.operation, "flow.dispatch"))
-    large = {number: op for number, op in dispatches if _may_exceed(op, limits)}
+    numbered = enumerate(ops.find(module.operation, "flow.dispatch"))
+    large = {number: op for number, op in numbered if _may_exceed(op, limits)}
     if not large or _fits(module, job, limits):
         return
     for number, dispatch in large.items():
@@ -99,9 +100,12 @@ def _fits(module: ir.Module, job: Job, limits: Limits) -> bool:
 
 def _own_executable(module: ir.Module, dispatch: ir.Operation, suffix: str) -> ir.Operation:
     """A copy of the dispatch's executable under a new name, in the dialect `stream`."""
-    name = dispatch.attributes["entry_points"][0].value[0]
+    symbol, name = dispatch.attributes["entry_points"][0].value
     scratch = ir.Module.create()
-    ir.SymbolTable(module.operation)[name].operation.clone(ip=ir.InsertionPoint(scratch.body))
+    copy = ir.SymbolTable(module.operation)[symbol].clone(ip=ir.InsertionPoint(scratch.body))
+    for part in dispatches.parts(copy.operation):
+        if part.attributes["sym_name"].value != name:
+            part.erase()
     ops.run_passes(scratch, "iree-stream-conversion")
     executable = scratch.body.operations[0].operation
     for op in ops.find(executable, "stream.executable", "stream.executable.export", "func.func"):

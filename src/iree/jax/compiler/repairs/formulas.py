@@ -42,7 +42,7 @@ def evaluate(formula: Formula, *operands: ir.Value) -> ir.Value:
         given = [_parameter(x.type) for x in operands]
         result = formula(*given)
     names = {value.var.number: snippet(x) for value, x in zip(given, operands, strict=True)}
-    text = printer.Printer(names | {result.var.number: "%result"}).text(kernel.statements)
+    text = printer.Printer(names | {result.var.number: "%result"}).text(kernel.finish("").body)
     return snippet.insert(text, ir.Type.parse(printer.type_of(result.var)))
 
 

@@ -17,9 +17,10 @@ def add_operands(module: ir.Module) -> None:
         workload, operands, *sizes = ops.segments(old)
         if len(old.results) < 2 or any(isinstance(x.type, ir.RankedTensorType) for x in operands):
             continue
-        if (name := old.attributes["entry_points"][0].value[0]) not in widened:
+        symbol, name = old.attributes["entry_points"][0].value
+        if name not in widened:
             widened.add(name)
-            _add_first_parameter(symbols[name].operation)
+            _add_first_parameter(symbols[symbol].operation, name)
         with ir.InsertionPoint(old), old.location:
             unused = ops.build("flow.tensor.alloca", ir.Type.parse(_UNUSED))
             new = ops.segmented(old.name, old.results.types, workload, [unused, *operands], *sizes)
@@ -27,12 +28,12 @@ def add_operands(module: ir.Module) -> None:
         ops.replace(old, *new.results)
 
 
-def _add_first_parameter(executable: ir.Operation) -> None:
+def _add_first_parameter(executable: ir.Operation, name: str) -> None:
     is_ours = executable.name == "stream.executable"
     first = (
         "!stream.binding" if is_ours else f"!iree_tensor_ext.dispatch.tensor<readonly:{_UNUSED}>"
     )
-    (function,) = ops.find(executable, "func.func")
+    function = ir.SymbolTable(executable.regions[0].blocks[0].operations[-2])[name].operation
     entry = function.regions[0].blocks[0]
     count = len(entry.arguments)
     entry.add_argument(ir.Type.parse(first), function.location)

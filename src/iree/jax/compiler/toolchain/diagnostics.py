@@ -45,16 +45,16 @@ def failure(
     found = refusal(
         culprit, f" for target {target}", cause, _leave_reproducer(given, flags, key, log)
     )
-    while culprit and culprit.name != "stream.executable":
+    while culprit and culprit.name not in ("func.func", "stream.executable.export"):
         culprit = culprit.parent
     if culprit:
-        vars(found)["_executable"] = culprit.attributes["sym_name"].value.removesuffix("$kernel")
+        vars(found)["_kernel"] = culprit.attributes["sym_name"].value
     return found
 
 
-def executable_of(error: CompileError) -> str:
-    """The name of our kernel in which IREE has failed, or an empty one."""
-    return str(vars(error).get("_executable", ""))
+def kernel_of(error: CompileError) -> str:
+    """The name of the kernel or procedure in which IREE has failed, or an empty one."""
+    return str(vars(error).get("_kernel", ""))
 
 
 def refusal(op: ir.Operation | None, reason: str, *details: str) -> CompileError:

@@ -18,6 +18,7 @@ from iree.compiler.tools.binaries import find_tool
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.locations import Numbering, numbers_in
+from iree.jax.compiler.kernels.dispatches import SHARED
 from iree.jax.compiler.toolchain import branch_moves, cache, diagnostics, progress, supervision
 from iree.jax.compiler.toolchain.machines import merge_flags
 from iree.jax.compiler.unit import Unit
@@ -105,12 +106,16 @@ class Job:
     def compile(self, *flags: str) -> bytes:
         """`flags` name files, and do not change the result."""
         self._flags = merge_flags(self._flags, flags)
-        module = self._unit.module
+        # IREE verifies a whole module after each pass, and leaves our kernels alone at first.
+        module = _without_kernels(self._unit.module) if self._repairs else self._unit.module
         start: list[str] = []
         for phase, repairs in itertools.groupby(self._repairs, lambda repair: repair.phase):
             with self._unit.timing(name := f"iree-to-{phase}"):
                 lowered = self.run(module, *start, f"--compile-to={phase}", "--emit-mlir-bytecode")
-                module, start = ir.Module.parse(lowered), [f"--compile-from={phase}"]
+                module = ir.Module.parse(lowered)
+                if not start:
+                    _restore_kernels(module, self._unit.module)
+                start = [f"--compile-from={phase}"]
             self._unit.dump(name, module)
             for repair in repairs:
                 with self._unit.timing(repair.name):
@@ -147,6 +152,24 @@ def compile_module(unit: Unit, repairs: Sequence[Repair]) -> Compiled:
         for name, (ids, places) in json.loads(listing).items()
     }
     return Compiled(data, kernels)
+
+
+def _shared_kernels(module: ir.Module) -> ir.Block | None:
+    symbols = ir.SymbolTable(module.operation)
+    return symbols[SHARED].regions[0].blocks[0] if SHARED in symbols else None
+
+
+def _without_kernels(module: ir.Module) -> ir.Module:
+    """A copy in which they are only declared."""
+    copy = module.operation.clone(ip=False)
+    if body := _shared_kernels(copy):
+        body.operations[-2].erase()
+    return copy
+
+
+def _restore_kernels(module: ir.Module, original: ir.Module) -> None:
+    if (body := _shared_kernels(module)) and (whole := _shared_kernels(original)):
+        whole.operations[-2].operation.clone(ip=ir.InsertionPoint(body.operations[-1]))
 
 
 def _list_kernels(flow: ir.Module) -> dict[str, tuple[list[int], int]]:
