@@ -31,11 +31,14 @@ class Built:
     overwritten: list[int]
 
 
+def machine() -> machines.Machine:
+    return machines.resolve(Target(options.current().target, flags=options.current().flags))
+
+
 def build(program: Incoming, may_overwrite: bool) -> Built:
     chosen = options.current()
-    machine = machines.resolve(Target(chosen.target, flags=chosen.flags))
     link = functools.partial(_link, program, may_overwrite)
-    built = pipeline.build(link, functools.partial(_compile, program), machine)
+    built = pipeline.build(link, functools.partial(_compile, program), machine())
     return built if chosen.driver == options.AUTO else replace(built, driver=chosen.driver)
 
 

@@ -1,12 +1,13 @@
 """A compiled program, and how it is run on the storages of its arguments."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Container, Sequence
 
 import numpy as np
 
-from iree.jax.backend import callbacks, incoming, storage
+from iree.jax.backend import callbacks, incoming, serialized, storage
 from iree.jax.backend.build import build
 from iree.jax.backend.incoming import Port
 from iree.jax.backend.storage import Storage
@@ -19,13 +20,16 @@ from iree.jax.runtime.uploads import parameters_module
 
 
 class Computation:
-    def __init__(self, artifact: bytes, devices: int) -> None:
+    def __init__(self, saved: serialized.Saved) -> None:
+        artifact, devices = saved.artifact, len(saved.device_ids)
         program = incoming.read(artifact, devices)
-        built = build(program, may_overwrite=devices == 1)
+        built = saved.built or build(program, may_overwrite=devices == 1)
+        self._saved = None if program.callbacks else dataclasses.replace(saved, built=built)
         self.name, self.outline = program.name, program.outline
         self.fingerprint = hashlib.sha256(artifact).hexdigest()
         self.code_size = len(built.code)
-        self.held_bytes = self.code_size + sum(array.nbytes for array in built.weights.values())
+        self.held_bytes = len(artifact) + self.code_size
+        self.held_bytes += sum(array.nbytes for array in built.weights.values())
         self.shard_types = [port.shard for port in program.results]
         self.donated = list(program.donated)
 
@@ -53,6 +57,11 @@ class Computation:
         # A context serves one call at a time, and threads and callbacks may overlap calls.
         self._new_context = functools.partial(rt.VmContext, device.instance, modules)
         self._idle = [self._new_context()]
+
+    def serialize(self) -> bytes:
+        if self._saved is None:
+            raise Error(f"{self.name} calls back into Python, so it cannot be serialized.")
+        return serialized.dumps(self._saved)
 
     def protect(self, storages: list[Storage], owned: Container[int]) -> None:
         """Puts a copy in place of each storage that the code overwrites and others can see."""

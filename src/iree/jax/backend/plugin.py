@@ -39,6 +39,7 @@ def _function_table() -> object:
     from iree.jax.backend.pjrt import client, table  # noqa: F401 (handlers)
 
     dlpack.allow_export()
+    internals.allow_persistent_cache()
     return table.capsule()
 
 

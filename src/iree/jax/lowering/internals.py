@@ -2,12 +2,13 @@
 
 import contextvars
 import functools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax._src import array, core, mesh, source_info_util, xla_bridge
+from jax._src import array, compilation_cache, core, mesh, source_info_util, xla_bridge
 from jax._src.core import Primitive  # Importing it from jax.extend takes 100 ms.
 from jax._src.interpreters import mlir
 from jaxlib import xla_client
@@ -163,3 +164,12 @@ def lower_unsharded(rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
             avals_in=plain(ctx.avals_in), avals_out=plain(ctx.avals_out), jaxpr_eqn_ctx=None
         )
         return rule(inner, *args, **params)
+
+
+def allow_persistent_cache() -> None:
+    """JAX keeps its cache for a list of platforms. Ours may use it whenever the CPU may."""
+    is_used = compilation_cache.is_cache_used
+    cpu: Any = types.SimpleNamespace(platform="cpu")
+    compilation_cache.is_cache_used = lambda backend: is_used(
+        cpu if backend.platform == PLATFORM else backend
+    )

@@ -195,7 +195,12 @@ FUNCTIONS = {
         num_outputs=c_size_t, memory_kinds=Address, memory_kind_sizes=Address
     ),
     "Executable_OptimizedProgram": _python(executable=Address, program=POINTER(Program)),
-    "Executable_Serialize": _MISSING,
+    "Executable_Serialize": _python(
+        executable=Address,
+        serialized_bytes=Span,
+        serialized_executable=Address,
+        serialized_executable_deleter=Address,
+    ),
     "LoadedExecutable_Destroy": Function(Kind.DESTROY),
     "LoadedExecutable_GetExecutable": _python(loaded_executable=Address, executable=Address),
     "LoadedExecutable_AddressableDevices": _getter(addressable_devices=Span),
@@ -211,7 +216,9 @@ FUNCTIONS = {
         device_complete_events=POINTER(Address),
         execute_device=Address,
     ),
-    "Executable_DeserializeAndLoad": _MISSING,
+    "Executable_DeserializeAndLoad": _python(
+        client=Address, serialized_executable=Span, loaded_executable=Address
+    ),
     "LoadedExecutable_Fingerprint": _getter(executable_fingerprint=Span),
     "Buffer_Destroy": Function(Kind.DESTROY),
     "Buffer_ElementType": _getter(type=c_int),

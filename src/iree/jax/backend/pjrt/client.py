@@ -48,6 +48,12 @@ def devices() -> list[Device]:
     return [Device(id_) for id_ in range(options.current().device_count)]
 
 
+def device(id_: int) -> Device:
+    if not 0 <= id_ < len(devices()):
+        raise OptionError(f"The iree backend has no device {id_}.")
+    return devices()[id_]
+
+
 @functools.cache
 def _client() -> int:
     """One handle stands for the client and its topology."""
@@ -97,9 +103,7 @@ def _create(args: Any) -> None:
 
 @handlers.serves("Client_LookupDevice", "Client_LookupAddressableDevice")
 def _look_up(args: Any) -> None:
-    if not 0 <= args.id < len(devices()):
-        raise OptionError(f"The iree backend has no device {args.id}.")
-    args.device = devices()[args.id].handle
+    args.device = device(args.id).handle
 
 
 @handlers.serves("Client_DefaultDeviceAssignment")

@@ -18,7 +18,9 @@ from iree.jax.errors import Error
 
 if TYPE_CHECKING:
     from iree.jax.backend.computation import Computation
+    from iree.jax.backend.serialized import Saved
 
+_serialized = threading.local()
 _compiles_under_way: set[threading.Event] = set()
 # After a compile, jaxlib's thread comes back with a few questions.
 _AFTERMATH_SECONDS = 0.2
@@ -90,11 +92,33 @@ def _abandon_compile(args: Any) -> None:
 @handlers.serves("Client_Compile", if_interrupted=_abandon_compile)
 def _compile(args: Any) -> None:
     with _delaying_exit(), TraceAnnotation("iree compile"):
-        from iree.jax.backend.computation import Computation
+        from iree.jax.backend.serialized import Saved
 
         ids = assignment.device_ids(bytes(args.compile_options))
-        computation = Computation(bytes(args.program[0].code), len(ids))
-    args.executable = Executable(computation, [client.devices()[id_] for id_ in ids]).new_handle()
+        args.executable = _load(Saved(bytes(args.program[0].code), ids))
+
+
+@handlers.serves("Executable_DeserializeAndLoad", if_interrupted=_abandon_compile)
+def _deserialize(args: Any) -> None:
+    with _delaying_exit():
+        from iree.jax.backend import serialized
+
+        args.loaded_executable = _load(serialized.loads(bytes(args.serialized_executable)))
+
+
+def _load(saved: "Saved") -> int:
+    from iree.jax.backend.computation import Computation
+
+    devices = [client.device(id_) for id_ in saved.device_ids]
+    return Executable(Computation(saved), devices).new_handle()
+
+
+@handlers.serves("Executable_Serialize")
+def _serialize(args: Any) -> None:
+    # jaxlib copies the bytes at once, so they need only last until this thread's next call.
+    _serialized.data = data = _native.owner(args.executable).computation.serialize()
+    args.serialized_bytes = Span(ctypes.cast(data, ctypes.c_void_p).value, len(data))
+    args.serialized_executable_deleter = handlers.function_address("TopologyDescription_Destroy")
 
 
 @handlers.serves("LoadedExecutable_GetExecutable")

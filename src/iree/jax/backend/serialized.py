@@ -1,0 +1,80 @@
+"""A compiled program as bytes, for JAX's persistent cache and `serialize_executable`.
+
+They hold the program as jaxlib sent it, beside its code. Code from another release, CPU or choice
+of options is not used, and the program is compiled again.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import io
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from iree.jax.backend import build, options
+from iree.jax.backend.build import Built
+from iree.jax.compiler.toolchain import driver
+from iree.jax.errors import ArtifactError
+from iree.jax.format.arrays import as_bytes
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Saved:
+    artifact: bytes
+    device_ids: list[int]
+    built: Built | None = None
+
+
+def dumps(saved: Saved) -> bytes:
+    assert saved.built
+    fields = vars(saved.built) | {"destinations": list(saved.built.destinations.items())}
+    code, weights = fields.pop("code"), fields.pop("weights")
+    header = {
+        "version": _VERSION,
+        "device_ids": saved.device_ids,
+        "compiler": _compiler(),
+        "built": fields,
+        "weights": {key: (array.dtype.name, array.shape) for key, array in weights.items()},
+    }
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("header", json.dumps(header))
+        archive.writestr("program", saved.artifact)
+        archive.writestr("code", code)
+        for key, array in weights.items():
+            archive.writestr(f"weights/{key}", as_bytes(array).data)
+    return buffer.getvalue()
+
+
+def loads(data: bytes) -> Saved:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            header = json.loads(archive.read("header"))
+            if header["version"] > _VERSION:
+                raise ArtifactError("A later release of iree-jax has serialized this executable.")
+            saved = Saved(archive.read("program"), header["device_ids"])
+            if header["compiler"] != _compiler():
+                return saved
+            weights = {
+                key: np.frombuffer(archive.read(f"weights/{key}"), dtype).reshape(shape)
+                for key, (dtype, shape) in header["weights"].items()
+            }
+            fields = header["built"] | {"destinations": dict(header["built"]["destinations"])}
+            return dataclasses.replace(saved, built=Built(archive.read("code"), weights, **fields))
+    except (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError) as error:
+        raise ArtifactError(f"The serialized executable is damaged: {error}") from None
+
+
+@functools.cache
+def _compiler() -> str:
+    """A digest of all that decides the code, apart from the program."""
+    settings = driver.IREE_VERSION, options.current(), build.machine().flags
+    digest = hashlib.sha256(repr(settings).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
