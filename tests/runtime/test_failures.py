@@ -10,6 +10,7 @@ import pytest
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.format import envelope
+from iree.jax.format.arrays import kept
 from iree.jax.runtime import weights
 
 from helpers import ROOT, run_python
@@ -32,7 +33,7 @@ def flip_in(path, array):
 def test_weights_are_checked_on_request(versions, saved, capsys):
     command = ["run", str(saved), str(ONES.tolist()), "--check-weights"]
     assert main(command) == 0
-    flip_in(saved.with_suffix(".irpa"), next(iter(versions[1]._weights.values())))
+    flip_in(saved.with_suffix(".irpa"), kept(next(iter(versions[1]._weights.values()))))
     assert ij.load(saved)(ONES)[0] == 1
     with pytest.raises(ij.ArtifactError, match=r"model\.irpa is damaged: its checksum"):
         ij.load(saved, check_weights=True)

@@ -33,7 +33,8 @@ class Saved:
 
 def dumps(saved: Saved) -> bytes:
     assert saved.built
-    fields = vars(saved.built) | {"destinations": list(saved.built.destinations.items())}
+    fields = dict(vars(saved.built))
+    fields["destinations"] = list(saved.built.destinations.items())
     code, weights = fields.pop("code"), fields.pop("weights")
     header = {
         "version": _VERSION,

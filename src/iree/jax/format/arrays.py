@@ -1,6 +1,7 @@
 """The type of one array."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -46,7 +47,7 @@ class ArraySpec:
     key_impl: str | None = None
 
     @classmethod
-    def of(cls, array: Array) -> Self:
+    def of(cls, array: "Array | Deferred") -> Self:
         return cls(array.shape, array.dtype)
 
     @property
@@ -89,6 +90,27 @@ class ArraySpec:
         return cls(shape, dtype_named(field(data, "dtype", str)), optional(data, "key_impl", str))
 
 
+class Deferred:
+    """An array that is made when it is needed, so that a save holds only one such at a time."""
+
+    def __init__(self, spec: ArraySpec, make: Callable[[], Array]) -> None:
+        self.shape, self.dtype, self.nbytes = spec.shape, spec.dtype, spec.nbytes
+        self.make = make
+
+    def keep(self) -> Array:
+        """Makes it for good, and lets go of what it is made from."""
+        array = self.make()
+        self.make = lambda: array
+        return array
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.make().__reduce_ex__(protocol)
+
+
+def kept(array: Array | Deferred) -> Array:
+    return array.keep() if isinstance(array, Deferred) else array
+
+
 def dtype_named(name: str) -> np.dtype[Any]:
     if name not in DTYPES:
         raise ValueError(f"there is no dtype {name[:40]!r}")
@@ -113,12 +135,16 @@ def viewed_as(array: Array, spec: ArraySpec) -> Array:
     return as_bytes(array).view(spec.dtype).reshape(spec.shape)
 
 
+def is_frozen(array: Array) -> bool:
+    """Whether it is read-only to its root, so that nobody changes it."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return not array.flags.writeable
+
+
 def frozen(array: Array) -> Array:
-    """An array that nobody else changes: this one if it is read-only to its root, or a copy."""
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    if root.flags.writeable:
+    """This array if it is frozen, or else a copy that is."""
+    if not is_frozen(array):
         array = array.copy()
         array.flags.writeable = False
     return array

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from iree.jax.errors import ArtifactError
 from iree.jax.format import envelope, files
-from iree.jax.format.arrays import Array
+from iree.jax.format.arrays import Array, Deferred, kept
 from iree.jax.format.manifest import Manifest
 from iree.jax.runtime import pairs
 from iree.jax.runtime import weights as weight_files
@@ -15,7 +15,9 @@ from iree.jax.runtime.module import Module
 class Artifact:
     """What `export` returns. It can be pickled."""
 
-    def __init__(self, compiled: bytes, manifest: Manifest, weights: Mapping[str, Array]) -> None:
+    def __init__(
+        self, compiled: bytes, manifest: Manifest, weights: Mapping[str, Array | Deferred]
+    ) -> None:
         """`weights` are the external ones."""
         self._compiled = compiled
         self._manifest = manifest
@@ -45,7 +47,8 @@ class Artifact:
 
 
 def start(artifact: Artifact, device: str | None = None) -> Executable:
-    index = weight_files.index_in_memory(artifact._weights) if artifact._weights else None
+    arrays = {key: kept(array) for key, array in artifact._weights.items()}
+    index = weight_files.index_in_memory(arrays) if arrays else None
     return Executable(artifact._compiled, artifact._manifest, index, device, repr(artifact))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import importlib.metadata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import jax
@@ -17,7 +17,7 @@ from iree.jax.compiler.toolchain import driver, machines
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope
-from iree.jax.format.arrays import ArraySpec, frozen
+from iree.jax.format.arrays import Deferred, frozen
 from iree.jax.format.manifest import Manifest
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.tracing import Traced
@@ -72,7 +72,10 @@ def build(traced: Traced, chosen: Options) -> Artifact:
         manifest, compiled = _compile(traced, chosen, unit)
         lines = {name: kernel.lines for name, kernel in compiled.kernels.items()}
         external = unit.weights if manifest.external_weights else {}
-        arrays = {key: frozen(global_.stored_value) for key, global_ in external.items()}
+        arrays = {
+            key: g.value if isinstance(g.value, Deferred) else frozen(g.stored_value)
+            for key, g in external.items()
+        }
         return Artifact(envelope.fill(compiled.data, manifest, lines), manifest, arrays)
 
     return pipeline.build(functools.partial(_unit, traced, chosen), finish, chosen.machine)
@@ -117,7 +120,7 @@ def _compile(traced: Traced, chosen: Options, unit: Unit) -> tuple[Manifest, dri
         is_function=traced.is_function,
         procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
         state=traced.state_specs,
-        weights={key: ArraySpec.of(g.stored_value) for key, g in unit.weights.items()},
+        weights={key: replace(g.stored_spec, key_impl=None) for key, g in unit.weights.items()},
         external_weights=is_external(chosen.weights, unit.weight_bytes, _EMBEDDING_LIMIT),
         target=unit.machine.platform,
         producer={

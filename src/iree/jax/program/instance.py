@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-import numpy as np
 
 from iree.jax.errors import Error, SignatureError
 from iree.jax.format import memory
@@ -71,7 +70,7 @@ class Instance:
         with self._turn:
             self._collect_changes()
             if name not in self._loans:
-                current = {global_.symbol: global_.value for global_ in self.current().globals}
+                current = {g.symbol: g.data for g in self.current().globals}
                 attribute = self._traced.layout.attributes[name]
                 tree = attribute.build(lambda _, slot: _read_only(current[slot.symbol], slot))
                 self._loans[name] = tree, jax.tree.leaves(tree)
@@ -146,9 +145,9 @@ class Instance:
                 del self._loans[name]
 
 
-def _read_only(value: Array | None, slot: Slot) -> Any:
+def _read_only(value: Array, slot: Slot) -> Any:
     """A write to the array itself could not reach the module."""
-    view = np.zeros(slot.spec.shape, slot.spec.dtype) if value is None else value.view()
+    view = value.view()
     view.flags.writeable = False
     return values.wrap_key(view, slot.spec)
 

@@ -42,7 +42,7 @@ class Traced:
     def frozen(self) -> "Traced":
         """The same program, safe from later changes to the arrays that it was traced with."""
         copied = (
-            g if g.value is None else dataclasses.replace(g, value=frozen(g.value))
+            g if g.value is None else dataclasses.replace(g, value=frozen(g.data))
             for g in self.globals
         )
         return dataclasses.replace(self, globals=tuple(copied))

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format import files, memory
-from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.format.arrays import Array, ArraySpec, Deferred, as_bytes
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS
 
@@ -30,18 +32,34 @@ class _Span(NamedTuple):
         return _Span(self.start + offset, size) if size else _Span(0, 0)
 
 
-def identity(weights: Mapping[str, Array]) -> str:
-    return _digest((key, ArraySpec.of(x), as_bytes(x).data) for key, x in weights.items())
-
-
-def write(path: Path, index: rt.ParameterIndex, id_: str) -> None:
-    index.add_buffer(_IDENTITY_KEY, id_.encode())
+def write(path: Path, weights: Mapping[str, Array | Deferred]) -> str:
+    """Returns their identity. IREE lays the file out with zeros for what is not known yet."""
+    index = rt.ParameterIndex()
+    zeros = np.zeros(max(x.nbytes for x in weights.values()), np.uint8)
+    for key, x in weights.items():
+        index.add_buffer(key, zeros[: x.nbytes] if isinstance(x, Deferred) else as_bytes(x))
+    index.add_buffer(_IDENTITY_KEY, bytes(_IDENTITY_SIZE))
     # Made here, since IREE would hide the file from other users.
-    with path.open("wb") as file:
+    with path.open("w+b") as file:
         try:
             index.create_archive_file(files.alias(file))
         except IREE_ERRORS as error:
             raise OSError(first_line(error)) from None
+        table = _table(file)
+
+        def fill(key: str, data: memoryview) -> memoryview:
+            file.seek(table[key].start)
+            file.write(data)
+            return data
+
+        def content(key: str, x: Array | Deferred) -> memoryview:
+            return (
+                fill(key, as_bytes(x.make()).data) if isinstance(x, Deferred) else as_bytes(x).data
+            )
+
+        id_ = _digest((key, ArraySpec.of(x), content(key, x)) for key, x in weights.items())
+        fill(_IDENTITY_KEY, memoryview(id_.encode()))
+    return id_
 
 
 def stored_identity(file: BinaryIO) -> str | None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from iree.jax.errors import ArtifactError
 from iree.jax.format import envelope, files, locks
-from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.arrays import Array, ArraySpec, Deferred
 from iree.jax.format.manifest import Manifest
 from iree.jax.runtime import archives, weights
 
@@ -35,13 +35,13 @@ def read(
                     raise
 
 
-def save(path: Path, compiled: bytes, arrays: Mapping[str, Array]) -> None:
+def save(path: Path, compiled: bytes, arrays: Mapping[str, Array | Deferred]) -> None:
     """Whenever this stops, and whoever else saves, `path` is a module with its weights."""
-    id_ = archives.identity(arrays)
-    plain, reserved = weights.plain_path(path), weights.reserved_path(path, id_)
+    plain = weights.plain_path(path)
     with files.draft_of(path) as module_draft, files.draft_of(plain) as weights_draft:
+        id_ = archives.write(weights_draft, arrays)
+        reserved = weights.reserved_path(path, id_)
         module_draft.write_bytes(envelope.seal(compiled, id_))
-        archives.write(weights_draft, weights.index_in_memory(arrays), id_)
         files.flush(module_draft, weights_draft)
         with locks.turn_in(path.parent):
             weights_draft.replace(reserved)

@@ -4,6 +4,7 @@ A weight that multiplies as `[N, K]` is stored as `[N / panel, K, panel]`, so th
 through it once, straight from the mapped file. Any other use keeps the weight's plain form.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global
 from iree.jax.errors import CompileError
-from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.arrays import Array, ArraySpec, Deferred, is_frozen
 
 # How many int8 weights along the summed axis share a scale.
 GROUP = 64
@@ -85,13 +86,15 @@ class Weights:
     def pack(self, view: View, layout: Layout) -> Packed:
         weight, key = self._weight(view), self._key(view, layout)
         if key not in self._packed:
+            source, dtype = self._declared[globals_.symbol_of(weight.parts[0])], weight.data.dtype
             stacks = *(choice.axis for choice in view.choices), *layout.batch
             groups = stacks, layout.free, layout.depth
-            sizes = [math.prod(axis.size for axis in axes) for axes in groups]
-            matrices = _strided(weight.data, view.offset, sum(groups, ())).reshape(sizes)
-            source = self._declared[globals_.symbol_of(weight.parts[0])]
-            panels = _in_panels(matrices, layout.panel)
-            arrays = _as_stored(panels, self.dtype_for(weight), layout.run, source.path)
+            make = functools.partial(_in_panels, weight.data, view.offset, groups, layout.panel)
+            arrays: Sequence[Array | Deferred]
+            if self.dtype_for(weight) == dtype == np.float32 and is_frozen(weight.data):
+                arrays = [Deferred(ArraySpec(_panels_shape(groups, layout.panel), dtype), make)]
+            else:
+                arrays = _as_stored(make(), self.dtype_for(weight), layout.run, source.path)
             self._packed[key] = [self._declare(source, array) for array in arrays]
         with ir.InsertionPoint(weight.parts[0]):
             loaded, *scales = map(globals_.load, self._packed[key])
@@ -110,8 +113,7 @@ class Weights:
         has_scales = self.dtype_for(weight) == np.int8
         return source, view.offset, stacks, layout if has_scales else layout._replace(run=0)
 
-    def _declare(self, source: Global, array: Array) -> Global:
-        array.flags.writeable = False
+    def _declare(self, source: Global, array: Array | Deferred) -> Global:
         symbol = f"{source.symbol}$packed{len(self._declared)}"
         self._declared[symbol] = Global(symbol, source.path, ArraySpec.of(array), array)
         return self._declared[symbol]
@@ -143,10 +145,18 @@ def _strided(data: Array, offset: int, axes: Sequence[Axis]) -> Array:
     return np.ndarray(shape, flat.dtype, flat, offset * data.itemsize, strides).view(data.dtype)
 
 
-def _in_panels(matrices: Array, panel: int) -> Array:
-    count, n, k = matrices.shape
-    whole, rest = divmod(n, panel)
-    packed = np.zeros((count, whole + bool(rest), k, panel), matrices.dtype)
+def _panels_shape(groups: Sequence[Sequence[Axis]], panel: int) -> tuple[int, ...]:
+    count, n, k = (math.prod(axis.size for axis in axes) for axes in groups)
+    return count, math.ceil(n / panel), k, panel
+
+
+def _in_panels(data: Array, offset: int, groups: Sequence[Sequence[Axis]], panel: int) -> Array:
+    """`groups` has the axes of the batch, of the columns and of the sum."""
+    packed = np.zeros(_panels_shape(groups, panel), data.dtype)
+    count, _, k, _ = packed.shape
+    matrices = _strided(data, offset, [axis for axes in groups for axis in axes])
+    matrices = matrices.reshape(count, -1, k)
+    whole, rest = divmod(n := matrices.shape[1], panel)
     packed[:, :whole] = matrices[:, : n - rest].reshape(count, whole, panel, k).swapaxes(2, 3)
     packed[:, whole:, :, :rest] = matrices[:, None, n - rest :].swapaxes(2, 3)
     return packed
@@ -167,6 +177,8 @@ def _as_stored(panels: Array, dtype: np.dtype[Any], run: int, path: str) -> list
             f"The weight {path} reaches {float(np.abs(panels).max()):g}, which "
             f"{dtype.name} cannot hold. Export it with weight_dtype='float32'."
         )
+    for array in stored:
+        array.flags.writeable = False
     return [x.view(BFLOAT16_BITS) if x.dtype.name == "bfloat16" else x for x in stored]
 
 

@@ -14,7 +14,7 @@ from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 
 # LLVM's time grows faster than the length of a function.
-_MOST_OPERATIONS = 2000
+_MOST_OPERATIONS = 800
 # With the joined constants and outputs, these fit a kernel's bindings.
 _MOST_INPUTS, _MOST_UNJOINED = 16, 6
 # A shorter run is left to IREE, if that can fuse it into a kernel beside it.

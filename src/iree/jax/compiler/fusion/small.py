@@ -1,5 +1,7 @@
 """Which operations are too small for a kernel of their own, and so share one."""
 
+import math
+
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs, serial_code
@@ -27,9 +29,11 @@ def against_one_thread(root: ir.Operation) -> str | None:
 
 
 def is_small(op: ir.Operation) -> bool:
-    if not op.results or not op.name.startswith("stablehlo.") or serial_code.objection(op):
+    if not op.results or not op.name.startswith("stablehlo.") or _IN_PLACE in op.attributes:
         return False
-    if _IN_PLACE in op.attributes or any(ops.size(result) > _LARGEST for result in op.results):
+    if any(math.prod(getattr(x.type, "shape", ())) > _LARGEST for x in op.results):
+        return False
+    if serial_code.objection(op):
         return False
     if op.name != WHILE and costs.of(op) > _NANOSECONDS:
         return False

@@ -9,7 +9,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.legalize import complex_parts
-from iree.jax.format.arrays import Array, ArraySpec, viewed_as
+from iree.jax.format.arrays import Array, ArraySpec, Deferred, viewed_as
 from iree.jax.format.manifest import WEIGHTS_SCOPE
 
 LOAD = "ml_program.global_load"
@@ -23,15 +23,17 @@ class Global:
     symbol: str
     path: str
     spec: ArraySpec
-    value: Array | None
+    value: Array | Deferred | None
     mutable: bool = False
 
     @property
     def has_data(self) -> bool:
-        return self.value is not None and self.value.size > 0
+        return self.value is not None and self.value.nbytes > 0
 
     @property
     def data(self) -> Array:
+        if isinstance(self.value, Deferred):
+            return self.value.make()
         return np.zeros(self.spec.shape, self.spec.dtype) if self.value is None else self.value
 
     @property
