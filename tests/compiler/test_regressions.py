@@ -40,6 +40,25 @@ def test_lifetimes_a_loop_starts_with_a_global_and_goes_on_with_a_constant():
     assert report.ok, report
 
 
+class StoresAViewOfAWeight(ij.Program):
+    row = W[0]
+
+    def step(self):
+        old, self.row = self.row, jnp.asarray(LARGE).ravel()[-8:][None].T[:, 0]
+        return old, jnp.asarray(LARGE)
+
+    def flag(self):
+        self.is_set = (jnp.asarray(LARGE) > 0).ravel()[-1]
+        return self.is_set
+
+    is_set = np.bool_(True)
+
+
+def test_lifetimes_a_view_of_a_constant_is_stored():
+    report = ij.verify(StoresAViewOfAWeight, ("step",), ("flag",), ("step",))
+    assert report.ok, report
+
+
 def test_fences_a_constant_or_an_argument_is_stored_beside_an_update():
     report = ij.verify(StoresASliceOfAWeight, ("step", 2), ("keep", X[1]), ("step", 0))
     assert report.ok, report

@@ -31,7 +31,8 @@ def against_one_thread(root: ir.Operation) -> str | None:
 def is_small(op: ir.Operation) -> bool:
     if not op.results or not op.name.startswith("stablehlo.") or _IN_PLACE in op.attributes:
         return False
-    if any(math.prod(getattr(x.type, "shape", ())) > _LARGEST for x in op.results):
+    arrays = op.operands if op.name == "stablehlo.reduce" else op.results
+    if any(math.prod(getattr(x.type, "shape", ())) > _LARGEST for x in arrays):
         return False
     if serial_code.objection(op):
         return False

@@ -1,7 +1,7 @@
-"""Keeps constants out of the results of branches and of iterations.
+"""Keeps constants out of the results of branches and of iterations, and their views out of state.
 
-IREE infers one lifetime for all the buffers that such a result may be. A global or an argument
-that meets a constant there gets a lifetime that its other uses reject.
+IREE infers one lifetime for all the buffers that a result or a global may be. A global or an
+argument that meets a constant there gets a lifetime that its other uses reject.
 """
 
 from collections.abc import Container
@@ -14,15 +14,24 @@ from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.memory.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
 
+_WHOLE = ("stablehlo.broadcast_in_dim", "stablehlo.constant", globals_.LOAD, "util.global.load")
+
 
 def copy_constant_results(unit: Unit) -> None:
     constants = _constants(unit.module, unit.mutable)
-    for op in ops.find(unit.module.operation, WHILE, *BRANCHES):
-        for end in map(ops.terminator, op.regions[op.name == WHILE :]):
-            for index, value in enumerate(end.operands):
-                if value in constants:
-                    with ir.InsertionPoint(end), end.location:
-                        end.operands[index] = opaque_copy(value)
+    holders = [
+        ops.terminator(region)
+        for op in ops.find(unit.module.operation, WHILE, *BRANCHES)
+        for region in op.regions[op.name == WHILE :]
+    ]
+    for store in ops.find(unit.module.operation, globals_.STORE):
+        if (source := ops.producer(store.operands[0])) and source.name not in _WHOLE:
+            holders.append(store)
+    for holder in holders:
+        for index, value in enumerate(holder.operands):
+            if value in constants:
+                with ir.InsertionPoint(holder), holder.location:
+                    holder.operands[index] = opaque_copy(value)
 
 
 def _constants(module: ir.Module, mutable: Container[str]) -> set[ir.Value]:
