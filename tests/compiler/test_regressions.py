@@ -40,22 +40,23 @@ def test_lifetimes_a_loop_starts_with_a_global_and_goes_on_with_a_constant():
     assert report.ok, report
 
 
-class StoresAViewOfAWeight(ij.Program):
-    row = W[0]
+class StoresAConstant(ij.Program):
+    table, is_set = W, np.bool_(True)
 
-    def step(self):
-        old, self.row = self.row, jnp.asarray(LARGE).ravel()[-8:][None].T[:, 0]
-        return old, jnp.asarray(LARGE)
+    def reset(self):
+        self.table = jnp.asarray(LARGE)[1:9, :8]
+        return self.table
+
+    def grow(self):
+        self.table = jnp.tanh(self.table)
 
     def flag(self):
         self.is_set = (jnp.asarray(LARGE) > 0).ravel()[-1]
         return self.is_set
 
-    is_set = np.bool_(True)
 
-
-def test_lifetimes_a_view_of_a_constant_is_stored():
-    report = ij.verify(StoresAViewOfAWeight, ("step",), ("flag",), ("step",))
+def test_lifetimes_a_constant_is_stored_and_returned():
+    report = ij.verify(StoresAConstant, ("grow",), ("reset",), ("flag",), ("grow",))
     assert report.ok, report
 
 
@@ -131,6 +132,10 @@ def an_element_in_two_shapes(x):
 
 
 CASES = {
+    "views: a weight joined with an empty one": (
+        lambda x: x @ jnp.concatenate([W, jnp.asarray(LARGE[:0]).reshape(8, 0)], 1),
+        X,
+    ),
     "fused_reads: an element in two shapes": (an_element_in_two_shapes, LARGE),
     "fused_reads: the gradient of a strided slice of a slice": (
         jax.grad(lambda x: (x[1:][::2] ** 2).sum()),

@@ -79,7 +79,7 @@ def row_major(shape: Sequence[int], unit: int = 1) -> tuple[Axis, ...]:
 
 def of(value: ir.Value) -> View:
     op = ops.producer(value)
-    if op is None or not op.operands or ops.is_dynamic(*op.operands):
+    if op is None or not op.operands or ops.is_dynamic(*op.operands) or not ops.size(value):
         return whole(value)
     if op.name == "stablehlo.reshape":
         return _reshaped(op, of(op.operands[0])) or whole(value)

@@ -1,4 +1,4 @@
-"""Keeps constants out of the results of branches and of iterations, and their views out of state.
+"""Keeps constants out of the results of branches and of iterations, and out of mutable globals.
 
 IREE infers one lifetime for all the buffers that a result or a global may be. A global or an
 argument that meets a constant there gets a lifetime that its other uses reject.
@@ -14,8 +14,6 @@ from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.memory.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
 
-_WHOLE = ("stablehlo.broadcast_in_dim", "stablehlo.constant", globals_.LOAD, "util.global.load")
-
 
 def copy_constant_results(unit: Unit) -> None:
     constants = _constants(unit.module, unit.mutable)
@@ -24,14 +22,20 @@ def copy_constant_results(unit: Unit) -> None:
         for op in ops.find(unit.module.operation, WHILE, *BRANCHES)
         for region in op.regions[op.name == WHILE :]
     ]
-    for store in ops.find(unit.module.operation, globals_.STORE):
-        if (source := ops.producer(store.operands[0])) and source.name not in _WHOLE:
-            holders.append(store)
+    stores = ops.find(unit.module.operation, globals_.STORE)
+    holders += (store for store in stores if not _is_fill(store.operands[0]))
     for holder in holders:
         for index, value in enumerate(holder.operands):
             if value in constants:
                 with ir.InsertionPoint(holder), holder.location:
                     holder.operands[index] = opaque_copy(value)
+
+
+def _is_fill(value: ir.Value) -> bool:
+    """IREE fills a new buffer for each user of such an array."""
+    while (op := ops.producer(value)) and op.name == "stablehlo.broadcast_in_dim":
+        value = op.operands[0]
+    return bool(op and op.name == "stablehlo.constant" and op.attributes["value"].is_splat)
 
 
 def _constants(module: ir.Module, mutable: Container[str]) -> set[ir.Value]:
