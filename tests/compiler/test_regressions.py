@@ -132,6 +132,11 @@ def an_element_in_two_shapes(x):
 
 
 CASES = {
+    "table: a product of 16-bit floats, as an integer": (
+        lambda *xs: [(x * 330).astype(np.int32) for x in xs],
+        W.astype(jnp.bfloat16),
+        W.astype(np.float16),
+    ),
     "views: a weight joined with an empty one": (
         lambda x: x @ jnp.concatenate([W, jnp.asarray(LARGE[:0]).reshape(8, 0)], 1),
         X,

@@ -101,7 +101,15 @@ def _widen_unsigned(x: Array, dtype: np.dtype[Any]) -> Array:
 
 def _saturate(x: Array, dtype: np.dtype[Any]) -> Array:
     """XLA clamps to the integer's range, and takes NaN to zero. IREE leaves both undefined."""
-    x, info = widened(x), np.iinfo(dtype)
+    x, info = _widen_rounded(x), np.iinfo(dtype)
     is_high, is_low = x >= float(info.max), x <= float(info.min)
     inside = jnp.where(is_high | is_low | (x != x), 0, x).astype(dtype)
     return jnp.where(is_high, dtype.type(info.max), jnp.where(is_low, dtype.type(info.min), inside))
+
+
+def _widen_rounded(x: Array) -> Array:
+    """A plain widening would let IREE skip the rounding to bfloat16 before it."""
+    if x.dtype != jnp.bfloat16:
+        return widened(x)
+    bits = lax.bitcast_convert_type(x, np.int16).astype(np.int32)
+    return lax.bitcast_convert_type(bits << 16, np.float32)
