@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from iree.jax.format.arrays import DTYPES, NARROW_DTYPES
+from iree.jax.format.arrays import CARRIED_DTYPES, DTYPES
 
 from helpers import assert_backends_agree, assert_close, normal, on_iree
 
@@ -46,7 +46,7 @@ def test_an_array_does_not_follow_its_source_and_numpy_reads_it_in_place():
 
 def test_every_dtype():
     with jax.enable_x64(True):
-        xs = {name: (X % 2 + 1 - (name == "int2")).astype(name) for name in DTYPES | NARROW_DTYPES}
+        xs = {name: (X % 2 + 1 - (name == "int2")).astype(name) for name in DTYPES | CARRIED_DTYPES}
         assert_close(on_iree(xs), xs, 0)
         results = jax.jit(lambda xs: jax.tree.map(lambda x: (x * x)[::-1], xs))(on_iree(xs))
     assert_close(results, jax.tree.map(lambda x: (x * x)[::-1], xs), 0)
@@ -59,7 +59,7 @@ def test_narrow_types_round_as_on_the_cpu():
     def converted(x):
         table = jnp.asarray(np.arange(x.size).astype(jnp.int4))
         wrapped = x.astype(jnp.int8).astype(jnp.int4)
-        narrow = [x.astype(name) for name in NARROW_DTYPES] + [wrapped, wrapped + table]
+        narrow = [x.astype(name) for name in CARRIED_DTYPES] + [wrapped, wrapped + table]
         return [y.astype(np.float32) for y in narrow]
 
     assert_backends_agree(converted, x, tolerance=0)

@@ -59,14 +59,38 @@ def outcome(name, text):
     return "\n".join(lines + [f"remark: {x.primitive} {x.text}" for x in unit.remarks])
 
 
+def assert_checks_pass(source, text, tmp_path):
+    (tmp_path / "result").write_text(text + "\n")
+    with pytest.raises(SystemExit) as ended:
+        filecheck(["filecheck", "--input-file", str(tmp_path / "result"), str(source)])
+    assert ended.value.code == 0, text
+
+
 @pytest.mark.parametrize("name", PASSES)
 def test_a_pass(name, tmp_path):
-    source, result = FOLDER / f"{name}.mlir", tmp_path / "result"
+    source = FOLDER / f"{name}.mlir"
     with ir.Context(), ir.Location.unknown():
-        result.write_text(outcome(name, source.read_text()) + "\n")
-    with pytest.raises(SystemExit) as ended:
-        filecheck(["filecheck", "--input-file", str(result), str(source)])
-    assert ended.value.code == 0, result.read_text()
+        assert_checks_pass(source, outcome(name, source.read_text()), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "platform"),
+    [
+        ("add-operands", AVX.platform),
+        ("replace-wasm-routines", Platform("wasm32", "local-task", "wasm32", ())),
+        ("repair-vmvx", Platform("vmvx", "local-task", None, ())),
+        ("repair-spirv", Platform("vulkan", "vulkan", None, ())),
+        ("forbid-fast-math", Platform("vulkan", "vulkan", None, ())),
+    ],
+)
+def test_a_repair(name, platform, tmp_path):
+    """`pack-arenas` asks iree-compile what fits, so test_many_arrays.py has its tests."""
+    source = FOLDER.with_name("repairs") / f"{name}.mlir"
+    with ir.Context(), ir.Location.unknown():
+        unit = Unit(ir.Module.parse(source.read_text()), {}, Machine(platform, ()))
+        (repair,) = (repair for repair in pipeline.repairs(unit) if repair.name == name)
+        repair.run(unit.module, None)
+        assert_checks_pass(source, str(unit.module), tmp_path)
 
 
 def test_no_file_is_left_from_a_pass_that_is_gone():

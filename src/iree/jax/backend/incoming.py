@@ -13,7 +13,7 @@ from iree.jax.backend.types import TOKEN, ArrayType
 from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array
-from iree.jax.lowering import internals, narrow, shardings, tokens
+from iree.jax.lowering import internals, low_precision, shardings, tokens
 from iree.jax.lowering.jax_ir import all_operations, keep_ports, replace
 from iree.jax.lowering.math.expand import expand
 
@@ -65,7 +65,7 @@ def read(artifact: bytes, devices: int) -> Incoming:
         shard_map.unroll(module, devices)
         shardings.strip(module)
         keep_ports(main, *([x.whole.nbytes > 0 for x in ports] for ports in (arguments, results)))
-        narrow.widen(module)
+        low_precision.widen(module)
         weights = _extract_weights(module)
         expand(module)
         text = module.operation.get_asm(enable_debug_info=True)

@@ -9,10 +9,10 @@ import numpy as np
 
 from iree.jax.backend import options
 from iree.jax.errors import CompileError
-from iree.jax.format.arrays import DTYPES, NARROW_DTYPES, carrier
+from iree.jax.format.arrays import CARRIED_DTYPES, DTYPES, carrier
 
 TOKEN = "token"
-_ELEMENTS = {text: name for name, text in (DTYPES | NARROW_DTYPES).items()}
+_ELEMENTS = {text: name for name, text in (DTYPES | CARRIED_DTYPES).items()}
 
 
 @dataclass(frozen=True)

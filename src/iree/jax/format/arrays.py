@@ -28,7 +28,7 @@ DTYPES = {
     "float8_e5m2fnuz": "f8E5M2FNUZ",
 }
 # What IREE has no type for, likewise. It is held in its `carrier`.
-NARROW_DTYPES = {
+CARRIED_DTYPES = {
     **{f"{u}int{bits}": f"{u}i{bits}" for u in ("", "u") for bits in (2, 4)},
     "float4_e2m1fn": "f4E2M1FN",
     "float8_e3m4": "f8E3M4",
@@ -121,7 +121,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 def carrier(name: str) -> str:
     """The dtype that holds the values of the named one."""
-    if name not in NARROW_DTYPES:
+    if name not in CARRIED_DTYPES:
         return name
     return "float32" if name.startswith("float") else f"{name[:-1]}8"
 

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError
-from iree.jax.lowering import callbacks, internals, narrow, packing, shardings, tokens
+from iree.jax.lowering import callbacks, internals, low_precision, packing, shardings, tokens
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.math.expand import expand
 from iree.jax.lowering.primitives import RULES, symbolic
@@ -87,7 +87,7 @@ def lower(closed: Any) -> Lowered:
         shardings.strip(module)
         if closed.effects:
             tokens.remove(module)
-        narrow.widen(module)
+        low_precision.widen(module)
         expand(module)
     # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
     text = module.operation.get_asm(enable_debug_info=True)

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iree.jax.format.arrays import NARROW_DTYPES, carrier
+from iree.jax.format.arrays import CARRIED_DTYPES, carrier
 from iree.jax.lowering.primitives.registry import standard_config
 
 
 def is_packed(array: Any) -> bool:
-    return array.dtype.name in NARROW_DTYPES
+    return array.dtype.name in CARRIED_DTYPES
 
 
 def packed(array: Any) -> Any:

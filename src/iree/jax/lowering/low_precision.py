@@ -10,10 +10,10 @@ from jaxlib.mlir.dialects import stablehlo
 
 from iree.jax.compiler.legalize.unsupported import REFUSED
 from iree.jax.compiler.link.imports import IMPORT_CALL
-from iree.jax.format.arrays import NARROW_DTYPES, carrier
+from iree.jax.format.arrays import CARRIED_DTYPES, carrier
 from iree.jax.lowering.jax_ir import all_operations, call_target, replace, update_type
 
-_NAMES = {text: name for name, text in NARROW_DTYPES.items()}
+_NAMES = {text: name for name, text in CARRIED_DTYPES.items()}
 _NEED_THE_BITS = (
     *("bitcast_convert", "count_leading_zeros", "custom_call", "popcnt", "rng_bit_generator"),
     *("shift_right_arithmetic", "shift_right_logical"),
