@@ -132,6 +132,11 @@ def an_element_in_two_shapes(x):
 
 
 CASES = {
+    "masks: NaN times false": (
+        lambda x, mask: (x * mask, x[:, None] * mask, lax.map(lambda row: row * mask, x[None])),
+        np.float32([np.nan, np.inf, 1, np.nan]),
+        np.array([False, False, True, True]),
+    ),
     "table: a product of 16-bit floats, as an integer": (
         lambda *xs: [(x * 330).astype(np.int32) for x in xs],
         W.astype(jnp.bfloat16),

@@ -73,6 +73,7 @@ def _runs_shaders(unit: Unit) -> object:
 PASSES = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("simplify", _on_module(simplify.simplify)),
+    Pass("multiply-masks", _on_module(masks.multiply_as_xla_does)),
     Pass("lower-checks", _on_module(checks.lower)),
     Pass("refuse-unsupported", _on_module(unsupported.refuse)),
     Pass("share-donated", destinations.share_donated, lambda unit: unit.donated),

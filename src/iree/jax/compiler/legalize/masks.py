@@ -1,4 +1,4 @@
-"""Keeps booleans out of IREE's matmuls and convolutions."""
+"""Booleans that are converted to numbers and multiplied, where IREE's answer is not XLA's."""
 
 import numpy as np
 from iree.compiler import ir
@@ -7,6 +7,8 @@ from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
 
 _KEEP_VALUES = (*table.named(Trait.VIEW), "stablehlo.convert", "stablehlo.dynamic_reshape")
+
+_MULTIPLY = "stablehlo.multiply"
 
 
 def convert_before_matmuls(module: ir.Module) -> None:
@@ -26,3 +28,30 @@ def _is_mask(value: ir.Value) -> bool:
             return False
         value = op.operands[0]
     return True
+
+
+def multiply_as_xla_does(module: ir.Module) -> None:
+    """XLA takes a product with converted booleans for a choice, so that NaN times false is 0.
+
+    It does not if they are broadcast after the conversion. IREE does in both cases.
+    """
+    for convert in ops.find(module.operation, "stablehlo.convert"):
+        mask, numbers = convert.operands[0], convert.result
+        is_float = isinstance(numbers.type.element_type, ir.FloatType)
+        if not is_float or ops.dtype(mask) != np.bool_ or ops.is_dynamic(mask):
+            continue
+        for user in {user.results[0]: user for user in ops.users(numbers) if user.results}.values():
+            with ir.InsertionPoint(user), user.location:
+                if user.name == _MULTIPLY:
+                    ops.replace(user, _or_zero(mask, user.operands[user.operands[0] == numbers]))
+                elif user.name == "stablehlo.broadcast_in_dim":
+                    user.operands[0] = _or_zero(mask, _filled(numbers.type, 1))
+
+
+def _or_zero(mask: ir.Value, array: ir.Value) -> ir.Value:
+    return ops.build("stablehlo.select", array.type, mask, array, _filled(array.type, 0))
+
+
+def _filled(type_: ir.Type, number: float) -> ir.Value:
+    value = ir.DenseElementsAttr.get_splat(type_, ir.FloatAttr.get(type_.element_type, number))
+    return ops.build("stablehlo.constant", type_, value=value)
