@@ -12,6 +12,7 @@ from iree.jax.backend.build import build
 from iree.jax.backend.incoming import Port
 from iree.jax.backend.storage import Storage
 from iree.jax.errors import Error, first_line
+from iree.jax.lowering import internals
 from iree.jax.runtime import weights
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, open_device
@@ -60,7 +61,7 @@ class Computation:
 
     def serialize(self) -> bytes:
         if self._saved is None:
-            raise Error(f"{self.name} calls back into Python, so it cannot be serialized.")
+            raise Error(f"{self.name} {internals.HAS_CALLBACKS}.")
         return serialized.dumps(self._saved)
 
     def protect(self, storages: list[Storage], owned: Container[int]) -> None:

@@ -1,4 +1,4 @@
-"""Every use of JAX's private parts. Each has a test in tests/lowering/test_internals.py."""
+"""Every use of JAX's private parts. Each has a test, most in tests/lowering/test_internals.py."""
 
 import contextvars
 import functools
@@ -14,6 +14,7 @@ from jax._src.interpreters import mlir
 from jaxlib import xla_client
 
 PLATFORM = "iree"
+HAS_CALLBACKS = "calls back into Python, so it cannot be serialized"
 
 Rule = Callable[..., Any]
 # What comparing two symbolic sizes raises, if the answer depends on their values.
@@ -167,9 +168,21 @@ def lower_unsharded(rule: Rule, ctx: Any, *args: Any, **params: Any) -> Any:
 
 
 def allow_persistent_cache() -> None:
-    """JAX keeps its cache for a list of platforms. Ours may use it whenever the CPU may."""
-    is_used = compilation_cache.is_cache_used
+    """JAX keeps its cache for a list of platforms. Ours may use it whenever the CPU may.
+
+    JAX passes over a program with callbacks in silence, but it does not see ours.
+    """
+    is_used, put = compilation_cache.is_cache_used, compilation_cache.put_executable_and_time
     cpu: Any = types.SimpleNamespace(platform="cpu")
+
+    def put_unless_it_has_callbacks(*args: Any, **options: Any) -> None:
+        try:
+            put(*args, **options)
+        except jax.errors.JaxRuntimeError as error:
+            if HAS_CALLBACKS not in str(error):
+                raise
+
+    compilation_cache.put_executable_and_time = put_unless_it_has_callbacks
     compilation_cache.is_cache_used = lambda backend: is_used(
         cpu if backend.platform == PLATFORM else backend
     )
