@@ -32,6 +32,10 @@ def repair(module: ir.Module) -> None:
     # So that a matmul has operations to repair.
     kernels = "hal.executable(hal.executable.variant(builtin.module(func.func({}))))"
     ops.run_passes(module, kernels.format("linalg-generalize-named-ops"))
+    for op in ops.find(module.operation, "linalg.generic"):
+        # That was a fill. IREE would take one of rank 0 for a copy of an array.
+        if not isinstance(op.operands[0].type, ir.ShapedType):
+            op.regions[0].blocks[0].arguments[0].replace_all_uses_with(op.operands[0])
     # The machine's is IEEE's remainder, which rounds the quotient to the nearest.
     functions.replace(module, "arith.remf", functions.fmod)
     functions.replace(module, "math.copysign", functions.copysign)
