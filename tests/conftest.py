@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-from iree.jax.compiler.fusion import small
+from iree.jax.compiler.fusion import maps, small
+
+from helpers import slow
 
 # Before JAX starts its backends.
 os.environ |= {"IREE_JAX_DEVICE_COUNT": "4", "JAX_NUM_CPU_DEVICES": "4"}
@@ -34,11 +36,17 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Small arrays take the way of large ones, through IREE's kernels and the workarounds."""
+    """Small arrays take the way of large ones."""
     monkeypatch.setattr(small, "_LARGEST", 0)
 
 
-@pytest.fixture(params=["large", pytest.param("small", marks=pytest.mark.conformance)])
+@pytest.fixture
+def left_to_iree(as_if_large, monkeypatch):
+    """IREE generates the kernels that it does on a GPU, so the workarounds are needed."""
+    monkeypatch.setattr(maps.Maps, "seeds", lambda _: [])
+
+
+@pytest.fixture(params=["as_if_large", *slow("left_to_iree", None)])
 def at_either_size(request):
-    if request.param == "large":
-        request.getfixturevalue("as_if_large")
+    if request.param:
+        request.getfixturevalue(request.param)

@@ -16,7 +16,7 @@ W = normal(64, 64)
 def model(x):
     hidden = jnp.tanh(x @ W)
     weights = jax.nn.softmax(hidden @ hidden.T)
-    return lax.fori_loop(0, 5, lambda _, w: w * w, weights.astype(jnp.bfloat16))
+    return lax.fori_loop(0, 5, lambda _, w: w * w, weights.astype(jnp.float8_e4m3fn))
 
 
 def line(offset):

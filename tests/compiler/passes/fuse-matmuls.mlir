@@ -12,4 +12,4 @@ func.func @main(%x: tensor<4x8xf32>, %n: tensor<8x8xi32>) -> (tensor<32x4xf32>, 
 // CHECK: label = "matmul_1x4x32x8"
 // CHECK-NOT: stablehlo.tanh
 // CHECK: remark: dot_general is not fused with `transpose` after it: it is not elementwise
-// CHECK: remark: dot_general is left to IREE's matmul: its dtype is int32
+// CHECK: remark: dot_general is not run by the matmul kernel: its dtype is int32

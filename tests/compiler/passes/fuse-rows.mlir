@@ -12,4 +12,3 @@ func.func @main(%x: tensor<3x16000xf32>) -> (tensor<3x16000xf32>, tensor<3xf32>)
 // CHECK: label = "rows_3x16000"
 // CHECK-NOT: stablehlo.divide
 // CHECK: applies stablehlo.maximum
-// CHECK: remark: reduce is left to IREE's reduction: that is as good

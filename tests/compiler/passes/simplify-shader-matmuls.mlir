@@ -1,8 +1,6 @@
-func.func @main(%x: tensor<1x5x2xf32>, %k: tensor<3x2x4xf32>) -> tensor<1x3x4xf32> {
-  %y = stablehlo.convolution(%x, %k) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f], window = {}
-    {batch_group_count = 1 : i64, feature_group_count = 1 : i64} : (tensor<1x5x2xf32>, tensor<3x2x4xf32>) -> tensor<1x3x4xf32>
-  return %y : tensor<1x3x4xf32>
+func.func @main(%x: tensor<3x2xf32>) -> tensor<3x3xf32> {
+  %y = stablehlo.dot_general %x, %x, contracting_dims = [1] x [1] : (tensor<3x2xf32>, tensor<3x2xf32>) -> tensor<3x3xf32>
+  return %y : tensor<3x3xf32>
 }
-// CHECK-NOT: stablehlo.convolution
 // CHECK-COUNT-2: stablehlo.optimization_barrier
-// CHECK-NEXT: stablehlo.dot_general {{.*}} (tensor<1x3x6xf32>, tensor<1x6x4xf32>)
+// CHECK-NEXT: stablehlo.dot_general

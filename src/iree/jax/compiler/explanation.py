@@ -24,7 +24,7 @@ def explain(unit: Unit, kernels: Mapping[str, KernelInfo]) -> str:
 def _kernels(unit: Unit, kernels: Mapping[str, KernelInfo]) -> Iterator[str]:
     def nanoseconds(name: str) -> float:
         if name in unit.executables:
-            return unit.executables[name][0].nanoseconds
+            return unit.executables[name].nanoseconds
         return sum(map(costs.of_operation, kernels[name].operations))
 
     for name in sorted(kernels, key=lambda name: -nanoseconds(name) * kernels[name].places):

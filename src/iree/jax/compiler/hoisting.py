@@ -18,7 +18,10 @@ from iree.jax.compiler.unit import Unit
 _MOST_GROWTH = 2**20
 _MOST_SIZES = 16
 _MOST_RECOMPUTED = 64
-_HAS_EFFECTS = (WHILE, *BRANCHES, "stablehlo.optimization_barrier", "util.optimization_barrier")
+_VARIABLE = (
+    *(WHILE, *BRANCHES, ops.SIZES),
+    *("stablehlo.optimization_barrier", "util.optimization_barrier"),
+)
 # Their users read through these at no cost.
 _FREE = (
     *table.named(Trait.FREE),
@@ -94,7 +97,7 @@ def _is_pure(op: ir.Operation, mutable: Container[str]) -> bool:
         return globals_.symbol_of(op) not in mutable
     if op.name == "stablehlo.custom_call" and not ops.is_call_to(op, calls.KERNEL_CALL):
         return False
-    return bool(op.results) and op.name not in _HAS_EFFECTS and not ops.is_dynamic(*op.results)
+    return bool(op.results) and op.name not in _VARIABLE and not ops.is_dynamic(*op.results)
 
 
 def _describe(op: ir.Operation, inputs: list[tuple[_Constant, int]]) -> _Constant:

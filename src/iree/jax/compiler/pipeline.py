@@ -15,19 +15,22 @@ from iree.compiler import ir
 
 from iree.jax.compiler import hoisting
 from iree.jax.compiler.cpu import costs
-from iree.jax.compiler.fusion import partitioner, patterns, runs
+from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs
 from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.legalize import (
     blocks,
     complex_parts,
+    convolutions,
     dynamic,
     fused_reads,
+    long_sums,
     masks,
     shaders,
     simplify,
     unsupported,
     variadic_reductions,
 )
+from iree.jax.compiler.legalize.dynamic import naming
 from iree.jax.compiler.link import checks, declarations, imports
 from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
 from iree.jax.compiler.repairs import arenas, operandless, spirv, vmvx, wasm
@@ -73,19 +76,26 @@ def _runs_shaders(unit: Unit) -> object:
 PASSES = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("simplify", _on_module(simplify.simplify)),
+    Pass("choose-sums", long_sums.choose),
     Pass("multiply-masks", _on_module(masks.multiply_as_xla_does)),
     Pass("lower-checks", _on_module(checks.lower)),
     Pass("refuse-unsupported", _on_module(unsupported.refuse)),
     Pass("share-donated", destinations.share_donated, lambda unit: unit.donated),
+    Pass("split-complex", _on_module(complex_parts.split)),
+    Pass("name-sizes", _on_module(naming.name_sizes), _is_tuned),
+    Pass("convert-convolutions", convolutions.convert),
     # Our own kernels, on a CPU.
+    Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
     Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
     Pass("fuse-loops", _fuse(patterns.Loops), _is_tuned),
     Pass("fuse-rows", _fuse(patterns.Rows), _is_tuned),
     Pass("fuse-updates", _fuse(patterns.Updates), _is_tuned),
-    Pass("split-complex", _on_module(complex_parts.split)),
     Pass("hoist-constants", hoisting.hoist_constants),
     Pass("fuse-runs", _fuse(runs.Runs), _is_tuned),
+    Pass("fuse-maps", _fuse(maps.Maps), _is_tuned),
+    Pass("forget-sizes", _on_module(naming.forget_sizes), _is_tuned),
+    Pass("merge-equal", _on_module(simplify.merge_equal), _is_tuned),
     Pass("choose-threading", costs.choose_threading, _has_workers),
     Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     # What is left goes to IREE, in the forms that it gets right.
@@ -160,8 +170,8 @@ def build(link: Callable[[Machine], Unit], finish: Callable[[Unit], T], machine:
                 built = finish(unit)
                 break
             except CompileError as error:
-                calls = unit.executables.get(diagnostics.kernel_of(error), ())
-                keys = {call.key for call in calls if call.key and len(refusals) < _MOST_REFUSALS}
+                kernel = unit.executables.get(diagnostics.kernel_of(error))
+                keys = set(kernel.regions if kernel and len(refusals) < _MOST_REFUSALS else ())
                 # Only our matmul reads low-precision weights.
                 loses_matmul = not keys or any(k.pattern is patterns.Matmuls for k in keys)
                 if not machine.tiles or (loses_matmul and unit.weight_dtype != np.float32):

@@ -43,10 +43,10 @@ class RegionKey(NamedTuple):
     types: tuple[ir.Type, ...]
 
 
-class Call(NamedTuple):
-    """A call of one of our kernels. `key` is None if lowering made it, rather than fusion."""
+class Executable(NamedTuple):
+    """One of our kernels. It has no regions if lowering made it, rather than fusion."""
 
-    key: RegionKey | None
+    regions: list[RegionKey]
     nanoseconds: float
 
 
@@ -68,10 +68,9 @@ class Unit:
     refused: Container[RegionKey] = ()
 
     kernels: KernelTable = field(default_factory=KernelTable)
-    # The call of a fused kernel has its place in this list as the attribute `region`.
-    regions: list[RegionKey] = field(default_factory=list)
-    # The calls of each of our kernels, by its name.
-    executables: dict[str, list[Call]] = field(default_factory=dict)
+    # The regions that each kernel was fused from, by the attribute `kernel` of its calls.
+    regions: dict[ir.Attribute, list[RegionKey]] = field(default_factory=dict)
+    executables: dict[str, Executable] = field(default_factory=dict)
     # Donated arguments that their result is written over, and those that updates overwrite.
     shared: set[ir.Value] = field(default_factory=set)
     overwritten: set[ir.Value] = field(default_factory=set)

@@ -1,49 +1,66 @@
 """Memory for the arrays that a kernel computes on the way."""
 
 import math
+from typing import Any
 
 import numpy as np
 from iree.compiler import ir
 
+from iree.jax.compiler.cpu import elementwise
+from iree.jax.compiler.cpu.indices import Shape
 from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import builder, nodes, statements
+from iree.jax.compiler.kernels.nodes import Buffer
 from iree.jax.compiler.kernels.statements import Array
 
 _ALIGNMENT = 64
 # LLVM keeps small arrays on the stack in registers. IREE allows a kernel 32 KiB of stack.
 _LARGEST_ON_STACK = 256
-_STACK = 24 * 2**10
+STACK_BYTES = 30 * 2**10
 
 
 class Buffers:
-    """Make it after binding the operands, and call `bind_scratch` last."""
+    """Make it after binding the operands and results, and call `bind_scratch` last."""
 
     def __init__(self) -> None:
         self._used = {nodes.STACK: 0, nodes.SCRATCH: 0}
+        # Dynamic arrays share a binding for each dtype. This has it, and the length in use.
+        self._dynamic: dict[np.dtype[Any], tuple[Buffer, Size]] = {}
 
     def new(self, value: ir.Value) -> Array:
-        shape = tuple(value.type.shape)
-        is_small = _bytes(value, shape) <= _LARGEST_ON_STACK
-        return (is_small and self.on_stack(value, shape)) or self._take(nodes.SCRATCH, value, shape)
+        dtype, shape = ops.dtype(value), ops.shape(value)
+        if ops.is_dynamic(value):
+            return self._new_dynamic(dtype, shape)
+        is_small = _bytes(dtype, shape) <= _LARGEST_ON_STACK
+        return (is_small and self.on_stack(dtype, shape)) or self._take(nodes.SCRATCH, dtype, shape)
 
-    def on_stack(self, value: ir.Value, shape: tuple[int, ...]) -> Array | None:
-        """Memory for a part of `value`, which each workgroup has to itself. None if it is full."""
-        fits = self._used[nodes.STACK] + _bytes(value, shape) <= _STACK
-        return self._take(nodes.STACK, value, shape) if fits else None
+    def on_stack(self, dtype: np.dtype[Any], shape: Shape) -> Array | None:
+        """Memory that each workgroup has to itself. None if there is too little."""
+        is_static = isinstance(math.prod(shape), int)
+        fits = is_static and self._used[nodes.STACK] + _bytes(dtype, shape) <= STACK_BYTES
+        return self._take(nodes.STACK, dtype, shape) if fits else None
 
     def bind_scratch(self) -> list[ir.Type]:
-        """The type of the result that holds the larger arrays, if there are any."""
-        if not (size := self._used[nodes.SCRATCH]):
-            return []
-        statements.next_binding(np.dtype(np.int8), size)
-        return [ir.RankedTensorType.get([size], ir.IntegerType.get_signless(8))]
+        """The types of the results that hold the larger arrays."""
+        lengths = [(dtype.itemsize, length) for dtype, (_, length) in self._dynamic.items()]
+        if size := self._used[nodes.SCRATCH]:
+            statements.next_binding(np.dtype(np.int8), size)
+            lengths.append((1, size))
+        return [ops.array_type([n * width], ir.IntegerType.get_signless(8)) for width, n in lengths]
 
-    def _take(self, space: str, value: ir.Value, shape: tuple[int, ...]) -> Array:
-        stored = statements.stored_dtype(ops.dtype(value)).name
+    def _new_dynamic(self, dtype: np.dtype[Any], shape: Shape) -> Array:
+        stored, size = elementwise.stored_as(dtype), math.prod(shape)
+        plane, used = self._dynamic.get(stored) or (statements.next_binding(stored, size), 0)
+        self._dynamic[stored] = plane, used + size
+        return Array((plane,), elementwise.computed_as(dtype), tuple(shape), used)
+
+    def _take(self, space: str, dtype: np.dtype[Any], shape: Shape) -> Array:
+        stored = elementwise.stored_as(dtype).name
         plane = builder.current().new_buffer(stored, math.prod(shape), space, self._used[space])
-        self._used[space] += _bytes(value, shape)
-        return Array((plane,), ops.dtype(value), shape)
+        self._used[space] += _bytes(dtype, shape)
+        return Array((plane,), elementwise.computed_as(dtype), tuple(shape))
 
 
-def _bytes(value: ir.Value, shape: tuple[int, ...]) -> int:
-    return math.ceil(math.prod(shape) * ops.dtype(value).itemsize / _ALIGNMENT) * _ALIGNMENT
+def _bytes(dtype: np.dtype[Any], shape: Shape) -> int:
+    return int(math.ceil(math.prod(shape) * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT)

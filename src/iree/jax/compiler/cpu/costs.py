@@ -57,6 +57,10 @@ def of_matmul(multiplications: float, elements: float) -> float:
     return max(multiplications * _MULTIPLICATION, elements * _ELEMENT)
 
 
+def count(size: ops.Size) -> float:
+    return size if isinstance(size, int) else math.inf
+
+
 def record(call: ir.Operation, nanoseconds: float, is_serial: bool = False) -> None:
     """Notes the time of a kernel whose writer knows it."""
     if is_serial:
@@ -79,7 +83,7 @@ def of_operation(op: ir.Operation) -> float:
             return sizes[1] * _ELEMENT
         case "custom_call":
             return sum(sizes[calls.updated_operands(op) : len(op.operands)]) * _ELEMENT_IN_A_KERNEL
-        case "reduce" | "reduce_window":
+        case "reduce":
             return sum(sizes) * _ELEMENT
     return sum(sizes[len(op.operands) :]) * _ELEMENT
 

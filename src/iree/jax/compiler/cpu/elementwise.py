@@ -10,7 +10,8 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 from iree.jax.compiler.kernels.values import BOOL, Value, apply, bitcast, like, where
 
 
@@ -91,14 +92,64 @@ _ON_ALL: dict[str, Callable[..., Any]] = {
     "select": where,
     "xor": operator.xor,
 }
-_DTYPES = ("i1", "f32", "f64", *(f"{u}i{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+_HALVES = ("bfloat16", "float16")
+_DTYPES = (
+    "i1",
+    "bf16",
+    "f16",
+    "f32",
+    "f64",
+    *(f"{u}i{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
+)
+# The result is an operand, or differs from one in its sign or by being whole.
+_NEVER_ROUNDED = (
+    *("abs", "ceil", "clamp", "floor", "maximum", "minimum", "negate", "select", "sign"),
+    *("round_nearest_afz", "round_nearest_even"),
+)
+_FLOAT32, _WORD = np.dtype(np.float32), np.dtype(np.uint32)
+
+
+def computed_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Floats of 16 bits are held in float32, and rounded after each operation as in JAX."""
+    return _FLOAT32 if values.name_of(dtype) in _HALVES else dtype
+
+
+def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return BFLOAT16_BITS if values.name_of(dtype) == "bfloat16" else statements.stored_dtype(dtype)
+
+
+def converted(x: Value, dtype: np.dtype[Any]) -> Value:
+    return _rounded(values.convert(x, computed_as(dtype)), dtype)
+
+
+def _rounded(x: Value, dtype: np.dtype[Any]) -> Value:
+    if values.name_of(dtype) == "float16":
+        x = values.convert(values.convert(x, dtype), _FLOAT32)
+    elif values.name_of(dtype) == "bfloat16":
+        bits = bitcast(x, _WORD)
+        nearest = where(apply("unordered", x, x), bits | 2**22, bits + 0x7FFF + (bits // 2**16 & 1))
+        x = bitcast(nearest & 0xFFFF0000, _FLOAT32)
+    return x
+
+
+def _reinterpreted(source: np.dtype[Any], target: np.dtype[Any]) -> Callable[..., Any] | None:
+    names = {source.name, target.name}
+    # Widening float16 changes the bits of some NaNs.
+    if source.itemsize != target.itemsize or names & {"bool", "float16"}:
+        return None
+    if source.name == "bfloat16":
+        return lambda x: values.convert(bitcast(x, _WORD) // 2**16, target)
+    if target.name == "bfloat16":
+        return lambda x: bitcast(values.convert(x, _WORD) * 2**16, _FLOAT32)
+    return lambda x: bitcast(x, target)
 
 
 def unsupported(*arrays: ir.Value) -> str | None:
-    """None for static arrays with elements, of types that this file computes in."""
+    """None for arrays of known shape, with elements of types that this file computes in."""
     for type_ in (array.type for array in arrays):
-        if not isinstance(type_, ir.RankedTensorType) or not type_.has_static_shape:
-            return "its size is dynamic"
+        is_array = isinstance(type_, ir.RankedTensorType)
+        if not is_array or (not type_.has_static_shape and type_.encoding is None):
+            return "its size is not known"
         if (element := str(type_.element_type)) not in _DTYPES:
             return f"its dtype is {ops.dtype_of(element).name}"
         if 0 in type_.shape:
@@ -123,11 +174,13 @@ def function_of(op: ir.Operation) -> Callable[..., Any] | None:
     source, target = ops.dtype(op.operands[0]), ops.dtype(op.result)
     match name:
         case "convert":
-            return lambda x: values.convert(x, target)
-        case "bitcast_convert" if BOOL not in (source, target):
-            is_alike = source.itemsize == target.itemsize
-            return (lambda x: bitcast(x, target)) if is_alike else None
+            return lambda x: converted(x, target)
+        case "bitcast_convert":
+            return _reinterpreted(source, target)
         case "compare" if "TOTALORDER" not in str(dict(op.attributes).get("compare_type")):
             direction = str(op.attributes["comparison_direction"])[-3:-1]
             return getattr(operator, direction.lower())  # type: ignore[no-any-return]
-    return _ON_ALL.get(name) or (None if source == BOOL else _ON_NUMBERS.get(name))
+    function = _ON_ALL.get(name) or (None if source == BOOL else _ON_NUMBERS.get(name))
+    if function is None or name in _NEVER_ROUNDED or computed_as(target) is target:
+        return function
+    return lambda *operands: _rounded(function(*operands), target)

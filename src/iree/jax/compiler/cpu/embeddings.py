@@ -4,8 +4,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import views
 from iree.jax.compiler.cpu.packing import Layout, Weights
-from iree.jax.compiler.ir import ops, size_math
-from iree.jax.compiler.ir.snippets import Snippet
+from iree.jax.compiler.ir import ops
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 
 
@@ -14,7 +13,8 @@ def find(module: ir.Module, weights: Weights) -> list[ir.Operation]:
     found = []
     for gather in filter(_looks_up_rows, ops.find(module.operation, "stablehlo.gather")):
         view = views.of(gather.operands[0])
-        if not view.choices and (weight := weights.find(view.base)):
+        is_fixed = not view.choices and isinstance(view.offset, int)
+        if is_fixed and (weight := weights.find(view.base)):
             weights.note_table(weight)
             found.append(gather)
     return found
@@ -47,6 +47,7 @@ def _looks_up_rows(gather: ir.Operation) -> bool:
         and found == numbers | {"index_vector_dim": [last]}
         and list(gather.attributes["slice_sizes"]) == [1, table.shape[1]]
         and indices.element_type.is_signless
+        and not ops.is_unknown(gather.result)
         and 0 not in gather.result.type.shape
     )
 
@@ -54,22 +55,32 @@ def _looks_up_rows(gather: ir.Operation) -> bool:
 def _look_up(packed: ir.Value, indices: ir.Value, n: int, result: ir.Type) -> ir.Value:
     """Rows of the weight `[N, K]`. Indices are clamped, as in a gather."""
     _, _, k, panel = packed.type.shape
-    batch = ops.shape_of(indices)[:-1]
-    flat, table = ops.reshape(indices, [count := size_math.product(batch)]), ops.signless(packed)
-    text = Snippet()
-    body = f"""
-        %zero = arith.constant 0 : index
-        %last = arith.constant {n - 1} : index
-        %panel = arith.constant {panel} : index
-        %any = arith.index_cast %in0 : {flat.type.element_type} to index
-        %low = arith.maxsi %any, %zero : index
-        %row = arith.minsi %low, %last : index
-        %outer = arith.divui %row, %panel : index
-        %inner = arith.remui %row, %panel : index
-        %element = tensor.extract {text(table)}[%zero, %outer, %d1, %inner] : {table.type}
-    """
-    rows = text.generate(ops.reshaped_type(table, (count, k)), (count, k), body, [(flat, ["d0"])])
+    shape = ops.shape(indices)
+    whole = ops.build(
+        "stablehlo.convert", ops.array_type(shape, ir.IntegerType.get_signless(64)), indices
+    )
+
+    def apply(name: str, x: ir.Value, number: int) -> ir.Value:
+        other = ops.broadcast(ops.splat(ops.reshaped_type(x, []), number), shape, [])
+        return ops.build(f"stablehlo.{name}", x.type, x, other)
+
+    row, last = apply("minimum", apply("maximum", whole, 0), n - 1), len(shape) - 1
+    places = ops.build(
+        "stablehlo.concatenate",
+        ops.reshaped_type(row, [*shape[:-1], 2]),
+        *(apply(name, row, panel) for name in ("divide", "remainder")),
+        dimension=ops.integer(last),
+    )
+    numbers = f"""#stablehlo.gather<offset_dims = [{last}], collapsed_slice_dims = [0, 1, 3],
+        start_index_map = [1, 3], index_vector_dim = {last}>"""
+    rows = ops.build(
+        "stablehlo.gather",
+        ops.reshaped_type(packed, [*shape[:-1], k]),
+        *(packed, places),
+        dimension_numbers=ir.Attribute.parse(numbers),
+        slice_sizes=ops.ints([1, 1, k, 1]),
+    )
     if ops.dtype(packed) == BFLOAT16_BITS:
-        halves = ir.RankedTensorType.get(rows.type.shape, ir.BF16Type.get())
+        halves = ops.array_type(ops.shape(rows), ir.BF16Type.get())
         rows = ops.build("stablehlo.bitcast_convert", halves, rows)
-    return ops.build("stablehlo.convert", result, ops.reshape(rows, (*batch, k)))
+    return ops.build("stablehlo.convert", result, rows)

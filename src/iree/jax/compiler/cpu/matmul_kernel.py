@@ -1,4 +1,4 @@
-"""The kernel of every float32 matmul and convolution.
+"""The kernel of matmuls and convolutions that are summed in float32.
 
 It keeps a tile of accumulators in registers. Each step broadcasts one element of some rows of the
 left operand, which may lie anywhere, against adjacent columns of the right one. A workgroup takes a
@@ -7,15 +7,17 @@ block of rows through a few strips of columns, so that a strip is reused while i
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from iree.jax.compiler.cpu import indices, views
+from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.packing import GROUP
 from iree.jax.compiler.cpu.views import Axis
+from iree.jax.compiler.ir.polynomials import Size, ceil_divide, typical
 from iree.jax.compiler.kernels import statements, values
-from iree.jax.compiler.kernels.statements import Array, Lanes, Variable, loop, when
-from iree.jax.compiler.kernels.values import Number, Value
+from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
+from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
 
 _CACHE_LINE = 64
@@ -33,25 +35,32 @@ _ROWS_PER_READ = 32
 class Plan:
     """The result is [batch, rows, columns], row-major. Axes are those of the two operands.
 
-    `row_count` may be a size that only a call decides. Then `rows` is one axis. `panel_stride` is
-    the distance between the right operand's panels.
+    `panel_stride` is the distance between the right operand's panels. If the number of columns is
+    dynamic, they fill whole panels.
     """
 
     tiles: Tiles
-    row_count: Number
-    columns: int
+    columns: Size
     rows: Sequence[Axis]
     batch: Sequence[Sequence[Axis]]
     depth: Sequence[Sequence[Axis]]
-    panel_stride: int
+    panel_stride: Size
 
     @property
-    def batch_size(self) -> int:
+    def row_count(self) -> Size:
+        return math.prod(axis.size for axis in self.rows)
+
+    @property
+    def batch_size(self) -> Size:
         return math.prod(axis.size for axis in self.batch[0])
 
     @property
-    def depth_size(self) -> int:
+    def depth_size(self) -> Size:
         return math.prod(axis.size for axis in self.depth[0])
+
+    @property
+    def workgroups(self) -> Size:
+        return self.batch_size * ceil_divide(self.row_count, self.block_rows) * self.column_blocks
 
     @property
     def tile_rows(self) -> int:
@@ -60,23 +69,24 @@ class Plan:
     @property
     def strip(self) -> int:
         """With few rows, a second panel gives the accumulators that keep the multipliers busy."""
-        return self.tiles.panel * (2 if 2 * self.tile_rows <= self.tiles.rows else 1)
+        is_wide = 2 * self.tile_rows <= self.tiles.rows and isinstance(self.columns, int)
+        return self.tiles.panel * (2 if is_wide else 1)
 
     @property
     def block_rows(self) -> int:
-        most = max(_BLOCK_ELEMENTS // self.depth_size, _FEWEST_BLOCK_ROWS)
-        enough = max(_WORKGROUP // (self.depth_size * self.strip), _FEWEST_BLOCK_ROWS)
+        most = max(_BLOCK_ELEMENTS // typical(self.depth_size), _FEWEST_BLOCK_ROWS)
+        enough = max(_WORKGROUP // (typical(self.depth_size) * self.strip), _FEWEST_BLOCK_ROWS)
         tiles = _ceil(self._expected_rows, self.tile_rows)
         return self.tile_rows * _evenly(tiles, _ceil(min(most, enough), self.tile_rows))
 
     @property
     def block_strips(self) -> int:
-        each = max(self.block_rows, _ROWS_PER_READ) * self.depth_size * self.strip
-        return _evenly(_ceil(self.columns, self.strip), _ceil(_WORKGROUP, each))
+        each = max(self.block_rows, _ROWS_PER_READ) * typical(self.depth_size) * self.strip
+        return _evenly(_ceil(typical(self.columns), self.strip), _ceil(_WORKGROUP, each))
 
     @property
-    def column_blocks(self) -> int:
-        return math.ceil(self.columns / (self.strip * self.block_strips))
+    def column_blocks(self) -> Size:
+        return ceil_divide(self.columns, self.strip * self.block_strips)
 
     @property
     def _expected_rows(self) -> int:
@@ -87,13 +97,14 @@ class Plan:
 
 @dataclass(frozen=True)
 class Memory:
-    """Flat arrays. `finish` gives the result for the accumulators at a row and some columns."""
+    """The operands are flat. `finish` turns `accumulators` into `result`, which are matrices."""
 
     left: Array
     right: Array
     scales: Array | None
+    accumulators: Array
     result: Array
-    finish: Callable[[Number, Lanes, Value], Value] | None
+    finish: Callable[[Index, Value], Value] | None
 
 
 def write(plan: Plan, memory: Memory) -> None:
@@ -102,7 +113,7 @@ def write(plan: Plan, memory: Memory) -> None:
     first_strip = statements.workgroup() % plan.column_blocks * plan.block_strips
     first_row = rest % row_blocks * plan.block_rows
     block = _Block(plan, memory, rest // row_blocks, first_row)
-    whole, ragged = divmod(plan.columns, plan.strip)
+    ragged = plan.columns - (whole := plan.columns // plan.strip) * plan.strip
     # Not in one loop: LLVM would hold the epilogue's constants in the registers of the tile.
     for write_strip in (block.multiply, block.finish) if memory.finish else (block.multiply,):
         if whole:
@@ -124,50 +135,47 @@ class _Block:
     def multiply(self, column: Number, width: int) -> None:
         plan, memory, lanes = self._plan, self._memory, self._plan.tiles.lanes
         spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
-        result = memory.result.reshape(-1, plan.columns)
         with loop(self._first_row, self._end_row, plan.tile_rows) as first:
             # A tile that reaches past the end computes the last row more than once.
             rows = [values.minimum(first + i, self._end_row - 1) for i in range(plan.tile_rows)]
             for row, totals in zip(rows, self._tile(rows, column, spans), strict=True):
                 for span, total in zip(spans, totals, strict=True):
-                    result[self._item * self._rows + row, span + column] = total
+                    memory.accumulators[self._item * self._rows + row, span + column] = total
 
     def finish(self, column: Number, width: int) -> None:
-        result, finish = self._memory.result.reshape(-1, self._plan.columns), self._memory.finish
-        assert finish is not None
+        memory, lanes = self._memory, self._plan.tiles.lanes
+        assert memory.finish is not None
         with loop(self._first_row, self._end_row) as row:
             row += self._item * self._rows
-            for span in statements.cover(column, width, self._plan.tiles.lanes):
-                result[row, span] = finish(row, span, result[row, span])
+            for span in indices.cover(width, lanes):
+                place = row, indices.moved(span, column, lanes)
+                memory.result[place] = memory.finish(place, memory.accumulators[place])
 
     def _tile(self, rows: list[Value], column: Number, spans: list[Lanes]) -> list[list[Value]]:
         plan, memory = self._plan, self._memory
         starts = [self._left + _offset(row, plan.rows) for row in rows]
-        tile = [[Variable(memory.result.zero(span.count)) for span in spans] for _ in rows]
+        tile = [[Variable(memory.accumulators.zero(span.lanes)) for span in spans] for _ in rows]
         places = [self._place(column, span, plan.panel_stride) + self._right for span in spans]
         with self._summing(column, spans) as (left, right, scales):
             self._prefetch(places, right)
             vectors = [memory.right[place + right] for place in places]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
-            for start, totals in zip(starts, tile, strict=True):
-                element = memory.left[start + left]
-                for total, vector in zip(totals, vectors, strict=True):
-                    total.value = values.multiply_add(element, vector, total.value)
+            accumulate(tile, (memory.left[start + left] for start in starts), vectors)
         return [[total.value for total in totals] for totals in tile]
 
     def _prefetch(self, places: list[Lanes], right: Number) -> None:
         """Packed panels lie in the order of reading, but a CPU's prefetcher stops at each page."""
         array, tiles = self._memory.right, self._plan.tiles
-        if self._plan.panel_stride * array.stored_dtype.itemsize > _AHEAD:
+        if typical(self._plan.panel_stride) * array.stored_dtype.itemsize > _AHEAD:
             line = min(_CACHE_LINE // array.stored_dtype.itemsize, tiles.panel)
             for place in places[:: line // tiles.lanes]:
                 array.prefetch(place.start + right + _AHEAD // array.stored_dtype.itemsize)
 
-    def _place(self, column: Number, span: Lanes, panel_stride: int) -> Lanes:
+    def _place(self, column: Number, span: Lanes, panel_stride: Size) -> Lanes:
         panel = self._plan.tiles.panel
         start = (column // panel + span.start // panel) * panel_stride + span.start % panel
-        return Lanes(start, span.count)
+        return Lanes(start, span.lanes)
 
     @contextlib.contextmanager
     def _summing(
@@ -189,6 +197,15 @@ class _Block:
                 scales = [stored_scales[self._place(column, s, stride) + first] for s in spans]
             index.append(stack.enter_context(loop(start, end)))
             yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
+
+
+def accumulate(
+    tile: Sequence[Sequence[Variable]], elements: Iterable[Value], vectors: Sequence[Value]
+) -> None:
+    """Adds an outer product: an element for each row of the tile, and a vector for each column."""
+    for totals, element in zip(tile, elements, strict=True):
+        for total, vector in zip(totals, vectors, strict=True):
+            total.value = values.multiply_add(element, vector, total.value)
 
 
 def _offset(position: Number, axes: Sequence[Axis]) -> Number:

@@ -65,7 +65,7 @@ class Weights:
         if base not in self._found:
             op = ops.producer(base)
             is_float = ops.dtype(base).name in _FLOATS and not ops.is_dynamic(base)
-            self._found[base] = self._data(op) if op and is_float and ops.size(base) else None
+            self._found[base] = self._data(op) if op and is_float and ops.size(base) != 0 else None
         return self._found[base]
 
     def note_table(self, weight: Weight) -> None:
@@ -130,7 +130,9 @@ class Weights:
         parts: list[ir.Operation] = []
         pieces = []
         for view in map(views.of, op.operands):
-            if view.choices or not (weight := self.find(view.base)):
+            if view.choices or ops.is_dynamic(view.base) or not isinstance(view.offset, int):
+                return None
+            if not (weight := self.find(view.base)):
                 return None
             parts += weight.parts
             pieces.append(_strided(weight.data, view.offset, view.axes))

@@ -1,137 +1,174 @@
 """Reductions and small matmuls inside a kernel."""
 
-import functools
+import contextlib
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, indices, matmul_operands
+from iree.jax.compiler.cpu import elements, indices, views
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import contractions, ops, polynomials, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import statements, values
-from iree.jax.compiler.kernels.statements import Array, Lanes, Variable
+from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Value
 
 Stored = Mapping[ir.Value, Array]
 
-
-@dataclass(frozen=True)
-class _Reduction:
-    """`depth` numbers the axes of `shape` that are reduced. `terms` takes a place and a step."""
-
-    shape: Sequence[int]
-    depth: Sequence[int]
-    starts: Sequence[Value]
-    terms: Callable[[Index, Index], list[Value]]
-    combine: Callable[..., list[Value]]
-    is_associative: bool
+REDUCE, DOT = "stablehlo.reduce", "stablehlo.dot_general"
+_LONGEST_UNROLLED = 4
+# A lane's rounding error grows with the number of its terms, so no sum takes more vectors.
+_BLOCK = 1024
+# The other associative operations can take their start twice.
+_IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
 
 
-def write_dot(dot: ir.Operation, stored: Stored, result: Array, lanes: int) -> None:
-    sides = [matmul_operands.dot_axes(dot, side) for side in (0, 1)]
-    batch, rows = len(sides[0][0]), len(sides[0][1])
-    zero = values.constant(0, ops.dtype(dot.result))
+class Reduction:
+    """A `reduce` or a `dot_general`, whose larger operand then counts as what is reduced."""
 
-    def terms(place: Index, step: Index) -> list[Value]:
-        reader, frees = Reader(stored), (place[batch : batch + rows], place[batch + rows :])
+    def __init__(self, op: ir.Operation, stored: Stored, lanes: int) -> None:
+        self._op, self._stored, self._lanes = op, stored, lanes
+        if op.name == DOT:
+            self._sides = [contractions.axes(op, side) for side in (0, 1)]
+            sizes = [polynomials.typical(ops.size(x)) for x in op.operands]
+            larger = int(sizes[1] >= sizes[0])
+            array, depth = op.operands[larger], self._sides[larger].depth
+            self._combiner: str | None = "stablehlo.add"
+        else:
+            array, depth = op.operands[0], sorted(op.attributes["dimensions"])
+            self._combiner = combiner(op)
+        self._depth, self.summed = depth, [ops.shape(array)[axis] for axis in depth]
+        adjacent = views.Adjacency(stored).axis(array)
+        is_long = adjacent in depth and polynomials.typical(ops.shape(array)[adjacent]) >= lanes / 2
+        is_alone = ops.size(op.results[0]) == 1 and polynomials.typical(self.length) >= lanes
+        # The summed axis that vectors lie along, or None if they lie across results.
+        self.along: int | None = None
+        if self._combiner and is_long and adjacent is not None:
+            self.along = depth.index(adjacent)
+        elif self._combiner and is_alone:
+            self.along = indices.last_long_axis(self.summed)
+
+    @property
+    def length(self) -> Any:
+        return math.prod(self.summed)
+
+    def write(self, results: Sequence[Array], row: Index = ()) -> None:
+        """Writes the results whose indices begin with `row`."""
+        lanes = self._lanes if self.along is None else 1
+        for place in indices.everywhere(ops.shape(self._op.results[0]), lanes, row):
+            for result, total in zip(results, self.at(place), strict=True):
+                elements.store(result, place, total)
+
+    def at(self, place: Index) -> list[Value]:
+        with statements.scope():
+            if self.along is not None and indices.lane_count(*place) == 1:
+                return [self._along(place, self.along)]
+            totals = [values.filled(x, x.dtype, indices.lane_count(*place)) for x in self._starts()]
+            if isinstance(self.length, int) and self.length <= _LONGEST_UNROLLED:
+                for step in itertools.product(*map(range, self.summed)):
+                    totals = self._combine(*totals, *self._terms(place, step))
+                return totals
+            variables = list(map(Variable, totals))
+            with statements.loops(self.summed) as steps:
+                parts = *(x.value for x in variables), *self._terms(place, tuple(steps))
+                for variable, value in zip(variables, self._combine(*parts), strict=True):
+                    variable.value = value
+            return [variable.value for variable in variables]
+
+    def _along(self, place: Index, axis: int) -> Value:
+        def combine(a: Value, b: Value) -> Value:
+            return self._combine(a, b)[0]
+
+        (start,), length = self._starts(), self.summed[axis]
+        # Several vectors at once hide the latency of a step.
+        doublings = math.log2(max(polynomials.typical(length) // (4 * self._lanes), 1))
+        width = self._lanes * 2 ** min(int(doublings), 2 if isinstance(length, int) else 0)
+        identity = values.constant(_IDENTITIES.get(str(self._combiner), start), start.dtype)
+        rest = length % width if isinstance(length, int) else 1
+        counts = [width] * (length != rest) + [rest] * (rest > 0)
+        sums = Variable(start)
+        is_long = not isinstance(length, int) or length > _BLOCK * width
+        outer = [*self.summed[:axis], *self.summed[axis + 1 :]]
+        with contextlib.ExitStack() as stack:
+            bounds = []
+            if is_long:
+                first = stack.enter_context(statements.loop(0, length, _BLOCK * width))
+                bounds = [first, first + _BLOCK * width]
+            totals = {n: Variable(values.filled(identity, start.dtype, n)) for n in counts}
+            with statements.loops(outer) as steps:
+                for span in indices.cover(length, width, *bounds):
+                    (term,) = self._terms(place, (*steps[:axis], span, *steps[axis:]))
+                    total = totals[indices.lane_count(span)]
+                    total.value = combine(total.value, term)
+            for total in totals.values():
+                sums.value = combine(sums.value, across(total.value, combine))
+        result: Value = sums.value
+        return result
+
+    def _starts(self) -> list[Value]:
+        if self._op.name == DOT:
+            return [values.constant(0, ops.dtype(self._op.result))]
+        starts = self._op.operands[len(self._op.results) :]
+        return [Reader(self._stored).read(x, ()) for x in starts]
+
+    def _terms(self, place: Index, step: Index) -> list[Value]:
+        reader, op = Reader(self._stored), self._op
+        if op.name == REDUCE:
+            kept = [axis for axis in range(len(place) + len(step)) if axis not in self._depth]
+            index = _merge((kept, self._depth), (place, step))
+            return [reader.read(x, index) for x in op.operands[: len(op.results)]]
+        batch = len(self._sides[0].batch)
+        rows = batch + len(self._sides[0].free)
         a, b = (
             reader.read(x, _merge(axes, (place[:batch], free, step)))
-            for x, axes, free in zip(dot.operands, sides, frees, strict=True)
+            for x, axes, free in zip(
+                op.operands, self._sides, (place[batch:rows], place[rows:]), strict=True
+            )
         )
         return [a * b]
 
-    larger = int(ops.size(dot.operands[1]) >= ops.size(dot.operands[0]))
-    shape, depth = dot.operands[larger].type.shape, sides[larger][2]
-    _write(_Reduction(shape, depth, [zero], terms, lambda a, b: [a + b], True), [result], lanes)
+    def _combine(self, *parts: Value) -> list[Value]:
+        if self._op.name == DOT:
+            return [parts[0] + parts[1]]
+        body = self._op.regions[0].blocks[0]
+        reader = Reader(self._stored, dict(zip(body.arguments, parts, strict=True)))
+        return [reader.read(x, ()) for x in body.operations[-1].operands]
 
 
-def write_reduce(
-    op: ir.Operation, stored: Stored, results: Sequence[Array], lanes: int, row: Index = ()
-) -> None:
-    """Writes the results whose indices begin with `row`."""
-    arrays, body = op.operands[: len(results)], op.regions[0].blocks[0]
-    shape, depth = arrays[0].type.shape, sorted(op.attributes["dimensions"])
-    kept = [axis for axis in range(len(shape)) if axis not in depth]
-    *steps, end = (step.operation for step in body.operations)
+class ReducingReader(Reader):
+    """It also computes reductions, whose operands must hold no further ones."""
 
-    def terms(place: Index, step: Index) -> list[Value]:
-        reader = Reader(stored)
-        return [reader.read(x, _merge((kept, depth), (place, step))) for x in arrays]
+    def __init__(self, stored: Stored, reductions: Mapping[ir.Value, Reduction]) -> None:
+        super().__init__(stored)
+        self._reductions = reductions
 
-    def combine(*parts: Value) -> list[Value]:
-        reader = Reader(stored, dict(zip(body.arguments, parts, strict=True)))
-        return [reader.read(x, ()) for x in end.operands]
-
-    starts = [Reader(stored).read(x, ()) for x in op.operands[len(results) :]]
-    is_associative = (
-        len(steps) == 1
-        and steps[0].name in table.named(Trait.ASSOCIATIVE)
-        and set(steps[0].operands) == set(body.arguments)
-        and list(end.operands) == [steps[0].result]
-    )
-    _write(_Reduction(shape, depth, starts, terms, combine, is_associative), results, lanes, row)
+    def _compute(self, op: ir.Operation, index: Index) -> Value:
+        if op.result in self._reductions:
+            return self._reductions[op.result].at(index)[0]
+        return super()._compute(op, index)
 
 
-def _write(reduction: _Reduction, results: Sequence[Array], lanes: int, row: Index = ()) -> None:
-    """Vectors lie where the elements are adjacent: along a summed axis, or across results."""
-    summed = [reduction.shape[axis] for axis in reduction.depth]
-    is_along = (
-        reduction.is_associative
-        and indices.last_long_axis(reduction.shape) in reduction.depth
-        and math.prod(summed) >= lanes
-    )
-    for place in indices.everywhere(results[0].shape, 1 if is_along else lanes, row):
-        wide, terms = indices.lane_count(place), functools.partial(reduction.terms, place)
-        totals = [Variable(values.filled(x, x.dtype, wide)) for x in reduction.starts]
-        if is_along:
-            _along(totals[0], summed, terms, lambda a, b: reduction.combine(a, b)[0], lanes)
-        else:
-            with statements.loops(summed) as step:
-                parts = *(total.value for total in totals), *terms(tuple(step))
-                for total, value in zip(totals, reduction.combine(*parts), strict=True):
-                    total.value = value
-        for result, total in zip(results, totals, strict=True):
-            elements.store(result, place, total.value)
-
-
-def _along(
-    total: Variable,
-    summed: Sequence[int],
-    terms: Callable[[Index], list[Value]],
-    combine: Callable[..., Any],
-    lanes: int,
-) -> None:
-    last = indices.last_long_axis(summed) or 0
-    length, width = summed[last], min(lanes, summed[last])
-    whole = length - length % width
-    with statements.loops(summed[:last]) as outer:
-
-        def term(start: Any, count: int) -> Any:
-            span = Lanes(start, count, width) if count > 1 else start
-            (found,) = terms((*outer, span, *[0] * len(summed[last + 1 :])))
-            return values.filled(found, found.dtype, count)
-
-        vector = Variable(term(0, width))
-        with statements.loop(width, whole, width) as start:
-            vector.value = combine(vector.value, term(start, width))
-        total.value = combine(total.value, _across(vector.value, combine))
-        if length > whole:
-            total.value = combine(total.value, _across(term(whole, length - whole), combine))
-
-
-def _across(vector: Value, combine: Callable[..., Any]) -> Any:
+def across(vector: Value, combine: Callable[..., Any]) -> Any:
+    """Combines a vector's lanes."""
     if vector.lanes == 1:
         return vector
     half = vector.lanes // 2
-    folded = _across(
-        combine(values.part(vector, 0, half), values.part(vector, half, half)), combine
-    )
+    folded = across(combine(values.part(vector, 0, half), values.part(vector, half, half)), combine)
     return combine(folded, values.part(vector, 2 * half, 1)) if vector.lanes % 2 else folded
+
+
+def combiner(reduce: ir.Operation) -> str | None:
+    """The name of its body's one operation, if that is associative."""
+    body = reduce.regions[0].blocks[0]
+    *steps, end = (step.operation for step in body.operations)
+    if len(steps) != 1 or steps[0].name not in table.named(Trait.ASSOCIATIVE):
+        return None
+    is_plain = set(steps[0].operands) == set(body.arguments)
+    return steps[0].name if is_plain and list(end.operands) == [steps[0].result] else None
 
 
 def _merge(axes: Sequence[Sequence[int]], parts: Sequence[Index]) -> Index:

@@ -5,50 +5,50 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, indices, reductions, serial_code
+from iree.jax.compiler.cpu import costs, elements, indices, serial_code
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.indices import Index
+from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.cpu.inlining import Schedule
-from iree.jax.compiler.ir import ops
-from iree.jax.compiler.kernels import builder, statements, values
+from iree.jax.compiler.cpu.reductions import REDUCE, Reduction
+from iree.jax.compiler.ir import ops, polynomials
+from iree.jax.compiler.kernels import builder, calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
 
-_REDUCE = "stablehlo.reduce"
 _WORKGROUP_ELEMENTS = 2**13
 
 
-def emit(
-    holder: ir.Operation, rows: Sequence[int], lanes: int, kernels: KernelTable
-) -> ir.Operation:
+def emit(holder: ir.Operation, rows: Shape, lanes: int, kernels: KernelTable) -> ir.Operation:
     """Replaces an operation that holds the work in its region. `rows` are the leading axes."""
     captured, count = serial_code.captured(holder), math.prod(rows)
     block = holder.regions[0].blocks[0]
-    length = max(ops.size(op.operands[0]) for op in ops.find(holder, _REDUCE)) // count
-    each = math.ceil(_WORKGROUP_ELEMENTS / length)
+    reduced = (ops.shape(op.operands[0])[len(rows) :] for op in ops.find(holder, REDUCE))
+    length = max(map(math.prod, reduced), key=polynomials.typical)
+    each = polynomials.apply("max", _WORKGROUP_ELEMENTS // length, 1)
     steps, outputs = Schedule(block).steps, block.operations[-1].operands
     with builder.building() as traced:
         stored = {value: elements.bind(value) for value in captured}
         results = {value: elements.bind(value) for value in outputs}
         buffers = Buffers()
         for value in (x for op in steps for x in op.results):
-            one_row = (1,) * len(rows) + tuple(value.type.shape[len(rows) :])
+            one_row = (1,) * len(rows) + ops.shape(value)[len(rows) :]
             if value in results:
                 stored[value] = results.pop(value)
             else:
-                stored[value] = buffers.on_stack(value, one_row) or buffers.new(value)
+                stored[value] = buffers.on_stack(ops.dtype(value), one_row) or buffers.new(value)
         first = statements.workgroup() * each
         with statements.loop(first, values.minimum(first + each, count)) as position:
             row = tuple(indices.unravel(position, rows))
-            # Several vectors at once hide the latency of a reduction's step.
-            width = lanes * min(4, 2 ** int(math.log2(max(length // (2 * lanes), 1))))
-            _write_row(steps, results, stored, row, width)
+            _write_row(steps, results, stored, row, lanes)
         scratch = buffers.bind_scratch()
     with ir.InsertionPoint(holder), holder.location:
         types = [*(result.type for result in holder.results), *scratch]
-        kernel = traced.finish(f"rows_{count}x{length}")
-        call = kernels.call(kernel, captured, types, [math.ceil(count / each)])
+        label, workgroups = (
+            calls.label("rows", [count, length]),
+            polynomials.ceil_divide(count, each),
+        )
+        call = kernels.call(traced, label, captured, types, workgroups)
     costs.record(call, costs.of(holder))
     ops.replace(holder, *call.results[: len(outputs)])
     return call
@@ -64,8 +64,8 @@ def _write_row(
     """`views` are the outputs that no step stores."""
     for op in steps:
         with statements.scope():
-            if op.name == _REDUCE:
-                reductions.write_reduce(op, stored, [stored[x] for x in op.results], lanes, row)
+            if op.name == REDUCE:
+                Reduction(op, stored, lanes).write([stored[x] for x in op.results], row)
             else:
                 _write_elements(op, stored[op.result], stored, row, lanes)
     for value, array in views.items():
@@ -75,5 +75,5 @@ def _write_row(
 def _write_elements(
     op: ir.Operation, target: Array, stored: dict[ir.Value, Array], row: Index, lanes: int
 ) -> None:
-    for index in indices.everywhere(target.shape, lanes, row):
+    for index in indices.everywhere(ops.shape(op.result), lanes, row):
         elements.store(target, index, Reader(stored).evaluate(op, index))

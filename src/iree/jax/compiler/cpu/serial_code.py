@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, elementwise, indices, reductions
+from iree.jax.compiler.cpu import elements, elementwise, indices
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.inlining import Schedule
+from iree.jax.compiler.cpu.reductions import Reduction
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls, statements, values
@@ -70,6 +71,14 @@ def objection(op: ir.Operation) -> str | None:
         users = (user.name for user in ops.users(op.result))
         is_listed = all(name in (*_SIZES, "stablehlo.custom_call") for name in users)
         return None if is_listed else "its size is dynamic"
+    is_dynamic = ops.is_dynamic(*op.results) or (
+        ops.is_dynamic(*op.operands) and not elements.is_view(op)
+    )
+    return "its size is dynamic" if is_dynamic else lacks(op)
+
+
+def lacks(op: ir.Operation) -> str | None:
+    """Why our kernels have no code for an operation, whatever its size."""
     if reason := elementwise.unsupported(*_inputs(op), *op.results):
         return reason
     return None if _is_written(op) else "our kernels lack this form of it"
@@ -84,13 +93,12 @@ def _is_written(op: ir.Operation) -> bool:
             return calls.can_be_inlined(op)
         case "dot_general":
             dtypes = set(map(ops.dtype, (*op.operands, op.result)))
-            return len(dtypes) == 1 and values.BOOL not in dtypes
+            return len(dtypes) == 1 and dtypes.pop().itemsize >= 4
         case "reduce":
             pairs = zip(op.operands, op.results, strict=False)
             return all(ops.dtype(x) == ops.dtype(result) for x, result in pairs)
         case "pad":
-            edges = *op.attributes["edge_padding_low"], *op.attributes["edge_padding_high"]
-            return all(amount >= 0 for amount in edges)
+            return all(amount >= 0 for amounts in ops.padding(op) for amount in amounts)
     return is_scalar or elements.is_view(op) or op.name in _STEPS
 
 
@@ -170,10 +178,8 @@ class Sequencer:
                 self._branch(op, results)
             case "custom_call":
                 self._inline(op, results)
-            case "dot_general":
-                reductions.write_dot(op, self._stored, results[0], self._lanes)
-            case "reduce":
-                reductions.write_reduce(op, self._stored, results, self._lanes)
+            case "dot_general" | "reduce":
+                Reduction(op, self._stored, self._lanes).write(results)
             case "optimization_barrier":
                 for result, value in zip(results, op.operands, strict=True):
                     self._place(value, result)

@@ -27,8 +27,8 @@ def emit(root: ir.Operation, lanes: int, kernels: KernelTable) -> ir.Operation:
         scratch = buffers.bind_scratch()
     with ir.InsertionPoint(root), root.location:
         given, types = [*root.operands, *captured], [*root.results.types, *scratch]
-        kernel = traced.finish("loop" if is_loop or ops.find(root, WHILE) else "serial")
-        call = kernels.call(kernel, given, types, [1], len(carried))
+        label = "loop" if is_loop or ops.find(root, WHILE) else "serial"
+        call = kernels.call(traced, label, given, types, 1, len(carried))
     costs.record(call, costs.of(root), is_serial=True)
     ops.replace(root, *call.results[: len(root.results)])
     return call

@@ -14,8 +14,11 @@ from iree.jax.compiler.unit import RegionKey, Unit
 
 # What a kernel reads through, or has taken over, is left without users.
 _LEFTOVERS = (
-    *table.named(Trait.VIEW),
-    *(f"stablehlo.{name}" for name in ("concatenate", "convert", "dot_general", "pad")),
+    *table.named(Trait.VIEW | Trait.ELEMENTWISE),
+    *(
+        f"stablehlo.{name}"
+        for name in ("concatenate", "dot_general", "dynamic_pad", "pad", "reduce")
+    ),
     *("tensor.from_elements", globals_.LOAD),
 )
 
@@ -76,8 +79,7 @@ def fuse(kind: type[Pattern], unit: Unit) -> None:
             unit.remark(seed, f"is not fused with `{before}` after it: {region.cut.reason}")
         with seed.location:
             call = pattern.emit(region)
-        call.attributes["region"] = ops.integer(len(unit.regions))
-        unit.regions.append(key)
+        unit.regions.setdefault(call.attributes["kernel"], []).append(key)
     pattern.finish()
     ops.erase_unused(unit.module.operation, *_LEFTOVERS)
 

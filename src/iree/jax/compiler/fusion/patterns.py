@@ -4,24 +4,24 @@ import functools
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import (
     elements,
     elementwise,
     embeddings,
+    indices,
+    map_kernel,
     row_kernel,
     serial_code,
     serial_kernel,
-    update_kernel,
 )
 from iree.jax.compiler.cpu.matmul import Epilogue, Matmul, Planner
 from iree.jax.compiler.cpu.packing import Weights
 from iree.jax.compiler.fusion import regions, small
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
 from iree.jax.compiler.fusion.regions import Cut, Region
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import ops, polynomials, table
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.link import globals as globals_
@@ -31,16 +31,16 @@ _REDUCE, _RESHAPE, _BROADCAST = (
     f"stablehlo.{x}" for x in ("reduce", "reshape", "broadcast_in_dim")
 )
 _MOST_OPERATIONS = 100
-_MOST_EPILOGUE_OPERATIONS, _MOST_EPILOGUE_INPUTS = 64, 16
+_MOST_EPILOGUE_OPERATIONS, _MOST_EPILOGUE_INPUTS = 128, 16
 # A row has one thread.
 _LONGEST_ROW = 2**16
 _SMALLEST_UPDATE = 2**14
 
 
 class Matmuls(Pattern):
-    """A matmul or a convolution, with the elementwise operations after it as its epilogue."""
+    """A matmul, with the elementwise operations after it as its epilogue."""
 
-    declined = "is left to IREE's matmul"
+    declined = "is not run by the matmul kernel"
 
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
@@ -50,16 +50,14 @@ class Matmuls(Pattern):
         self._matmul: Matmul
 
     def seeds(self) -> list[ir.Operation]:
-        return ops.find(self.unit.module.operation, *table.named(Trait.CONTRACTION))
+        return ops.find(self.unit.module.operation, "stablehlo.dot_general")
 
     def grow(self, seed: ir.Operation) -> Region:
         if isinstance(planned := self._planner.plan(seed), str):
             raise Declined(planned)
         self._matmul, root = planned, planned.root
-        if ops.is_dynamic(root.result):
-            return _without_epilogue(root, "its size is dynamic")
-        if planned.order:
-            return _without_epilogue(root, "its result is transposed first")
+        if not planned.is_in_place:
+            return _without_epilogue(root, "its result is rearranged first")
         objection = functools.partial(_against_epilogue, root.result)
         grown = regions.with_consumers(root, objection, 1 + _MOST_EPILOGUE_OPERATIONS)
         return _with_one_output(grown)
@@ -80,28 +78,26 @@ def _without_epilogue(root: ir.Operation, reason: str) -> Region:
 
 
 def _against_epilogue(accumulator: ir.Value, op: ir.Operation) -> str | None:
-    if op.name == _RESHAPE and elements.is_view(op):
+    if elements.is_view(op) and elements.keeps_order(op):
         return None
-    is_alike = op.name in table.named(Trait.ELEMENTWISE) and not ops.is_dynamic(op.result)
+    is_alike = op.name in table.named(Trait.ELEMENTWISE) and not ops.is_unknown(op.result)
     if is_alike and ops.size(op.result) != ops.size(accumulator):
         return "its size is another"
     return elementwise.objection(op)
 
 
 def _with_one_output(grown: Region) -> Region:
-    """The longest beginning that ends in one float32 array, which alone is used outside it."""
+    """The longest beginning that ends in one array, which alone is used outside it."""
     operations, own, uses = grown.operations, set(), 0
     best, reason = 1, "a result on the way is needed elsewhere"
     for count, op in enumerate(operations, 1):
         uses -= sum(x in own for x in op.operands)
-        if not uses and ops.dtype(op.result) == np.float32:
+        if not uses:
             steps = Region(operations[1:count])
             if len(elements.sources(steps.inputs)) > 1 + _MOST_EPILOGUE_INPUTS:
                 reason = f"it would read over {_MOST_EPILOGUE_INPUTS} arrays"
                 break
             best = count
-        elif not uses:
-            reason = f"its result is {ops.dtype(op.result).name}"
         own.add(op.result)
         uses += len(ops.users(op.result))
     if best == len(operations):
@@ -136,29 +132,33 @@ class Loops(Pattern):
 class Rows(Pattern):
     """A reduction of rows with the work around it, as in a softmax or a norm.
 
-    IREE makes several passes over the whole array. Here each row stays in the first-level cache.
+    Each row stays in the first-level cache.
     """
 
-    declined = "is left to IREE's reduction"
+    declined = "does not share a kernel with the work on its rows"
 
     def seeds(self) -> list[ir.Operation]:
         return small.find_others(self.unit.module.operation, _REDUCE)
 
-    def grow(self, seed: ir.Operation) -> Region:
-        shape = seed.operands[0].type.shape
+    def grow(self, seed: ir.Operation) -> Region | None:
+        shape = ops.shape(seed.operands[0])
         self._rows = rows = shape[: len(shape) - len(seed.attributes["dimensions"])]
         objection = functools.partial(_against_rows, rows)
-        if reason := objection(seed) if rows else "it reduces the whole array":
+        if not rows or any(axis < len(rows) for axis in seed.attributes["dimensions"]):
+            return None
+        if reason := objection(seed):
             raise Declined(reason)
-        if shape[-1] < self.tiles.lanes:
+        if polynomials.typical(shape[-1]) < self.tiles.lanes:
             raise Declined("its rows are shorter than a vector")
         region = regions.with_consumers(seed, objection, _MOST_OPERATIONS)
         region = regions.with_producers(region, objection)
         own = {x for op in region.operations for x in op.results}
         spread = (op for op in region.operations if op.name == _BROADCAST and op.operands[0] in own)
-        if not any(ops.size(op.result) > math.prod(rows) for op in spread):
-            raise Declined("that is as good, as the result is not broadcast over its row")
-        require_bindings(len(elements.sources(region.inputs)) + len(region.outputs))
+        if all(ops.size(op.result) == math.prod(rows) for op in spread):
+            return None
+        # Dynamic rows need scratch of each dtype.
+        dtypes = {ops.dtype(x) for x in own if ops.is_dynamic(x)}
+        require_bindings(len(elements.sources(region.inputs)) + len(region.outputs) + len(dtypes))
         return region
 
     def emit(self, region: Region) -> ir.Operation:
@@ -166,11 +166,11 @@ class Rows(Pattern):
         return row_kernel.emit(holder, self._rows, self.tiles.lanes, self.unit.kernels)
 
 
-def _against_rows(rows: Sequence[int], op: ir.Operation) -> str | None:
+def _against_rows(rows: indices.Shape, op: ir.Operation) -> str | None:
     """None if each row of the results comes from the same row of the operands."""
     rank, arrays, keeps_rows = len(rows), [*op.operands, *op.results], True
     if op.name == _REDUCE:
-        reason = next(filter(None, map(serial_code.objection, ops.find(op))), None)
+        reason = next(filter(None, map(serial_code.lacks, ops.find(op))), None)
         arrays = [op.operands[0], *op.results]
         keeps_rows = all(axis >= rank for axis in op.attributes["dimensions"])
     elif op.name in (_BROADCAST, _RESHAPE):
@@ -181,9 +181,9 @@ def _against_rows(rows: Sequence[int], op: ir.Operation) -> str | None:
         reason = elementwise.objection(op)
     if reason:
         return reason
-    if not keeps_rows or any(x.type.shape[:rank] != rows for x in arrays):
+    if not keeps_rows or any(ops.shape(x)[:rank] != rows for x in arrays):
         return "it does not work row by row"
-    if any(math.prod(x.type.shape[rank:]) > _LONGEST_ROW for x in arrays):
+    if any(polynomials.typical(math.prod(ops.shape(x)[rank:])) > _LONGEST_ROW for x in arrays):
         return f"its rows have over {_LONGEST_ROW} elements"
     return None
 
@@ -212,7 +212,7 @@ class Updates(Pattern):
         region = self._regions[seed.result]
         if len(region.operations) > _MOST_OPERATIONS:
             raise Declined(f"it has over {_MOST_OPERATIONS} operations")
-        overwritten = update_kernel.overwritten(region.outputs, region.inputs)
+        overwritten = _overwritten(region.outputs, region.inputs)
         if not overwritten:
             raise Declined("it does not read the old value, or reads it at other places")
         given = {*overwritten.values(), *elements.sources(region.inputs)}
@@ -220,12 +220,25 @@ class Updates(Pattern):
         return region
 
     def emit(self, region: Region) -> ir.Operation:
-        return update_kernel.emit(
-            region.operations, region.inputs, region.outputs, self.tiles.lanes, self.unit.kernels
+        old = _overwritten(region.outputs, region.inputs)
+        outputs, lanes = list(old | dict.fromkeys(region.outputs)), self.tiles.lanes
+        return map_kernel.emit(
+            region.operations, outputs, [*old.values()], lanes, self.unit.kernels
         )
 
 
 def _against_update(op: ir.Operation) -> str | None:
-    return elementwise.objection(op) or (
-        "it is small" if ops.size(op.result) < _SMALLEST_UPDATE else None
-    )
+    if reason := elementwise.objection(op):
+        return reason
+    is_large = not ops.is_dynamic(op.result) and ops.size(op.result) >= _SMALLEST_UPDATE
+    return None if is_large else "it is small"
+
+
+def _overwritten(outputs: Sequence[ir.Value], read: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
+    """For a new value, its global's old one, if that is read nowhere but at the same place."""
+    stores = [user for x in outputs for user in ops.users(x) if user.name == globals_.STORE]
+    loads = [x for x in read if (op := ops.producer(x)) and op.name == globals_.LOAD]
+    moved = elements.sources(x for x in read if x not in loads)
+    old = {globals_.symbol_of(x.owner.operation): x for x in loads if x not in moved}
+    symbols = {globals_.symbol_of(store): store.operands[0] for store in stores}
+    return {new: old[symbol] for symbol, new in symbols.items() if symbol in old}

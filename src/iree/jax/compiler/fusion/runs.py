@@ -8,7 +8,7 @@ from iree.jax.compiler.cpu import elements, elementwise, serial_code, serial_ker
 from iree.jax.compiler.fusion import bundles, regions, small
 from iree.jax.compiler.fusion.partitioner import Pattern
 from iree.jax.compiler.fusion.regions import Region
-from iree.jax.compiler.ir import ops, size_math, table
+from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
@@ -17,7 +17,7 @@ from iree.jax.compiler.kernels import calls
 _MOST_OPERATIONS = 800
 # With the joined constants and outputs, these fit a kernel's bindings.
 _MOST_INPUTS, _MOST_UNJOINED = 16, 6
-# A shorter run is left to IREE, if that can fuse it into a kernel beside it.
+# A shorter run is left alone, if it can be fused into a kernel beside it.
 _FEWEST_OPERATIONS = 8
 
 
@@ -31,21 +31,19 @@ class Runs(Pattern):
         self._places: dict[ir.Value, tuple[list[ir.Operation], int]] = {}
         seeds: list[ir.Operation] = []
         for function in ops.find(self.unit.module.operation, *ops.FUNCTIONS):
-            has_sizes = any(ops.is_dynamic(*op.operands, *op.results) for op in ops.find(function))
-            seeds += self._find(function, has_sizes)
+            seeds += self._find(function)
         return seeds
 
-    def _find(self, parent: ir.Operation, has_sizes: bool) -> Iterator[ir.Operation]:
+    def _find(self, parent: ir.Operation) -> Iterator[ir.Operation]:
         for region in parent.regions:
             operations = [op.operation for op in region.blocks[0].operations]
             for place, op in enumerate(operations):
-                # The host computes sizes itself.
-                if small.is_small(op) and not (has_sizes and _may_give_sizes(op)):
+                if small.is_small(op):
                     self._places[op.results[0]] = operations, place
                     if not elements.is_read_through(op) and not elements.is_table(op):
                         yield op
                 if op.name in (WHILE, *BRANCHES):
-                    yield from self._find(op, has_sizes)
+                    yield from self._find(op)
 
     def grow(self, seed: ir.Operation) -> Region | None:
         operations, start = self._places[seed.results[0]]
@@ -101,7 +99,3 @@ _NEVER_FUSED = (*table.named(Trait.OPAQUE), "stablehlo.constant", "stablehlo.ret
 
 def _computed_from(op: ir.Operation) -> list[ir.Value]:
     return [x for user in ops.users(op.result) for x in ops.holder(user, op.block).results]
-
-
-def _may_give_sizes(op: ir.Operation) -> bool:
-    return op.name != WHILE and any(map(size_math.may_hold_sizes, op.results))

@@ -5,7 +5,7 @@ import math
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs, serial_code
-from iree.jax.compiler.ir import locations, ops
+from iree.jax.compiler.ir import locations, ops, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls
 
@@ -29,7 +29,9 @@ def against_one_thread(root: ir.Operation) -> str | None:
 
 
 def is_small(op: ir.Operation) -> bool:
-    if not op.results or not op.name.startswith("stablehlo.") or _IN_PLACE in op.attributes:
+    if not op.results or op.name not in table.TRAITS or _IN_PLACE in op.attributes:
+        return False
+    if ops.is_dynamic(*op.operands, *op.results):
         return False
     arrays = op.operands if op.name == "stablehlo.reduce" else op.results
     if any(math.prod(getattr(x.type, "shape", ())) > _LARGEST for x in arrays):

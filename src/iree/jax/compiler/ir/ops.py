@@ -3,22 +3,34 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from iree.compiler import ir, passmanager
 
-from iree.jax.compiler.ir import dialects, table
+from iree.jax.compiler.ir import dialects, polynomials, table
+from iree.jax.compiler.ir.polynomials import Polynomial
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.format.arrays import DTYPES, Array, ArraySpec, as_bytes
 
 dialects.skip_imports()
 
-# A size: a number, or an `index` that the host computes.
+# A size: a number, a Polynomial, or an `index` that the host computes.
 Size = Any
 
 FUNCTIONS = ("func.func", "util.initializer")
+# While sizes are named, it stands for one, or for a small array of them.
+SIZES = "iree_jax.sizes"
+# The sliding windows of an array. The result has the array's axes, which count windows, and then
+# one for each of `axes`, which runs through a window. `strides` and `dilations` go with `axes`.
+WINDOWS = "iree_jax.windows"
+_PADDING = ("edge_padding_low", "edge_padding_high", "interior_padding")
+# The forms that take the sizes of their result as a last operand.
+DYNAMIC_FORMS = {WINDOWS: "iree_jax.dynamic_windows"} | {
+    f"stablehlo.{name}": f"stablehlo.dynamic_{name}"
+    for name in ("broadcast_in_dim", "iota", "reshape")
+}
 
 
 def element_type(dtype: np.dtype[Any]) -> str:
@@ -35,9 +47,22 @@ def dtype(value: ir.Value) -> np.dtype[Any]:
     return dtype_of(str(value.type.element_type))
 
 
-def size(value: ir.Value) -> int:
-    """The number of elements of a static array."""
-    return int(math.prod(value.type.shape))
+def shape(value: ir.Value) -> tuple[Size, ...]:
+    """A dynamic size that has no name is negative."""
+    return shape_in(value.type)
+
+
+def shape_in(type_: ir.Type) -> tuple[Size, ...]:
+    name = type_.encoding
+    return tuple(type_.shape) if name is None else polynomials.read(name.value)
+
+
+def size(value: ir.Value) -> Size:
+    return math.prod(shape(value))
+
+
+def product(shape: Sequence[Size], axes: Iterable[int]) -> Size:
+    return math.prod(shape[axis] for axis in axes)
 
 
 def tensor_type(spec: ArraySpec) -> ir.Type:
@@ -45,21 +70,58 @@ def tensor_type(spec: ArraySpec) -> ir.Type:
 
 
 def reshaped_type(value: ir.Value, shape: Sequence[Size]) -> ir.Type:
+    return array_type(shape, value.type.element_type)
+
+
+def array_type(shape: Sequence[Size], element: ir.Type) -> ir.Type:
     unknown = ir.ShapedType.get_dynamic_size()
     sizes = [size if isinstance(size, int) else unknown for size in shape]
-    return ir.RankedTensorType.get(sizes, value.type.element_type)
+    named = sum(isinstance(size, Polynomial) for size in shape)
+    has_names = named and named == sizes.count(unknown)
+    name = ir.StringAttr.get(polynomials.spell(shape)) if has_names else None
+    return ir.RankedTensorType.get(sizes, element, name)
 
 
 def is_dynamic(*values: ir.Value) -> bool:
     return not all(getattr(value.type, "has_static_shape", True) for value in values)
 
 
+def is_named(value: ir.Value) -> bool:
+    """Whether it has dynamic sizes, and its type says what they are."""
+    return getattr(value.type, "encoding", None) is not None
+
+
+def is_unknown(value: ir.Value) -> bool:
+    return is_dynamic(value) and not is_named(value)
+
+
+def sizes(elements: Sequence[Size], type_: ir.Type) -> ir.Value:
+    return build(SIZES, type_, value=ir.StringAttr.get(polynomials.spell(elements)))
+
+
+def sizes_in(op: ir.Operation) -> tuple[Size, ...]:
+    return polynomials.read(op.attributes["value"].value)
+
+
+def listed_sizes(array: ir.Value) -> Sequence[Size] | None:
+    """Its elements, if it is a result of `sizes`."""
+    op = producer(array)
+    return sizes_in(op) if op and op.name == SIZES else None
+
+
 def index(size: Size) -> ir.Value:
+    if isinstance(size, Polynomial):
+        return sizes([size], ir.IndexType.get())
     if not isinstance(size, int):
         return size
     return build(
         "arith.constant", ir.IndexType.get(), value=ir.IntegerAttr.get(ir.IndexType.get(), size)
     )
+
+
+def listing(sizes: Sequence[Size]) -> ir.Value:
+    type_ = ir.RankedTensorType.get([len(sizes)], ir.IndexType.get())
+    return build("tensor.from_elements", type_, *map(index, sizes))
 
 
 def dynamic_sizes(type_: ir.Type, shape: Sequence[Size]) -> list[ir.Value]:
@@ -74,6 +136,9 @@ def dynamic_sizes(type_: ir.Type, shape: Sequence[Size]) -> list[ir.Value]:
 
 
 def shape_of(value: ir.Value) -> list[Size]:
+    """Its shape, for which the host is asked where a size has no name."""
+    if is_named(value):
+        return list(shape(value))
     return [
         build("tensor.dim", ir.IndexType.get(), signless(value), index(axis)) if size < 0 else size
         for axis, size in enumerate(value.type.shape)
@@ -110,6 +175,30 @@ def filled(type_: ir.Type, byte: int) -> ir.Attribute:
     size = math.ceil(type_.element_type.width / 8) if math.prod(type_.shape) else 0
     one = np.full(size, byte, np.uint8)
     return ir.DenseElementsAttr.get(one, type=type_.element_type, shape=type_.shape)
+
+
+def splat(type_: ir.Type, number: float) -> ir.Value:
+    element = type_.element_type
+    scalar = (ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr).get
+    value = ir.DenseElementsAttr.get_splat(type_, scalar(element, number))
+    return build("stablehlo.constant", type_, value=value)
+
+
+def is_splat(value: ir.Value) -> bool:
+    """Whether it is a constant whose elements are equal, or a broadcast of one."""
+    return _splat_behind(value) is not None
+
+
+def splat_value(value: ir.Value) -> float | None:
+    found = _splat_behind(value)
+    return None if found is None else getattr(found.get_splat_value(), "value", None)
+
+
+def _splat_behind(value: ir.Value) -> ir.Attribute | None:
+    while (op := producer(value)) and op.name == "stablehlo.broadcast_in_dim":
+        value = op.operands[0]
+    found = op.attributes["value"] if op and op.name == "stablehlo.constant" else None
+    return found if found is not None and found.is_splat else None
 
 
 def integer(value: int) -> ir.Attribute:
@@ -149,35 +238,62 @@ def segments(op: ir.Operation) -> list[list[ir.Value]]:
     return [[next(rest) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
 
 
-def reshape(value: ir.Value, shape: Sequence[Size]) -> ir.Value:
+def sized(name: str, value: ir.Value, shape: Sequence[Size], **attributes: Any) -> ir.Value:
+    """Inserts one of `DYNAMIC_FORMS`, in the form that its result's type needs."""
     result = reshaped_type(value, shape)
-    if result.has_static_shape:
-        return build("stablehlo.reshape", result, value)
-    listing = ir.RankedTensorType.get([len(shape)], ir.IndexType.get())
-    sizes = build("tensor.from_elements", listing, *map(index, shape))
-    return build("stablehlo.dynamic_reshape", result, value, sizes)
+    if result.has_static_shape or result.encoding is not None:
+        return build(name, result, value, **attributes)
+    return build(DYNAMIC_FORMS[name], result, value, listing(shape), **attributes)
+
+
+def reshape(value: ir.Value, shape: Sequence[Size]) -> ir.Value:
+    return sized("stablehlo.reshape", value, shape)
+
+
+def broadcast(value: ir.Value, shape: Sequence[Size], axes: Iterable[int]) -> ir.Value:
+    return sized("stablehlo.broadcast_in_dim", value, shape, broadcast_dimensions=ints(axes))
 
 
 def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
-    result = reshaped_type(value, [value.type.shape[axis] for axis in order])
+    result = reshaped_type(value, [shape(value)[axis] for axis in order])
     return build("stablehlo.transpose", result, value, permutation=ints(order))
 
 
-def pad_with_zeros(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+def window(value: ir.Value, starts: Sequence[Size], part: Sequence[Size]) -> ir.Value:
+    """The slice with these sizes."""
+    ends = [start + size for start, size in zip(starts, part, strict=True)]
+    bounds = {"start_indices": starts, "limit_indices": ends, "strides": [1] * len(part)}
+    return _with_amounts("slice", "real_dynamic_slice", reshaped_type(value, part), [value], bounds)
+
+
+def pad_with_zeros(value: ir.Value, padded: Sequence[Size]) -> ir.Value:
     """Lengthens the axes at their ends."""
-    if list(shape) == value.type.shape:
+    if tuple(padded) == shape(value):
         return value
-    scalar = reshaped_type(value, [])
-    none = ints([0] * len(shape))
-    return build(
-        "stablehlo.pad",
-        reshaped_type(value, shape),
-        value,
-        build("stablehlo.constant", scalar, value=filled(scalar, 0)),
-        edge_padding_low=none,
-        edge_padding_high=ints(np.subtract(shape, value.type.shape).tolist()),
-        interior_padding=none,
-    )
+    added, none = [a - b for a, b in zip(padded, shape(value), strict=True)], [0] * len(padded)
+    operands = [value, splat(reshaped_type(value, []), 0)]
+    amounts = dict(zip(_PADDING, (none, added, none), strict=True))
+    return _with_amounts("pad", "dynamic_pad", reshaped_type(value, padded), operands, amounts)
+
+
+def padding(pad: ir.Operation) -> list[list[int]]:
+    """The amounts before, after and between the elements."""
+    return [list(pad.attributes[name]) for name in _PADDING]
+
+
+def _with_amounts(
+    static: str,
+    dynamic: str,
+    result: ir.Type,
+    operands: Sequence[ir.Value],
+    amounts: Mapping[str, Sequence[Size]],
+) -> ir.Value:
+    if all(isinstance(size, int) for listed in amounts.values() for size in listed):
+        attributes = {name: ints(listed) for name, listed in amounts.items()}
+        return build(f"stablehlo.{static}", result, *operands, **attributes)
+    type_ = ir.RankedTensorType.get([result.rank], ir.IntegerType.get_signless(64))
+    given = [sizes(listed, type_) for listed in amounts.values()]
+    return build(f"stablehlo.{dynamic}", result, *operands, *given)
 
 
 def barrier(value: ir.Value) -> ir.Value:
@@ -283,7 +399,9 @@ def users(value: ir.Value) -> list[ir.Operation]:
 
 def erase_unused(root: ir.Operation, *names: str) -> None:
     """Erases the operations with these names whose results nothing uses."""
-    for op in reversed(find(root, *names)):
+    # A reduction takes its body with it.
+    found = [op for op in find(root, *names) if op.parent.name != "stablehlo.reduce"]
+    for op in reversed(found):
         if not any(map(is_used, op.results)):
             op.erase()
 

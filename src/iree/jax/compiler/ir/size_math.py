@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, polynomials
 from iree.jax.compiler.ir.ops import Size
-from iree.jax.format import sizes
 
 _OPERATIONS = {
     "add": "addi",
@@ -37,9 +36,9 @@ _WRAPPERS = (
 
 
 def apply(name: str, a: Size, b: Size) -> Size:
-    """One of `sizes.ARITHMETIC`, or of StableHLO's integer operations. Truth is 0 or 1."""
-    if isinstance(a, int) and isinstance(b, int) and name in sizes.ARITHMETIC:
-        return int(sizes.on_integers(name, a, b))
+    """One of `polynomials.ON_INTEGERS`."""
+    if not isinstance(a, ir.Value) and not isinstance(b, ir.Value):
+        return polynomials.apply(name, a, b)
     if isinstance(b, int) and b == _NEUTRAL.get(name):
         return a
     if isinstance(a, int) and a == _NEUTRAL.get(name) and name in ("add", "mul"):
@@ -87,7 +86,7 @@ def may_hold_sizes(array: ir.Value) -> bool:
 
 def known(array: ir.Value, position: int = 0) -> Size | None:
     """An element of a small integer array, if it follows from sizes and constants alone."""
-    return _Evaluator().element(array, position)
+    return Evaluator().element(array, position)
 
 
 def constant(array: ir.Value) -> int | None:
@@ -117,7 +116,7 @@ def _select(condition: ir.Value, then: Size, otherwise: Size) -> ir.Value:
     return ops.build("arith.select", ir.IndexType.get(), condition, *choices)
 
 
-class _Evaluator:
+class Evaluator:
     def __init__(self) -> None:
         self._found: dict[tuple[ir.Value, int], Size | None] = {}
 
@@ -134,6 +133,8 @@ class _Evaluator:
         match name:
             case "constant":
                 return int(ir.DenseIntElementsAttr(op.attributes["value"])[position])
+            case ops.SIZES:
+                return ops.sizes_in(op)[position]
             case "tensor.from_elements":
                 return _as_index(op.operands[position])
             case "shape.shape_of":
@@ -159,10 +160,11 @@ class _Evaluator:
 
 
 def _as_index(number: ir.Value) -> Size | None:
-    if isinstance(number.type, ir.IndexType):
-        return number
-    cast = ops.producer(number)
-    return cast.operands[0] if cast and cast.name == "arith.index_cast" else None
+    if not isinstance(number.type, ir.IndexType):
+        cast = ops.producer(number)
+        return _as_index(cast.operands[0]) if cast and cast.name == "arith.index_cast" else None
+    op = ops.producer(number)
+    return int(op.attributes["value"].value) if op and op.name == "arith.constant" else number
 
 
 def _convert(op: ir.Operation, x: Size) -> Size:
@@ -173,6 +175,12 @@ def _compare(op: ir.Operation, a: Size, b: Size) -> Size:
     return apply(_DIRECTIONS[str(op.attributes["comparison_direction"])[-3:-1]], a, b)
 
 
+def _choose(_: ir.Operation, truth: Size, a: Size, b: Size) -> Size:
+    if any(isinstance(size, ir.Value) for size in (truth, a, b)):
+        return _select(compare("!=", truth, 0), a, b)
+    return b + truth * (a - b)
+
+
 _OTHERS: dict[str, Callable[..., Size]] = {
     "broadcast_in_dim": lambda _, x: x,
     "reshape": lambda _, x: x,
@@ -181,5 +189,5 @@ _OTHERS: dict[str, Callable[..., Size]] = {
     "negate": lambda _, x: apply("mul", -1, x),
     "sign": lambda _, x: apply("max", -1, apply("min", x, 1)),
     "clamp": lambda _, low, x, high: apply("min", apply("max", x, low), high),
-    "select": lambda _, truth, a, b: _select(compare("!=", truth, 0), a, b),
+    "select": _choose,
 }

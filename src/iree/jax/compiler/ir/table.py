@@ -49,8 +49,8 @@ _GROUPS = {
     _MOVE: "dynamic_slice gather reverse slice",
     Trait.LINEAR: "concatenate pad",
     Trait.LINEAR | Trait.OPAQUE: "dynamic_update_slice",
-    Trait.LINEAR | Trait.DYNAMIC: """
-        dynamic_broadcast_in_dim dynamic_gather dynamic_pad dynamic_reshape real_dynamic_slice""",
+    _MOVE | Trait.DYNAMIC: "dynamic_gather real_dynamic_slice",
+    Trait.LINEAR | Trait.DYNAMIC: "dynamic_broadcast_in_dim dynamic_pad dynamic_reshape",
     Trait.DYNAMIC: "dynamic_iota",
     Trait.REDUCTION: "reduce reduce_window",
     Trait.CONTRACTION: "convolution dot_general",
@@ -65,6 +65,11 @@ _GROUPS = {
 }
 TRAITS = {
     f"stablehlo.{name}": traits for traits, names in _GROUPS.items() for name in names.split()
+} | {
+    # Our own, which `ops` describes.
+    "iree_jax.sizes": Trait.VIEW | Trait.FREE,
+    "iree_jax.windows": _MOVE,
+    "iree_jax.dynamic_windows": Trait.LINEAR | Trait.DYNAMIC,
 }
 
 

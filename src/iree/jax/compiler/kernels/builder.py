@@ -20,6 +20,9 @@ class Builder:
         self.sizes: dict[Any, Var] = {}
         # Each constant is defined once, before all other statements.
         self._constants: dict[tuple[str, int], Var] = {}
+        # So is each size that is computed from others.
+        self.prologue: list[Statement] = []
+        self.derived: dict[Any, Var] = {}
         self._numbers = itertools.count(nodes.HAS_VECTORS.number + 1)
 
     def new_var(self, dtype: str, lanes: int = 1) -> Var:
@@ -42,9 +45,9 @@ class Builder:
         return self.sizes[size]
 
     @contextlib.contextmanager
-    def nested(self) -> Iterator[list[Statement]]:
+    def nested(self, statements: list[Statement] | None = None) -> Iterator[list[Statement]]:
         """Gives the list that takes the statements of a block."""
-        outer, self.statements = self.statements, []
+        outer, self.statements = self.statements, [] if statements is None else statements
         yield self.statements
         self.statements = outer
 
@@ -53,8 +56,8 @@ class Builder:
             Statement("constant", (var,), (), detail=bits)
             for (_, bits), var in self._constants.items()
         )
-        body = (*constants, *self.statements)
-        return Kernel(label, tuple(self.sizes.values()), tuple(self.buffers), body)
+        sizes, prologue = tuple(self.sizes.values()), (*constants, *self.prologue)
+        return Kernel(label, sizes, tuple(self.buffers), prologue, tuple(self.statements))
 
 
 _current: contextvars.ContextVar[Builder] = contextvars.ContextVar("builder")

@@ -7,6 +7,7 @@ from iree.compiler import ir
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import nodes
+from iree.jax.compiler.kernels.builder import Builder
 from iree.jax.compiler.kernels.nodes import Kernel
 
 # Its attribute `kernel` numbers an entry of a KernelTable, whose `label` it repeats for dumps.
@@ -32,14 +33,16 @@ class KernelTable:
 
     def call(
         self,
-        kernel: Kernel,
+        traced: Builder,
+        label: str,
         operands: Sequence[ir.Value],
         results: Sequence[ir.Type],
-        sizes: Sequence[Size],
+        workgroups: Size,
         updates: int = 0,
     ) -> ir.Operation:
-        listing = ir.RankedTensorType.get([len(sizes)], ir.IndexType.get())
-        last = ops.build("tensor.from_elements", listing, *map(ops.index, sizes))
+        kernel = traced.finish(label)
+        dynamic = (n for type_ in results for n in ops.shape_in(type_) if not isinstance(n, int))
+        last = ops.listing([workgroups, *dynamic, *traced.sizes])
         attributes = {
             "call_target_name": ir.StringAttr.get(KERNEL_CALL),
             "kernel": self._add(kernel),
@@ -65,6 +68,10 @@ class KernelTable:
         if number == len(self._kernels):
             self._kernels.append(kernel)
         return ops.integer(number)
+
+
+def label(kind: str, shape: Sequence[Size]) -> str:
+    return f"{kind}_" + "x".join(str(n) if isinstance(n, int) else "D" for n in shape or [1])
 
 
 def find(root: ir.Operation) -> list[ir.Operation]:

@@ -7,7 +7,7 @@ from iree.compiler import ir
 from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.kernels import calls, printer
-from iree.jax.compiler.unit import Call, Unit
+from iree.jax.compiler.unit import Executable, Unit
 
 # In a grid of 16 workgroups or more, IREE's CPU workers claim eight at a time, so 24 would be
 # shared 16 to 8. Where that matters, only every eighth workgroup gets work.
@@ -21,7 +21,8 @@ def outline(unit: Unit) -> None:
     has_workers = bool(unit.machine and is_cpu and unit.machine.platform.driver == "local-task")
     alike = collections.defaultdict(list)
     for call in calls.find(unit.module.operation):
-        spacing = _CLAIM if has_workers and calls.workgroups(call) in _UNEVEN_GRIDS else 1
+        count = calls.workgroups(call)
+        spacing = _CLAIM if has_workers and (count is None or count in _UNEVEN_GRIDS) else 1
         alike[call.attributes["kernel"], spacing].append(call)
     entry_points, locations = collections.defaultdict(list), {}
     for number, ((_, spacing), group) in enumerate(alike.items()):
@@ -31,10 +32,9 @@ def outline(unit: Unit) -> None:
         symbol, locations[name] = SHARED if is_cpu else f"{name}$kernel", first.location
         operands = len(first.operands) - 1
         entry_points[symbol].append(printer.entry_point(kernel, name, is_cpu, operands, spacing))
+        keys = unit.regions.get(first.attributes["kernel"], [])
+        unit.executables[name] = Executable(keys, costs.of(first))
         for call in group:
-            is_fused = "region" in call.attributes
-            key = unit.regions[call.attributes["region"].value] if is_fused else None
-            unit.executables.setdefault(name, []).append(Call(key, costs.of(call)))
             with ir.InsertionPoint(call), call.location:
                 ops.replace(call, *_dispatch(call, ir.SymbolRefAttr.get([symbol, name])))
     for symbol, texts in entry_points.items():

@@ -38,27 +38,34 @@ class Block(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """`printer` lists the opcodes. `detail` is a constant's bits, a first lane, or a callee."""
+    """`printer` lists the opcodes. `detail` is a constant's bits, lanes, a name or a callee."""
 
     opcode: str
     results: tuple[Var, ...]
     operands: tuple[Var, ...]
     buffers: tuple[Buffer, ...] = ()
-    detail: "int | Kernel" = 0
+    detail: "Detail" = 0
     blocks: tuple[Block, ...] = ()
 
 
 class Kernel(NamedTuple):
-    """The bindings are its operands, and then the results that are not updated operands."""
+    """The bindings are its operands, and then the results that are not updated operands.
+
+    The prologue defines constants and sizes, and touches no buffer.
+    """
 
     label: str
     sizes: tuple[Var, ...]
     buffers: tuple[Buffer, ...]
+    prologue: tuple[Statement, ...]
     body: tuple[Statement, ...]
 
     @property
     def bindings(self) -> list[Buffer]:
         return [buffer for buffer in self.buffers if buffer.space == BINDING]
+
+
+Detail = int | str | tuple[int, ...] | Kernel
 
 
 def serialize(kernel: Kernel) -> str:
@@ -67,8 +74,8 @@ def serialize(kernel: Kernel) -> str:
 
 
 def deserialize(text: str) -> Kernel:
-    label, sizes, buffers, body = json.loads(text)
-    return Kernel(label, _vars(sizes), _buffers(buffers), _statements(body))
+    label, sizes, buffers, *code = json.loads(text)
+    return Kernel(label, _vars(sizes), _buffers(buffers), *map(_statements, code))
 
 
 def _vars(items: list[Any]) -> tuple[Var, ...]:
@@ -84,9 +91,13 @@ def _buffers(items: list[Any]) -> tuple[Buffer, ...]:
 
 def _statements(items: list[Any]) -> tuple[Statement, ...]:
     return tuple(
-        Statement(opcode, _vars(results), _vars(operands), _buffers(buffers), detail, _blocks(rest))
-        for opcode, results, operands, buffers, detail, rest in items
+        Statement(opcode, _vars(out), _vars(given), _buffers(buffers), _detail(x), _blocks(rest))
+        for opcode, out, given, buffers, x, rest in items
     )
+
+
+def _detail(item: Any) -> Any:
+    return tuple(item) if isinstance(item, list) else item
 
 
 def _blocks(items: list[Any]) -> tuple[Block, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from iree.jax.compiler.kernels import nodes
-from iree.jax.compiler.kernels.nodes import Block, Buffer, Kernel, Statement, Var
+from iree.jax.compiler.kernels.nodes import Block, Buffer, Detail, Kernel, Statement, Var
 from iree.jax.format.arrays import DTYPES
 
 _ELEMENTS = {name: text.removeprefix("u") for name, text in DTYPES.items()} | {nodes.INDEX: "index"}
@@ -58,6 +58,7 @@ def entry_point(
     # IREE may place an array at an offset in the buffer it binds. Outside LLVM it resolves that
     # only while it flattens the array, and only if the offset is not a constant: hence a zero that
     # it cannot see.
+    prologue = Printer().text(kernel.prologue)
     views = "\n".join(printer.subspan(buffer, buffer, "%hidden_zero") for buffer in bindings)
     for buffer in kernel.buffers:
         if buffer.space != nodes.BINDING:
@@ -82,6 +83,7 @@ def entry_point(
             %row = stream.dispatch.workgroup.id[1] : index
             %alignment = arith.constant 64 : index
             %hidden_zero = arith.muli %row, %alignment : index
+            {prologue}
             {views}
             scf.if %has_work {{
                 {printer.text(kernel.body)}
@@ -150,10 +152,12 @@ class Printer:
             else:
                 self._lines.append(results + self._arithmetic(statement, statement.detail))
 
-    def _arithmetic(self, statement: Statement, detail: int) -> str:
+    def _arithmetic(self, statement: Statement, detail: Detail) -> str:
         opcode, (result,), operands = statement[:3]
         target = type_of(result)
-        if opcode == "constant":
+        if opcode == "constant" and isinstance(detail, tuple):
+            return f"arith.constant dense<{list(detail)}> : {target}"
+        if opcode == "constant" and isinstance(detail, int):
             return f"arith.constant {hex(detail) if _kind(result) == _FLOAT else detail} : {target}"
         given, source = self._list(operands), type_of(operands[0])
         if opcode in _BY_TYPE:
@@ -169,11 +173,10 @@ class Printer:
                 return f"arith.select {given} : {source}, {target}"
             case "from_lanes":
                 return f"vector.from_elements {given} : {target}"
-            case "lanes" if result.lanes == 1:
-                return f"vector.extract {given}[{detail}] : {target} from {source}"
-            case "lanes":
-                picked = list(range(detail, detail + result.lanes))
-                return f"vector.shuffle {given}, {given} {picked} : {source}, {source}"
+            case "lanes" if isinstance(detail, tuple) and result.lanes == 1:
+                return f"vector.extract {given}{list(detail)} : {target} from {source}"
+            case "lanes" if isinstance(detail, tuple):
+                return f"vector.shuffle {given}, {given} {list(detail)} : {source}, {source}"
             case "sum_lanes":
                 return f"vector.reduction <add>, {given} fastmath<reassoc> : {source} into {target}"
         return f"{_FOR_ANY_TYPE[opcode]} {given} : {source}"
@@ -229,7 +232,7 @@ class Printer:
         pairs = zip(callee.buffers, call.buffers, strict=True)
         arrays = {theirs.number: self._array(ours) for theirs, ours in pairs}
         prefix = f"{self._prefix}{len(self._lines)}_"
-        self._lines.append(Printer(names, arrays, prefix).text(callee.body))
+        self._lines.append(Printer(names, arrays, prefix).text((*callee.prologue, *callee.body)))
 
 
 def _memref(buffer: Buffer) -> str:

@@ -11,10 +11,13 @@ import numpy as np
 
 from iree.jax.compiler.kernels import builder, nodes, values
 from iree.jax.compiler.kernels.nodes import Block, Buffer, Kernel, Statement, Var
-from iree.jax.compiler.kernels.values import BOOL, Complex, Number, Value, constant, like
+from iree.jax.compiler.kernels.values import BOOL, Complex, Lanes, Number, Value, constant, like
 
 # Stored as integers, bfloat16 needs no ml_dtypes at load and no conversion routine in the module.
 BFLOAT16_BITS = np.dtype(np.uint16)
+_WORD = np.dtype(np.uint32)
+# Up to this step, elements are picked from one longer vector.
+_LONGEST_PICKED_STEP = 4
 _HAS_VECTORS = Value(nodes.HAS_VECTORS, BOOL)
 
 
@@ -34,24 +37,6 @@ class Variable:
     @value.setter
     def value(self, new: Number) -> None:
         self._value = like(self._value, new)
-
-
-@dataclass(frozen=True)
-class Lanes:
-    """As a last index, `count` adjacent elements, which are read and written as a vector.
-
-    `start` is known to be a multiple of `alignment`.
-    """
-
-    start: Number
-    count: int
-    alignment: int = 1
-
-    def __add__(self, offset: Number) -> "Lanes":
-        alignment = math.gcd(self.alignment, offset) if isinstance(offset, int) else 1
-        return Lanes(self.start + offset, self.count, alignment)
-
-    __radd__ = __add__
 
 
 @dataclass(frozen=True)
@@ -76,17 +61,25 @@ class Array:
 
     def __getitem__(self, index: Any) -> Number:
         """An element, or with fewer indices than axes, the array that remains."""
-        position, lanes, rest = self._locate(index)
+        position, rest = self._locate(index)
         if rest:
             return dataclasses.replace(self, shape=rest, offset=position)
-        parts = [self._load(plane, position, lanes) for plane in self.planes]
+        parts = [self._decoded(self._load(plane, position)) for plane in self.planes]
         return Complex(*parts) if self.is_complex else parts[0]
 
     def __setitem__(self, index: Any, number: Number) -> None:
-        position, lanes, _ = self._locate(index)
+        """A number for bfloat16 must be rounded already."""
+        position, _ = self._locate(index)
         for plane, name in zip(self.planes, ("real", "imag"), strict=False):
-            part = values.filled(getattr(number, name), self.dtype, lanes)
-            _add("store", [position, values.convert(part, self.stored_dtype)], (plane,))
+            part = self._encoded(values.filled(getattr(number, name), self.dtype, position.lanes))
+            if isinstance(position, Lanes) and position.step == 1:
+                _add("store", [constant(position.start), part], (plane,))
+            elif position.lanes == 1:
+                _add("store", [position, part], (plane,))
+            else:
+                for lane in range(position.lanes):
+                    pair = [values.part(x, lane, 1) for x in (values.listed(position), part)]
+                    _add("store", pair, (plane,))
 
     def prefetch(self, *index: Number) -> None:
         """Asks for an element to be brought near. One that does not exist does no harm."""
@@ -99,20 +92,39 @@ class Array:
         zero = values.filled(0, self.dtype, lanes)
         return Complex(zero, zero) if self.is_complex else zero
 
-    def _locate(self, index: Any) -> tuple[Value, int, tuple[Number, ...]]:
+    def _locate(self, index: Any) -> tuple[Any, tuple[Number, ...]]:
         indices = index if isinstance(index, tuple) else (index,)
-        position, lanes = values.extent(self.offset), 1
+        position = values.extent(self.offset)
         for axis, step in enumerate(indices):
-            if isinstance(step, Lanes):
-                step, lanes = step.start, step.count
             position += step * math.prod(self.shape[axis + 1 :])
-        return constant(position), lanes, self.shape[len(indices) :]
+        is_vector = isinstance(position, Lanes) and position.lanes > 1
+        found = position if is_vector else constant(getattr(position, "start", position))
+        return found, self.shape[len(indices) :]
 
-    def _load(self, plane: Buffer, position: Value, lanes: int) -> Number:
-        stored = values.define("load", [position], self.stored_dtype, lanes, buffers=(plane,))
+    def _load(self, plane: Buffer, position: Any) -> Value:
+        def load(start: Number, lanes: int) -> Value:
+            return values.define("load", [constant(start)], dtype, lanes, buffers=(plane,))
+
+        dtype, lanes, step = self.stored_dtype, position.lanes, getattr(position, "step", None)
+        if lanes == 1 or (isinstance(step, int) and step == 1):
+            return load(getattr(position, "start", position), lanes)
+        if isinstance(step, int) and 0 < abs(step) <= _LONGEST_PICKED_STEP:
+            lowest = min((lanes - 1) * step, 0)
+            spanned = load(position.start + lowest, (lanes - 1) * abs(step) + 1)
+            return values.shuffled(spanned, [lane * step - lowest for lane in range(lanes)])
+        if step is not None:
+            return values.gathered([load(position.start + lane * step, 1) for lane in range(lanes)])
+        return values.gathered([load(values.part(position, lane, 1), 1) for lane in range(lanes)])
+
+    def _decoded(self, stored: Value) -> Number:
         if stored.dtype == BFLOAT16_BITS and self.dtype == np.float32:
-            return values.bitcast(values.convert(stored, np.dtype(np.uint32)) * 2**16, self.dtype)
+            return values.bitcast(values.convert(stored, _WORD) * 2**16, self.dtype)
         return values.convert(stored, self.dtype)
+
+    def _encoded(self, value: Value) -> Number:
+        if self.stored_dtype == BFLOAT16_BITS and self.dtype == np.float32:
+            value = values.bitcast(value, _WORD) // 2**16
+        return values.convert(value, self.stored_dtype)
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -196,18 +208,6 @@ def each(start: Number, stop: Number, widths: Sequence[int] = (32, 8)) -> Iterat
         start = end
     with loop(start, stop) as index:
         yield Lanes(index, 1)
-
-
-def cover(start: Number, length: int, width: int) -> Iterator[Lanes]:
-    """Covers a range of known length, which starts at a multiple of `width`, with vectors."""
-    whole = length - length % width
-    if whole == width:
-        yield Lanes(start, width, width)
-    elif whole:
-        with loop(start, start + whole, width) as index:
-            yield Lanes(index, width, width)
-    if length > whole:
-        yield Lanes(start + whole, length - whole, width)
 
 
 def total(start: Number, stop: Number, zero: Number, term: Callable[[Lanes], Number]) -> Number:

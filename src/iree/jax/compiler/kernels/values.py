@@ -1,14 +1,17 @@
 """The numbers in a kernel: scalars, vectors, and complex pairs of either."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from iree.jax.compiler.ir import polynomials
+from iree.jax.compiler.ir.polynomials import Polynomial
 from iree.jax.compiler.kernels import builder, nodes
-from iree.jax.compiler.kernels.nodes import Buffer, Statement, Var
+from iree.jax.compiler.kernels.nodes import Buffer, Detail, Statement, Var
 
 # A Value, a Complex or a Python number.
 Number = Any
@@ -17,15 +20,16 @@ INDEX = None
 BOOL = np.dtype(bool)
 
 _COMPARISONS = ("less", "less_equal", "equal", "unordered")
-_IDENTITIES = {("add", 0, False), ("multiply", 1, False), ("divide", 1, False)}
+_IDENTITIES = {("add", 0), ("subtract", 0), ("multiply", 1), ("divide", 1)}
 
 
 def _operator(opcode: str, swapped: bool = False) -> Any:
     def method(self: "Value", other: Number) -> Number:
-        if isinstance(other, Complex):
+        if isinstance(other, Complex | Lanes):
             return NotImplemented
         # Most arithmetic on indices is of this kind, and all that comes after is faster without it.
-        if self.dtype is INDEX and type(other) is int and (opcode, other, swapped) in _IDENTITIES:
+        is_number = self.dtype is INDEX and type(other) is int and not swapped
+        if is_number and (opcode, other) in _IDENTITIES:
             return self
         return _binary(opcode, other, self) if swapped else _binary(opcode, self, other)
 
@@ -55,7 +59,7 @@ class Value:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
     __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
-    __mod__ = _operator("remainder")
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", swapped=True)
     __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
     __eq__ = _operator("equal")
@@ -87,6 +91,41 @@ class Value:
 
     def conjugate(self) -> "Value":
         return self
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """As an index, evenly spaced elements, which are read and written as a vector.
+
+    `start` is known to be a multiple of `alignment`.
+    """
+
+    start: Number
+    lanes: int
+    alignment: int = 1
+    step: Any = 1
+
+    @classmethod
+    def of(cls, start: Number, lanes: int, alignment: int = 1) -> Number:
+        return cls(start, lanes, alignment) if lanes > 1 else start
+
+    def __add__(self, other: Number) -> Number:
+        if isinstance(other, Lanes) or getattr(other, "lanes", 1) > 1:
+            return listed(self) + listed(other)
+        known = polynomials.divisor(other) if isinstance(other, int | Polynomial) else 1
+        return Lanes(self.start + other, self.lanes, math.gcd(self.alignment, known), self.step)
+
+    def __mul__(self, factor: Any) -> "Lanes":
+        return Lanes(self.start * factor, self.lanes, self.alignment, self.step * factor)
+
+    __radd__ = __add__
+
+
+def listed(index: Number) -> Number:
+    """An index in which `Lanes` are a vector, for arithmetic of any kind."""
+    if not isinstance(index, Lanes):
+        return index
+    return counting(index.lanes, INDEX) * index.step + index.start
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +194,7 @@ def define(
     lanes: int = 1,
     *,
     buffers: tuple[Buffer, ...] = (),
-    detail: int = 0,
+    detail: Detail = 0,
 ) -> Value:
     """Adds a statement with one result."""
     kernel = builder.current()
@@ -174,11 +213,31 @@ def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
     """A Python number or a symbolic size as a value. A value stays as it is."""
     if isinstance(number, Value):
         return number
+    if isinstance(number, Polynomial):
+        return _derived(number)
     if is_symbolic(number):
         return Value(builder.current().size(number), INDEX)
     if dtype is not INDEX and dtype.kind not in "biu":
         number = np.array(number, dtype).view(f"u{dtype.itemsize}")
     return Value(builder.current().constant(name_of(dtype), int(number)), dtype)
+
+
+def _derived(size: Polynomial) -> Value:
+    """A kernel takes only about 30 numbers, so it is given the atoms."""
+    kernel = builder.current()
+    if size not in kernel.derived:
+        with kernel.nested(kernel.prologue):
+            found = size.evaluate(
+                lambda atom: Value(kernel.size(polynomials.of(atom)), INDEX),
+                lambda name, a, b: a + b if name == "add" else a * b,
+            )
+        kernel.derived[size] = found.var
+    return Value(kernel.derived[size], INDEX)
+
+
+def counting(lanes: int, dtype: np.dtype[Any] | None) -> Value:
+    """A vector of integers from 0 up."""
+    return define("constant", [], dtype, lanes, detail=tuple(range(lanes)))
 
 
 def filled(number: Number, dtype: np.dtype[Any] | None, lanes: int) -> Value:
@@ -234,7 +293,21 @@ def gathered(scalars: Sequence[Value]) -> Value:
 
 def part(vector: Value, start: int, count: int) -> Value:
     """Some adjacent lanes."""
-    return define("lanes", [vector], vector.dtype, count, detail=start)
+    return shuffled(vector, range(start, start + count))
+
+
+def shuffled(vector: Value, lanes: Sequence[int]) -> Value:
+    return define("lanes", [vector], vector.dtype, len(lanes), detail=tuple(lanes))
+
+
+def transposed(matrix: Value, rows: int) -> Value:
+    """Of a row-major matrix in a vector."""
+    # Interleaving two halves is what every CPU has an instruction for.
+    while rows > 1:
+        factor = rows if rows % 2 else 2
+        order = np.arange(matrix.lanes).reshape(factor, -1).T.ravel().tolist()
+        matrix, rows = shuffled(matrix, order), rows // factor
+    return matrix
 
 
 def as_index(value: Value) -> Value:

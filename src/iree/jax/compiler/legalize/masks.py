@@ -38,20 +38,19 @@ def multiply_as_xla_does(module: ir.Module) -> None:
     for convert in ops.find(module.operation, "stablehlo.convert"):
         mask, numbers = convert.operands[0], convert.result
         is_float = isinstance(numbers.type.element_type, ir.FloatType)
-        if not is_float or ops.dtype(mask) != np.bool_ or ops.is_dynamic(mask):
+        if not is_float or ops.dtype(mask) != np.bool_:
             continue
         for user in {user.results[0]: user for user in ops.users(numbers) if user.results}.values():
             with ir.InsertionPoint(user), user.location:
                 if user.name == _MULTIPLY:
                     ops.replace(user, _or_zero(mask, user.operands[user.operands[0] == numbers]))
                 elif user.name == "stablehlo.broadcast_in_dim":
-                    user.operands[0] = _or_zero(mask, _filled(numbers.type, 1))
+                    user.operands[0] = _or_zero(mask, _filled(numbers, 1))
 
 
 def _or_zero(mask: ir.Value, array: ir.Value) -> ir.Value:
-    return ops.build("stablehlo.select", array.type, mask, array, _filled(array.type, 0))
+    return ops.build("stablehlo.select", array.type, mask, array, _filled(array, 0))
 
 
-def _filled(type_: ir.Type, number: float) -> ir.Value:
-    value = ir.DenseElementsAttr.get_splat(type_, ir.FloatAttr.get(type_.element_type, number))
-    return ops.build("stablehlo.constant", type_, value=value)
+def _filled(model: ir.Value, number: float) -> ir.Value:
+    return ops.broadcast(ops.splat(ops.reshaped_type(model, []), number), ops.shape_of(model), [])

@@ -124,10 +124,7 @@ class _Threader:
 
 
 def _integer(number: int) -> ir.Value:
-    element = ir.IntegerType.get_signless(32)
-    type_ = ir.RankedTensorType.get([], element)
-    value = ir.DenseElementsAttr.get_splat(type_, ir.IntegerAttr.get(element, number))
-    return ops.build("stablehlo.constant", type_, value=value)
+    return ops.splat(ops.array_type([], ir.IntegerType.get_signless(32)), number)
 
 
 def _compare(direction: str, a: ir.Value, b: ir.Value) -> ir.Value:

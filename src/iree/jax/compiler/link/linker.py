@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, size_math
+from iree.jax.compiler.ir import ops
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link import size_checks
 from iree.jax.compiler.link.globals import Global
@@ -66,13 +66,7 @@ class Linker:
         function = self.add_function(signature.name, procedure.stablehlo, procedure.weights)
         body, returned = function.regions[0].blocks[0], ops.terminator(function.regions[0])
         with ir.InsertionPoint.at_block_begin(body), function.location:
-            arguments = list(body.arguments)
-            for size in size_checks.bind(
-                signature, arguments[len(arguments) - len(signature.inputs) :]
-            ):
-                variable = body.arguments[0]
-                variable.replace_all_uses_with(size_math.as_array(size, variable.type))
-                body.erase_argument(0)
+            size_checks.bind(signature, function)
             for symbol in procedure.reads:
                 if ops.is_used(argument := body.arguments[0]):
                     argument.replace_all_uses_with(globals_.load(self.globals[symbol]))

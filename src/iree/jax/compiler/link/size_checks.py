@@ -3,6 +3,7 @@
 IREE checks the static sizes of arguments. Others it trusts, and then reads out of bounds.
 """
 
+import json
 from collections.abc import Sequence
 
 from iree.compiler import ir
@@ -11,13 +12,19 @@ from iree.jax.compiler.ir import ops, size_math
 from iree.jax.format import sizes
 from iree.jax.format.manifest import Signature
 
+# For `naming`: a function's `symbolic_sizes`, the variable that an array holds, and the mark of a
+# reshape that changes nothing.
+SYMBOLIC_SIZES, VARIABLE, SAME_SHAPE = (f"iree_jax.{x}" for x in ("sizes", "variable", "same"))
 # The dialects of the operations that JAX wrote.
 _PROGRAMS = ("stablehlo.", "func.")
 
 
-def bind(signature: Signature, arguments: Sequence[ir.Value]) -> list[ops.Size]:
-    """The values of the variables, in the alphabetical order in which JAX takes them."""
-    places = signature.symbolic_sizes
+def bind(signature: Signature, function: ir.Operation) -> None:
+    """Replaces the first arguments, which are the variables in alphabetical order."""
+    if not (places := signature.symbolic_sizes):
+        return
+    body = function.regions[0].blocks[0]
+    arguments = list(body.arguments)[-len(signature.inputs) :]
     found = [(text, ops.shape_of(arguments[index])[axis]) for index, axis, text in places]
     values = sizes.solve(found, size_math.apply)
     for holds, position, text in sizes.conditions(
@@ -28,7 +35,12 @@ def bind(signature: Signature, arguments: Sequence[ir.Value]) -> list[ops.Size]:
         message = f"{signature.name}(): argument {path} must be {spec}{demand}"
         size_math.require(size_math.compare("!=", holds, 0), message)
     _share_sizes(signature, arguments, found)
-    return [values[name] for name in sorted(values)]
+    for name in sorted(values):
+        array = size_math.as_array(values[name], body.arguments[0].type)
+        array.owner.attributes[VARIABLE] = ir.StringAttr.get(name)
+        body.arguments[0].replace_all_uses_with(array)
+        body.erase_argument(0)
+    function.attributes[SYMBOLIC_SIZES] = ir.StringAttr.get(json.dumps(places))
 
 
 def _share_sizes(
@@ -51,5 +63,6 @@ def _share_sizes(
                 for text, size in zip(shape, ops.shape_of(argument), strict=True)
             ],
         )
+        shared.owner.attributes[SAME_SHAPE] = ir.UnitAttr.get()
         checks = [user for user in ops.users(argument) if not user.name.startswith(_PROGRAMS)]
         argument.replace_all_uses_except(shared, [shared.owner.operation, *checks])

@@ -23,19 +23,13 @@ def copy_constant_results(unit: Unit) -> None:
         for region in op.regions[op.name == WHILE :]
     ]
     stores = ops.find(unit.module.operation, globals_.STORE)
-    holders += (store for store in stores if not _is_fill(store.operands[0]))
+    # IREE fills a new buffer for each user of a splat.
+    holders += (store for store in stores if not ops.is_splat(store.operands[0]))
     for holder in holders:
         for index, value in enumerate(holder.operands):
             if value in constants:
                 with ir.InsertionPoint(holder), holder.location:
                     holder.operands[index] = opaque_copy(value)
-
-
-def _is_fill(value: ir.Value) -> bool:
-    """IREE fills a new buffer for each user of such an array."""
-    while (op := ops.producer(value)) and op.name == "stablehlo.broadcast_in_dim":
-        value = op.operands[0]
-    return bool(op and op.name == "stablehlo.constant" and op.attributes["value"].is_splat)
 
 
 def _constants(module: ir.Module, mutable: Container[str]) -> set[ir.Value]:

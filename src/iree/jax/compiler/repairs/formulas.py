@@ -42,7 +42,9 @@ def evaluate(formula: Formula, *operands: ir.Value) -> ir.Value:
         given = [_parameter(x.type) for x in operands]
         result = formula(*given)
     names = {value.var.number: snippet(x) for value, x in zip(given, operands, strict=True)}
-    text = printer.Printer(names | {result.var.number: "%result"}).text(kernel.finish("").body)
+    traced = kernel.finish("")
+    named = printer.Printer(names | {result.var.number: "%result"})
+    text = named.text((*traced.prologue, *traced.body))
     return snippet.insert(text, ir.Type.parse(printer.type_of(result.var)))
 
 

@@ -10,6 +10,7 @@ from iree.jax.lowering.primitives import (
     cumulative,
     fourier,
     indexing,
+    long_sums,
     powers,
     precision,
     reductions,
@@ -44,5 +45,9 @@ RULES: dict[Primitive, internals.Rule] = {
     for name, rule in family.rule.by_name.items()
     # Some exist in only some releases of JAX.
     if (primitive := internals.primitives().get(name))
-} | {kernel_call.kernel_p: kernel_call.lower, sliding.windows_p: sliding.lower}
+} | {
+    kernel_call.kernel_p: kernel_call.lower,
+    sliding.windows_p: sliding.lower,
+    long_sums.long_sum_p: long_sums.lower,
+}
 RULES[internals.primitives()["call_exported"]] = _call_exported

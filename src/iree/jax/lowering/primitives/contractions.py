@@ -10,9 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from iree.jax.lowering.primitives.long_sums import long_sum
 from iree.jax.lowering.primitives.reductions import split_into_blocks
-from iree.jax.lowering.primitives.registry import Rules, by_size, is_complex, is_float, stock
-from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows, up_to_last_window
+from iree.jax.lowering.primitives.registry import (
+    Rules,
+    Unsupported,
+    is_complex,
+    is_float,
+    stock,
+)
+from iree.jax.lowering.primitives.sliding import up_to_last_window
 
 rule = Rules()
 
@@ -72,7 +79,7 @@ def _real_dot(a: Array, b: Array, **params: Any) -> Any:
         return stock("reduce_sum", partial, axes=(0,), out_sharding=None)
 
     at_once = functools.partial(stock, "dot_general", a, b, **params)
-    return by_size(length if is_float(a) else 0, _LONGEST_CONTRACTION, at_once, in_blocks)
+    return long_sum(length if is_float(a) else 0, _LONGEST_CONTRACTION, at_once, in_blocks)
 
 
 @rule("conv_general_dilated")
@@ -96,8 +103,7 @@ def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
         # Groups of the batch become groups of features.
         x = jnp.moveaxis(x.reshape(batch_groups, x.shape[0] // batch_groups, *x.shape[1:]), 0, -2)
         x, groups = lax.collapse(x, x.ndim - 2), batch_groups
-    convolve = _convolve_as_matmul if is_dynamic(x, kernel) else _convolve_directly
-    y = convolve(x, kernel, params["window_strides"], params["rhs_dilation"], groups)
+    y = _convolve(x, kernel, params["window_strides"], params["rhs_dilation"], groups)
     return jnp.transpose(y, [_channels_last(spatial)[i] for i in np.argsort(numbers.out_spec)])
 
 
@@ -105,7 +111,9 @@ def _channels_last(spatial: int) -> tuple[int, ...]:
     return 0, spatial + 1, *range(1, spatial + 1)
 
 
-def _convolve_directly(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+def _convolve(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
+    if any(map(jax.export.is_symbolic_dim, (*strides, *dilations, groups))):
+        raise Unsupported("its strides, dilations and groups must be static")
     spatial = x.ndim - 2
     x = up_to_last_window(x, range(1, spatial + 1), kernel.shape[:-2], strides, dilations)
     last = _channels_last(spatial)
@@ -126,19 +134,3 @@ def _convolve_directly(x: Array, kernel: Array, strides: Any, dilations: Any, gr
         preferred_element_type=x.dtype,
         out_sharding=None,
     )
-
-
-def _convolve_as_matmul(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
-    *window, inputs, outputs = kernel.shape
-    spatial = len(window)
-    patches = sliding_windows(x, range(1, spatial + 1), window, strides, dilations)
-    patches = jnp.moveaxis(patches, spatial + 1, -1)
-    summed = tuple(range(spatial + 1))
-    if groups == 1:
-        return jnp.tensordot(patches, kernel, len(summed))
-    patches = patches.reshape(*patches.shape[:-1], groups, inputs)
-    kernel = kernel.reshape(*window, inputs, groups, outputs // groups)
-    of_patches = (*range(spatial + 1, 2 * spatial + 1), patches.ndim - 1)
-    numbers = (of_patches, summed), ((patches.ndim - 2,), (spatial + 1,))
-    y = jnp.moveaxis(lax.dot_general(patches, kernel, numbers), 0, -2)
-    return lax.collapse(y, spatial + 1)

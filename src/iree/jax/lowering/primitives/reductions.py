@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from iree.jax.lowering.primitives.long_sums import long_sum
 from iree.jax.lowering.primitives.registry import (
     Rules,
-    by_size,
     is_complex,
     is_float,
     stock,
@@ -43,7 +43,7 @@ def _sum(x: Array, *, axes: tuple[int, ...], **params: Any) -> Any:
             return partial.sum(first)
         return stock("reduce_sum", partial, axes=(first,), **params)
 
-    return by_size(length if x.size else 0, _LONGEST_SUM, at_once, in_blocks).astype(x.dtype)
+    return long_sum(length if x.size else 0, _LONGEST_SUM, at_once, in_blocks).astype(x.dtype)
 
 
 def split_into_blocks(x: Array, axis: int, block: int) -> Array:

@@ -64,15 +64,6 @@ def at_most(size: Any, limit: Any) -> bool:
         return False
 
 
-def by_size(size: Any, limit: int, small: Callable[[], Any], large: Callable[[], Any]) -> Any:
-    """Calls `small` if the size is within the limit. For a symbolic one, the module chooses."""
-    if at_most(size, limit):
-        return small()
-    if at_most(limit + 1, size):
-        return large()
-    return jax.lax.cond(jnp.int32(size) <= limit, small, large)
-
-
 def standard_config(*operands: Any) -> contextlib.ExitStack:
     """The settings that our JAX code is written for, whichever the user chose."""
     stack = contextlib.ExitStack()

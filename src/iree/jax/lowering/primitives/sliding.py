@@ -1,4 +1,4 @@
-"""The sliding windows of an array, which convolutions and pools of dynamic size are made from."""
+"""The sliding windows of an array, which pools are made from."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.extend import core
 from jaxlib.mlir import ir
 
-from iree.jax.compiler.legalize.dynamic.movement import WINDOWS_CALL
+from iree.jax.compiler.ir.ops import WINDOWS
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.primitives.registry import Unsupported, at_most, is_complex
@@ -61,4 +61,4 @@ def sliding_windows(
 
 def lower(ctx: Any, x: Any, *, shape: Sequence[int], **steps: Sequence[int]) -> Any:
     attributes = {name: ir.DenseI64ArrayAttr.get(numbers) for name, numbers in steps.items()}
-    return custom_call(ctx, WINDOWS_CALL, [x, internals.sizes_as_array(ctx, shape)], attributes)
+    return custom_call(ctx, WINDOWS, [x, internals.sizes_as_array(ctx, shape)], attributes)

@@ -13,8 +13,8 @@ from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, loops
 from iree.jax.compiler.kernels.values import where
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.primitives.registry import Rules, is_complex, is_float, stock, widened
-from iree.jax.lowering.primitives.sliding import is_dynamic, sliding_windows, up_to_last_window
+from iree.jax.lowering.primitives.registry import Rules, is_complex, is_float, widened
+from iree.jax.lowering.primitives.sliding import sliding_windows
 
 rule = Rules()
 
@@ -30,22 +30,10 @@ def _extreme(dtype: Any, lowest: bool) -> Any:
 
 
 def _pool(name: str, operands: Sequence[Array], starts: Sequence[Any], **params: Any) -> Any:
-    """Pads first. IREE takes some padded windows for running sums, of another shape."""
     pads = [
         (*pad, d - 1) for pad, d in zip(params["padding"], params["base_dilation"], strict=True)
     ]
-    padded = [lax.pad(x, start, pads) for x, start in zip(operands, starts, strict=True)]
-    if is_dynamic(*padded):
-        return _reduce_each_window(name, padded, starts, **params)
-    steps = [params[f"window_{name}"] for name in ("dimensions", "strides", "dilation")]
-    padded = [up_to_last_window(x, range(x.ndim), *steps) for x in padded]
-    params |= {"padding": ((0, 0),) * len(pads), "base_dilation": (1,) * len(pads)}
-    return stock(name, *padded, *(starts if name == "reduce_window" else ()), **params)
-
-
-def _reduce_each_window(
-    name: str, operands: Sequence[Array], starts: Sequence[Any], **params: Any
-) -> Any:
+    operands = [lax.pad(x, start, pads) for x, start in zip(operands, starts, strict=True)]
     steps = zip(
         *(params[f"window_{p}"] for p in ("dimensions", "strides", "dilation")), strict=True
     )

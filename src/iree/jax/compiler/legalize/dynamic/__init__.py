@@ -25,7 +25,7 @@ def lower(module: ir.Module) -> None:
                 value = (
                     ops.build("tensor.empty", result)
                     if is_empty
-                    else _REWRITES[_kind(op)](op, result)
+                    else _REWRITES[op.name](op, result)
                 )
                 ops.replace(op, ops.cast(value, op.result.type))
         elif op.name in BRANCHES and has_sizes:
@@ -49,12 +49,7 @@ def keep_sizes_across_barriers(module: ir.Module) -> None:
                     user.operands[index] = tied
 
 
-def _kind(op: ir.Operation) -> str:
-    is_call = op.name == "stablehlo.custom_call"
-    return str(op.attributes["call_target_name"].value if is_call else op.name)
-
-
 def _needs_rewrite(op: ir.Operation) -> bool:
-    if (kind := _kind(op)) not in _REWRITES:
+    if op.name not in _REWRITES:
         return False
-    return kind in movement.TAKE_SIZES or ops.is_dynamic(*op.operands, *op.results)
+    return op.name in movement.TAKE_SIZES or ops.is_dynamic(*op.operands, *op.results)

@@ -11,11 +11,6 @@ from iree.jax.compiler.ir.size_math import apply
 from iree.jax.compiler.ir.snippets import Snippet
 from iree.jax.compiler.memory.copies import opaque_copy
 
-# A custom call for the sliding windows of an array, whose second operand is the result's shape.
-# The result has the array's axes, which count windows, and then one for each of `axes`, which runs
-# through a window. `strides` and `dilations` go with `axes`.
-WINDOWS_CALL = "iree_jax.windows"
-
 
 def _size(op: ir.Operation, result: ir.Type) -> ir.Value:
     return size_math.as_array(size_math.known(op.result), result)
@@ -103,8 +98,7 @@ def _pad(op: ir.Operation, result: ir.Type) -> ir.Value:
     """Pads by the amounts that are positive, and then crops by the others."""
     # IREE would merge two equal fills, and then pad two arrays into the one buffer.
     x, filler = ops.signless(op.operands[0]), ops.signless(opaque_copy(op.operands[1]))
-    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    amounts = list(map(size_math.elements, op.operands[2:])) or [op.attributes[n] for n in names]
+    amounts = list(map(size_math.elements, op.operands[2:])) or ops.padding(op)
     starts, strides, grown, skipped, shape = [], [], [], [], []
     for size, low, high, gap in zip(ops.shape_of(x), *amounts, strict=True):
         spread = apply("add", size, apply("mul", gap, apply("max", apply("add", size, -1), 0)))
@@ -193,7 +187,8 @@ def _scalars(arrays: Sequence[ir.Value]) -> list[Size]:
 Rewrite = Callable[[ir.Operation, ir.Type], ir.Value]
 
 TAKE_SIZES: dict[str, Rewrite] = {
-    WINDOWS_CALL: _windows,
+    ops.WINDOWS: _windows,
+    ops.DYNAMIC_FORMS[ops.WINDOWS]: _windows,
     "stablehlo.dynamic_broadcast_in_dim": _broadcast,
     "stablehlo.dynamic_gather": _gather,
     "stablehlo.dynamic_iota": _iota,

@@ -1,0 +1,282 @@
+"""The pattern of attention: a matmul, work on its scores, a softmax, and a second matmul."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.cpu import (
+    attention_kernel,
+    costs,
+    elements,
+    elementwise,
+    indices,
+    reductions,
+    views,
+)
+from iree.jax.compiler.cpu.attention_kernel import Mask, Memory, Plan, Strides
+from iree.jax.compiler.cpu.elements import Reader
+from iree.jax.compiler.cpu.indices import Index
+from iree.jax.compiler.cpu.reductions import DOT, REDUCE
+from iree.jax.compiler.cpu.views import View
+from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
+from iree.jax.compiler.fusion.regions import Region
+from iree.jax.compiler.ir import contractions, ops, polynomials
+from iree.jax.compiler.kernels import builder, calls
+from iree.jax.compiler.kernels.statements import Array
+from iree.jax.compiler.kernels.values import Value
+
+# With fewer, most lanes would be idle.
+_FEWEST_QUERIES = 8
+_MOST_OPERATIONS = 64
+
+
+class _Softmax(NamedTuple):
+    scores: ir.Value
+    axis: int
+
+
+@dataclass(frozen=True)
+class _Attention:
+    """`order` has the axes of `scores` as the plan lists them. `given` is what scores also read."""
+
+    plan: Plan
+    views: tuple[View, View, View]
+    product: ir.Value
+    scores: ir.Value
+    order: Sequence[int]
+    given: Sequence[ir.Value]
+    result: ir.Value
+
+
+class Attention(Pattern):
+    """Its memory grows linearly with the number of keys."""
+
+    declined = "does not run its attention as one kernel"
+
+    def seeds(self) -> list[ir.Operation]:
+        return ops.find(self.unit.module.operation, DOT)
+
+    def grow(self, seed: ir.Operation) -> Region | None:
+        for side, weights in enumerate(seed.operands):
+            softmax = None if elementwise.unsupported(*seed.operands) else _softmax(weights)
+            if softmax and (found := _product_behind(softmax.scores)):
+                self._attention = self._read(seed, side, softmax, *found)
+                return Region([seed])
+        return None
+
+    def emit(self, region: Region) -> ir.Operation:
+        found = self._attention
+        plan, result = found.plan, found.result
+        with builder.building() as traced:
+            flat = [elements.bind_flat(view.base) for view in found.views]
+            stored = {value: elements.bind(value) for value in found.given}
+            placed = (
+                elements.at_start(*pair, stored) for pair in zip(flat, found.views, strict=True)
+            )
+            query, key, value = placed
+            memory = Memory(query, key, value, elements.bind_flat(result))
+            scoring = _Scoring(found, stored)
+            attention_kernel.Writer(plan, memory, scoring.score).write(scoring.mask())
+        with ir.InsertionPoint(region.operations[0]):
+            label = calls.label("attention", [plan.query_count, plan.keys.size, plan.depth.size])
+            given = [*(view.base for view in found.views), *found.given]
+            call = self.unit.kernels.call(traced, label, given, [result.type], plan.workgroups)
+        pairs = costs.count(ops.size(found.scores))
+        costs.record(
+            call, costs.of_matmul(pairs * (plan.depth.size + plan.columns.size), 4 * pairs)
+        )
+        result.replace_all_uses_with(call.result)
+        return call
+
+    def _read(
+        self,
+        second: ir.Operation,
+        side: int,
+        softmax: _Softmax,
+        product: ir.Value,
+        places: list[int],
+    ) -> _Attention:
+        """`places` has, for each long axis of the scores, the product's."""
+        first, shape = product.owner.operation, ops.shape(softmax.scores)
+        long = indices.long_axes(shape)
+        if ops.dtype(product) != np.float32 or ops.dtype(softmax.scores) != np.float32:
+            raise Declined(f"it is computed in {ops.dtype(softmax.scores).name}")
+        sides = [_in_result(first, i) for i in (0, 1)]
+        behind = [{a: x[p] for a, p in zip(long, places, strict=True) if p in x} for x in sides]
+        of_keys = int(softmax.axis in behind[1])
+        queries, keys = behind[1 - of_keys], behind[of_keys]
+        ours, theirs = (contractions.axes(second, i) for i in (side, 1 - side))
+        of_values = dict(zip(ours.batch + ours.depth, theirs.batch + theirs.depth, strict=True))
+        operands = first.operands[1 - of_keys], first.operands[of_keys], second.operands[1 - side]
+        query, key, value = map(views.of, operands)
+        depths = (contractions.axes(first, i).depth for i in (1 - of_keys, of_keys))
+        depth = list(zip(*depths, strict=True))
+        columns = [axis for axis in theirs.free if value.axes[axis].size != 1]
+        if (
+            softmax.axis in queries
+            or ours.depth != [softmax.axis]
+            or len(depth) * len(columns) != 1
+        ):
+            raise Declined("its axes are not those of attention")
+        sizes = query.axes[depth[0][0]].size, value.axes[columns[0]].size
+        if not all(isinstance(n, int) and n <= attention_kernel.LONGEST_HEAD for n in sizes):
+            raise Declined(f"its heads are dynamic, or longer than {attention_kernel.LONGEST_HEAD}")
+        result, steps = _as_transposed(second.result)
+        outputs = [
+            {a: steps[p] for p, a in _in_result(second, i).items()} for i in (side, 1 - side)
+        ]
+
+        def strides(axis: int) -> Strides:
+            pairs = (query, queries), (key, keys), (value, of_values)
+            found = (view.axes[axes[axis]].stride if axis in axes else 0 for view, axes in pairs)
+            return Strides(shape[axis], *found, outputs[0].get(axis, 0))  # type: ignore[call-arg]
+
+        batch = [a for a in long if a != softmax.axis and (a in keys or a in of_values)]
+        rest = [a for a in long if a != softmax.axis and a not in batch]
+        plan = Plan(
+            self.tiles,
+            list(map(strides, batch)),
+            list(map(strides, rest)),
+            strides(softmax.axis),
+            Strides(sizes[0], query.axes[depth[0][0]].stride, key.axes[depth[0][1]].stride),
+            Strides(sizes[1], 0, 0, value.axes[columns[0]].stride, outputs[1][columns[0]]),
+        )
+        if polynomials.typical(plan.query_count) < _FEWEST_QUERIES:
+            raise Declined("it has too few queries to fill a vector")
+        starts = [choice.start for view in (query, key, value) for choice in view.choices]
+        given = elements.sources([*starts, *_inputs(softmax.scores, product, plan.keys.size)])
+        require_bindings(len(given) + 4)
+        order = [*batch, *rest, softmax.axis]
+        return _Attention(plan, (query, key, value), product, softmax.scores, order, given, result)
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    attention: _Attention
+    stored: dict[ir.Value, Array]
+
+    def score(self, index: Index, product: Value) -> Value:
+        return self._read(self.attention.scores, index, {self.attention.product: product})
+
+    def mask(self) -> Mask | None:
+        """There is one if the last step chooses between the score and a constant."""
+        op = self.attention.scores.owner.operation
+        if op.name != "stablehlo.select" or not op.operands[0].type.rank:
+            return None
+        truth, *choices = op.operands
+        hidden = next(filter(ops.is_splat, choices), None)
+        if hidden is None:
+            return None
+        return Mask(
+            lambda index: self._read(truth, index, {}) == (hidden == choices[1]),
+            self._read(hidden, (0,) * len(self.attention.order), {}),
+        )
+
+    def _read(self, array: ir.Value, index: Index, known: dict[ir.Value, Value]) -> Value:
+        places = dict(zip(self.attention.order, index, strict=True))
+        whole = tuple(places.get(axis, 0) for axis in range(array.type.rank))
+        return Reader(self.stored, known).read(array, whole)
+
+
+def _in_result(dot: ir.Operation, side: int) -> dict[int, int]:
+    """For the axes of a matmul's result that one operand has, that operand's."""
+    left, own = contractions.axes(dot, 0), contractions.axes(dot, side)
+    first = len(own.batch) + side * len(left.free)
+    return dict(enumerate(own.batch)) | dict(enumerate(own.free, first))
+
+
+def _as_transposed(value: ir.Value) -> tuple[ir.Value, list[Any]]:
+    """What it is at last transposed to, and the stride there of each of its axes."""
+    match ops.users(value):
+        case [user] if user.name == "stablehlo.transpose" and user.block == ops.home(value):
+            last, steps = _as_transposed(user.result)
+            return last, [steps[axis] for axis in np.argsort(list(user.attributes["permutation"]))]
+    return value, list(indices.row_major(ops.shape(value)))
+
+
+def _operands(value: ir.Value, name: str, users: int) -> list[ir.Value] | None:
+    op = ops.producer(value)
+    is_match = op and op.name == f"stablehlo.{name}" and len(ops.users(value)) == users
+    return list(op.operands) if op and is_match else None
+
+
+def _softmax(weights: ir.Value) -> _Softmax | None:
+    """As `jax.nn.softmax` writes it, and with no other use of any step."""
+    quotient = _operands(weights, "divide", 1)
+    powers = quotient and _operands(quotient[0], "exponential", 2)
+    shifted = powers and _operands(powers[0], "subtract", 1)
+    if not quotient or not shifted or len(ops.users(shifted[0])) != 2:
+        return None
+    axis = _spread_reduction(quotient[1], quotient[0], "add", 0)
+    is_alike = axis == _spread_reduction(shifted[1], shifted[0], "maximum", -math.inf)
+    return _Softmax(shifted[0], axis) if axis is not None and is_alike else None
+
+
+def _spread_reduction(spread: ir.Value, array: ir.Value, name: str, start: float) -> int | None:
+    """The axis, if `spread` is the reduction of `array` along one, broadcast along it again."""
+    axes: list[int | None] = list(range(spread.type.rank))
+    while (op := ops.producer(spread)) and op.name != REDUCE and len(ops.users(spread)) == 1:
+        others = [x for x in op.operands if ops.splat_value(x) != start]
+        if op.name == "stablehlo.broadcast_in_dim":
+            origins = views.origins(op) or ()
+            axes = [None if x.axis is None else axes[x.axis] for x in origins]
+        elif op.name != f"stablehlo.{name}" or len(others) != 1:
+            return None
+        spread = others[0] if others else op.operands[0]
+    if not op or op.name != REDUCE or len(op.results) != 1 or len(ops.users(spread)) != 1:
+        return None
+    if op.operands[0] != array or ops.splat_value(op.operands[1]) != start:
+        return None
+    reduced, shape = list(op.attributes["dimensions"]), ops.shape(array)
+    kept = [None if size == 1 else a for a, size in enumerate(shape) if a not in reduced]
+    found = [a if a is not None and shape[a] != 1 else None for a in axes]
+    is_plain = reductions.combiner(op) == f"stablehlo.{name}" and len(reduced) == 1
+    return int(reduced[0]) if is_plain and found == kept and shape[reduced[0]] != 1 else None
+
+
+def _product_behind(scores: ir.Value, depth: int = 0) -> tuple[ir.Value, list[int]] | None:
+    """A matmul that only the scores use, and which of its axes each long one of theirs is."""
+    op, long = ops.producer(scores), indices.long_axes(ops.shape(scores))
+    if op is None or depth > _MOST_OPERATIONS or (depth and len(ops.users(scores)) != 1):
+        return None
+    if op.name == DOT:
+        return None if elementwise.unsupported(*op.operands) else (scores, long)
+    if elementwise.function_of(op):
+        found = (_product_behind(x, depth + 1) for x in op.operands if x.type.rank)
+        return next(filter(None, found), None)
+    if not elements.is_view(op) or not op.operands:
+        return None
+    given = indices.long_axes(ops.shape(op.operands[0]))
+    order = list(range(len(given)))
+    if op.name == "stablehlo.transpose":
+        order = [given.index(op.attributes["permutation"][axis]) for axis in long]
+    elif not elements.keeps_order(op) or _long_sizes(scores) != _long_sizes(op.operands[0]):
+        return None
+    inner = _product_behind(op.operands[0], depth + 1)
+    return inner and (inner[0], [inner[1][place] for place in order])
+
+
+def _long_sizes(value: ir.Value) -> list[Any]:
+    return [size for size in ops.shape(value) if size != 1]
+
+
+def _inputs(scores: ir.Value, product: ir.Value, keys: ops.Size) -> list[ir.Value]:
+    """What is stored. A mask or a bias with an element for each pair is computed if it can be."""
+    seen, found = {scores: None}, []
+    pending = [scores] * (scores != product)
+    while pending:
+        op = ops.producer(value := pending.pop())
+        is_large = polynomials.typical(ops.size(value)) > polynomials.typical(keys)
+        if not (op and is_large and (elementwise.function_of(op) or elements.is_view(op))):
+            found.append(value)
+            continue
+        new = [x for x in dict.fromkeys(op.operands) if x not in seen and x != product]
+        seen |= dict.fromkeys(new)
+        pending += new
+    if len(seen) > 2 * _MOST_OPERATIONS:
+        raise Declined("its scores take too many operations")
+    return found

@@ -1,0 +1,64 @@
+"""Writes a convolution as the sliding windows of its input, multiplied by its kernel."""
+
+import numpy as np
+from iree.compiler import ir
+
+from iree.jax.compiler.ir import contractions, ops, size_math
+from iree.jax.compiler.ir.contractions import Axes
+from iree.jax.compiler.unit import Unit
+
+# With fewer outputs in a group, vectors had better run across the groups.
+_FEWEST_COLUMNS = 4
+
+
+def convert(unit: Unit) -> None:
+    """IREE keeps the static ones that our kernels cannot run, unless it makes shaders of them."""
+    is_tuned = bool(unit.machine and unit.machine.tiles)
+    runs_shaders = bool(unit.machine and unit.machine.runs_shaders)
+    for op in ops.find(unit.module.operation, "stablehlo.convolution"):
+        is_ours = is_tuned and ops.dtype(op.result) == np.float32
+        if is_ours or runs_shaders or ops.is_dynamic(*op.operands):
+            with ir.InsertionPoint(op), op.location:
+                ops.replace(op, _from_windows(op, is_ours))
+
+
+def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
+    (x, kernel), groups = op.operands, op.attributes["feature_group_count"].value
+    (*window, inputs, outputs), shape = ops.shape_of(kernel), contractions.result_shape(op)
+    columns, spatial = size_math.apply("floordiv", outputs, groups), len(window)
+    strides, dilations = map(ops.ints, contractions.steps(op))
+    windows = ops.sized(
+        ops.WINDOWS,
+        ops.reshape(x, [*ops.shape_of(x)[:-1], groups, inputs]),
+        [*shape[:-1], groups, inputs, *window],
+        axes=ops.ints(range(1, spatial + 1)),
+        strides=strides,
+        dilations=dilations,
+    )
+    kernel = ops.reshape(kernel, [*window, inputs, groups, columns])
+    places, group = list(range(spatial + 1)), spatial + 1
+    if is_ours and groups > 1 and isinstance(columns, int) and columns < _FEWEST_COLUMNS:
+        terms = [*shape[:-1], groups, columns, inputs, *window]
+        within = range(group + 3, len(terms))
+        factors = (
+            ops.broadcast(windows, terms, [*places, group, group + 2, *within]),
+            ops.broadcast(kernel, terms, [*within, group + 2, group, group + 1]),
+        )
+        products = ops.build("stablehlo.multiply", factors[0].type, *factors)
+        return ops.reshape(_sum(products, kept=group + 2), shape)
+    left = Axes([group], places, [*range(group + 2, group + 2 + spatial), group + 1])
+    product = contractions.dot([windows, kernel], [left, Axes([group], [group + 1], places)])
+    if groups > 1:
+        product = ops.transpose(product, [*range(1, group + 1), 0, group + 1])
+    return ops.reshape(product, shape)
+
+
+def _sum(x: ir.Value, kept: int) -> ir.Value:
+    zero = ops.splat(ops.reshaped_type(x, []), 0)
+    result = ops.reshaped_type(x, ops.shape(x)[:kept])
+    attributes = {"dimensions": ops.ints(range(kept, x.type.rank))}
+    op = ir.Operation.create("stablehlo.reduce", [result], [x, zero], attributes, regions=1)
+    with ir.InsertionPoint(body := op.regions[0].blocks.append(zero.type, zero.type)):
+        added = ops.build("stablehlo.add", zero.type, *body.arguments)
+        ir.Operation.create("stablehlo.return", operands=[added])
+    return op.result

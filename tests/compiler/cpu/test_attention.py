@@ -1,0 +1,68 @@
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import iree.jax as ij
+
+from helpers import assert_close, kernels_of, normal
+
+
+def written_out(q, k, v, bias, keep, hidden):
+    scores = 5 * jnp.tanh(jnp.einsum("bqhd,bkhd->bhqk", q, k) / 5) + bias
+    weights = jax.nn.softmax(jnp.where(keep[:, None, None], scores, hidden))
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, v)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -1e30, -3.0])
+def test_hidden_scores_count_as_they_do_in_jax(hidden):
+    """The first item sees only late keys, the second only early ones, and the third none."""
+    keep = np.stack([np.arange(300) > 210, np.arange(300) < 50, np.zeros(300, bool)])
+    q, k, v = normal(3, 37, 2, 12), normal(3, 300, 2, 12, seed=1), normal(3, 300, 2, 41, seed=2)
+    given = q, k, v, normal(2, 37, 300), keep
+
+    def function(*arrays):
+        return written_out(*arrays, hidden)
+
+    artifact = ij.export(function, *given)
+    assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
+    assert_close(artifact.load()(*given), jax.jit(function)(*given))
+
+
+def grouped(q, kv):
+    return jax.nn.dot_product_attention(q, kv, 2 * kv, is_causal=True)
+
+
+def test_grouped_heads_at_dynamic_sizes():
+    def given(batch, length):
+        return normal(batch, length, 6, 16), normal(batch, length, 2, 16, seed=1)
+
+    artifact = ij.export(grouped, *ij.like(given(2, 5), shape="b, t, ..."))
+    assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
+    module = artifact.load()
+    for arrays in (given(1, 1), given(3, 13), given(1, 333)):
+        assert_close(module(*arrays), jax.jit(grouped)(*arrays))
+
+
+def test_no_array_has_an_element_for_each_pair(tmp_path, monkeypatch):
+    monkeypatch.setenv("IREE_JAX_DUMP_DIR", str(tmp_path))
+    q, kv = normal(1, 8192, 2, 16), normal(1, 8192, 1, 16, seed=1)
+    found = ij.export(grouped, q, kv).load()(q, kv)
+    (dump,) = tmp_path.glob("*-outline-kernels.mlir")
+    shapes = re.findall(r"tensor<([\dx]+)x\D", dump.read_text())
+    assert max(math.prod(map(int, shape.split("x"))) for shape in shapes) == q.size
+    last = jax.nn.dot_product_attention(q[:, -1:], kv, 2 * kv)
+    assert_close((found[:, :200], found[:, -1:]), (grouped(q[:, :200], kv[:, :200]), last))
+
+
+def test_weights_that_are_needed_elsewhere_are_stored():
+    def function(x):
+        weights = jax.nn.softmax(x @ x.T)
+        return weights @ x, weights
+
+    artifact = ij.export(function, x := normal(100, 16) / 4)
+    assert "attention" not in kernels_of(artifact)
+    assert_close(artifact.load()(x), jax.jit(function)(x))

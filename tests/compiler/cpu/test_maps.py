@@ -1,0 +1,97 @@
+"""The kernels of all that is not a matmul, a row or a loop, at static and dynamic sizes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+
+from helpers import assert_close, kernels_of, normal
+
+pytestmark = pytest.mark.usefixtures("as_if_large")
+
+
+def moves(x):
+    n, m = x.shape
+    return (
+        x.T * 2,
+        jnp.stack([x, -x, x * x], -1),
+        jnp.concatenate([x[1:], jnp.tanh(x)], 0),
+        jnp.concatenate([x, x[:, :1] + 1], 1),
+        jnp.pad(x + 1, ((1, 2), (3, 0)), constant_values=7),
+        x[::-1, ::-1] + x.reshape(m, n).T,
+        lax.dynamic_update_slice(x, x[:1, :2] * 3, (jnp.argmax(x[:, 0]), 1)),
+    )
+
+
+def gathers(x):
+    n, m = x.shape
+    rows, columns = (jnp.abs(x) * 100).astype(int) % n, (jnp.abs(x) * 77).astype(int) % m
+    return x[rows, columns] + x[rows[:, 0]], jnp.take_along_axis(x, columns, 1)
+
+
+def reductions(x):
+    return (
+        jnp.sqrt((x * x).mean(0)),
+        x.max(1) - x.min(1),
+        jnp.argmin(x, 1),
+        (x > 3).any(),
+        x @ x[0],
+        (jnp.square(x[:, None, :2] - x[None, :, :2])).sum(-1),
+        lax.reduce_window(x, -jnp.inf, lax.max, (3, 2), (2, 1), "SAME"),
+        jax.nn.softmax(x),
+    )
+
+
+@pytest.mark.parametrize("function", [moves, gathers, reductions])
+@pytest.mark.parametrize("spec", ["_, _", "n, m"])
+def test_nothing_is_left_to_iree(function, spec):
+    x = normal(70, 300)
+    examples = ij.like((x,), shape=spec, constraints=["n >= 2", "m >= 2"] * (spec != "_, _"))
+    artifact = ij.export(function, *examples)
+    assert kernels_of(artifact).count("main") <= (function is moves)
+    module = artifact.load()
+    for given in [x] if spec == "_, _" else [x, normal(2, 3), normal(3, 20_001)]:
+        assert_close(module(given), jax.jit(function)(given), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_each_operation_on_16_bits_is_rounded(dtype):
+    def function(x, y):
+        z = (x * y + x) / y - 1
+        return z, jnp.maximum(z, 0).T, (z.astype(np.float32) * 1.001).astype(dtype)
+
+    x, y = normal(40, 50, dtype=dtype), normal(40, 50, seed=1, dtype=dtype)
+    x[0, :4] = np.nan, np.inf, 6e4, 1e-7
+    artifact = ij.export(function, x, y)
+    assert set(kernels_of(artifact)) == {"map"}
+    assert_close(artifact.load()(x, y), function(jnp.asarray(x), y), 0)
+
+
+def test_an_image_warp_computes_its_indices_where_it_gathers():
+    def warp(image, shear):
+        y, x = jnp.indices(image.shape)
+        return jax.scipy.ndimage.map_coordinates(image, [y + shear * x, x + shear], order=1)
+
+    given = normal(100, 130), np.float32(0.25)
+    artifact = ij.export(warp, *given)
+    assert len(kernels_of(artifact)) <= 4
+    assert_close(artifact.load()(*given), jax.jit(warp)(*given), 1e-4)
+
+
+def test_dynamic_matmuls_and_convolutions_run_the_matmul_kernel():
+    kernel, depthwise = normal(3, 3, 5, 8), normal(3, 3, 1, 8)
+
+    def function(x):
+        layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+        y = lax.conv_general_dilated(x, kernel, (2, 1), [(1, 1)] * 2, **layout)
+        y = lax.conv_general_dilated(y, depthwise, (1, 1), "SAME", feature_group_count=8, **layout)
+        return y, jnp.einsum("bhwc,bhvc->bwv", y, y), jnp.einsum("bhwc,bhwd->cd", x, x)
+
+    artifact = ij.export(function, *ij.like((normal(2, 9, 9, 5),), shape="b, h, w, 5"))
+    assert kernels_of(artifact).count("matmul") >= 3 and "main" not in kernels_of(artifact)
+    module = artifact.load()
+    for x in (normal(1, 1, 1, 5), normal(3, 10, 37, 5)):
+        assert_close(module(x), jax.jit(function)(x), 2e-3)
