@@ -186,7 +186,7 @@ def test_a_miscompiled_branch_is_found(tmp_path):
         branch_moves.check(kernels.read_bytes())
 
 
-def call_on_aarch64(path, procedure, *arrays):
+def call_on_aarch64(path, procedure, *arrays, cpu="cortex-a53"):
     if not (shutil.which("qemu-aarch64") and AARCH64_TOOL.exists()):
         pytest.skip("needs qemu-user, libstdc++6-arm64-cross and `make aarch64-runtime`")
     flags = [f"--module={path}", f"--parameters=model={path.with_suffix('.irpa')}"]
@@ -194,7 +194,7 @@ def call_on_aarch64(path, procedure, *arrays):
     for index, array in enumerate(arrays):
         np.save(path.with_name(f"{index}.npy"), array)
         flags.append(f"--input=@{index}.npy")
-    emulator = on_aarch64("cortex-a53")
+    emulator = on_aarch64(cpu)
     subprocess.run([*emulator, AARCH64_TOOL, *flags], cwd=path.parent, check=True)
     return np.load(path.with_name("result.npy"))
 
@@ -202,6 +202,14 @@ def call_on_aarch64(path, procedure, *arrays):
 def test_training_on_aarch64(tmp_path, losses):
     found = call_on_aarch64(exported("aarch64-linux", tmp_path), "fit", XS, YS)
     assert_close(found, losses[:10], 1e-4)
+
+
+def test_integer_dot_products_on_aarch64(tmp_path):
+    x, w = (127 * np.sign(normal(*shape)) for shape in ((5, 70), (70, 37)))
+    path, target = tmp_path / "m.vmfb", ij.Target("aarch64-linux", cpu="cortex-a76")
+    options = {"weights": "external", "weight_dtype": "int8", "activation_dtype": "int8"}
+    ij.export(lambda x: x @ w, x, target=target, **options).save(path)
+    assert_close(call_on_aarch64(path, "main", x, cpu="cortex-a76"), x @ w)
 
 
 @pytest.mark.parametrize("dtype", ["int8", *slow("float16", "bfloat16")])

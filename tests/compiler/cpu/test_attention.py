@@ -58,6 +58,15 @@ def test_no_array_has_an_element_for_each_pair(tmp_path, monkeypatch):
     assert_close((found[:, :200], found[:, -1:]), (grouped(q[:, :200], kv[:, :200]), last))
 
 
+def test_ungrouped_heads_whose_maximum_is_taken_before_a_transposition():
+    def function(x):
+        return jax.nn.dot_product_attention(x, -x, x * x)
+
+    artifact = ij.export(function, x := normal(1, 100, 3, 8))
+    assert "attention" in kernels_of(artifact)
+    assert_close(artifact.load()(x), jax.jit(function)(x))
+
+
 def test_weights_that_are_needed_elsewhere_are_stored():
     def function(x):
         weights = jax.nn.softmax(x @ x.T)

@@ -70,6 +70,14 @@ def test_each_operation_on_16_bits_is_rounded(dtype):
     assert_close(artifact.load()(x, y), function(jnp.asarray(x), y), 0)
 
 
+def test_a_loop_over_bfloat16_may_call_a_kernel_of_lowering():
+    def function(x):
+        return lax.fori_loop(0, 3, lambda i, y: jnp.sort(y.at[i].add(1) * 3), x)
+
+    x = normal(20, dtype=jnp.bfloat16)
+    assert_close(ij.export(function, x).load()(x), jax.jit(function)(x), 0)
+
+
 def test_an_image_warp_computes_its_indices_where_it_gathers():
     def warp(image, shear):
         y, x = jnp.indices(image.shape)

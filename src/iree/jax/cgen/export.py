@@ -17,7 +17,7 @@ from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError, OptionError
 from iree.jax.format.files import StrPath
 from iree.jax.program import build
-from iree.jax.program.export import trace
+from iree.jax.program.export import take_activation_dtype, trace
 from iree.jax.program.program import Program
 from iree.jax.program.tracing import Traced
 
@@ -50,7 +50,8 @@ def export_c(
 
     The other arguments are those of `export`.
     """
-    base, options = files.base_of(path), build.options(target, weights, weight_dtype)
+    activations = take_activation_dtype(what, example_args, example_kwargs, static_argnames)
+    base, options = files.base_of(path), build.options(target, weights, weight_dtype, activations)
     if not options.machine.has_vectors:
         raise OptionError(f"A C library needs a CPU target, not {options.machine.platform.name}.")
     if (version := library.abi_version()) != _ABI_VERSION:
@@ -76,7 +77,8 @@ def _translate(traced: Traced, name: str, options: build.Options, machine: Machi
         nonlocal weights
         weights, linker = Weights(), build.link(traced, name)
         storage = weights.placeholder
-        return Unit(linker.module, linker.globals, machine, lambda _: storage, options.weight_dtype)
+        dtypes = options.weight_dtype, options.activation_dtype
+        return Unit(linker.module, linker.globals, machine, lambda _: storage, *dtypes)
 
     def finish(unit: Unit) -> Contents:
         assert unit.machine

@@ -78,6 +78,7 @@ def add_commands(commands: Any) -> None:
         )
         parser.add_argument("--weights", choices=("auto", "embedded", "external"), default="auto")
         parser.add_argument("--weight-dtype", help="for the weights of matmuls")
+        parser.add_argument("--activation-dtype", help="int8 sums matmuls in integers")
         common.add_target_options(parser)
 
 
@@ -127,6 +128,7 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
         "target": common.target_of(arguments),
         "weights": arguments.weights,
         "weight_dtype": arguments.weight_dtype,
+        **({"activation_dtype": dtype} if (dtype := arguments.activation_dtype) else {}),
         **({"sizes": arguments.sizes} if arguments.sizes else {}),
     }
 

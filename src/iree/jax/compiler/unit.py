@@ -60,6 +60,7 @@ class Unit:
     # Says where the weights go, given their size in bytes.
     storage_for: Callable[[int], Storage] = lambda _: globals_.embedded
     weight_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
+    activation_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
     # Whether the caller passes a buffer for each result that does not take an argument's.
     has_destinations: bool = False
     # Arguments that may be overwritten, each with the result that is to take its memory.

@@ -1,5 +1,6 @@
 """From a traced program to MLIR, and to an Artifact. Every front end comes through here."""
 
+import contextlib
 import functools
 import importlib.metadata
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ WeightStorage = Literal["auto", "embedded", "external"]
 
 _EMBEDDING_LIMIT = 16 * 2**20
 _WEIGHT_DTYPES = ("float32", "float16", "bfloat16", "int8")
+_ACTIVATION_DTYPES = ("float32", "int8")
 # The runtime's own modules. One of the same name would hide them.
 _TAKEN_NAMES = ("hal", "io_parameters", "vmvx")
 
@@ -35,28 +37,35 @@ class Options:
     machine: machines.Machine
     weights: WeightStorage
     weight_dtype: np.dtype[Any]
+    activation_dtype: np.dtype[Any]
 
 
 def options(
     target: str | Target = "host",
     weights: WeightStorage = "auto",
     weight_dtype: Any = None,
+    activation_dtype: Any = None,
 ) -> Options:
     """Checks the options of a build, before any work is done."""
     found = machines.resolve(target if isinstance(target, Target) else Target(target))
     if weights not in get_args(WeightStorage):
         raise OptionError(f"weights is {weights!r}, expected one of {get_args(WeightStorage)}.")
-    try:
-        dtype = np.dtype("float32" if weight_dtype is None else weight_dtype)
-    except TypeError:
-        dtype = None
-    if dtype is None or dtype.name not in _WEIGHT_DTYPES:
-        raise OptionError(f"weight_dtype is {weight_dtype!r}, expected one of {_WEIGHT_DTYPES}.")
+    dtype = _dtype("weight_dtype", weight_dtype, _WEIGHT_DTYPES)
     if dtype != np.float32 and found.tiles is None:
         raise OptionError(
             f"weight_dtype={dtype.name!r} needs a CPU target, not {found.platform.name}."
         )
-    return Options(found, weights, dtype)
+    activations = _dtype("activation_dtype", activation_dtype, _ACTIVATION_DTYPES)
+    if activations == np.int8 and dtype != np.int8:
+        raise OptionError(f"activation_dtype='int8' needs weight_dtype='int8', not {dtype.name!r}.")
+    return Options(found, weights, dtype, activations)
+
+
+def _dtype(option: str, given: Any, names: tuple[str, ...]) -> np.dtype[Any]:
+    with contextlib.suppress(TypeError):
+        if (dtype := np.dtype("float32" if given is None else given)).name in names:
+            return dtype
+    raise OptionError(f"{option} is {given!r}, expected one of {names}.")
 
 
 def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Module:
@@ -110,7 +119,8 @@ def _unit(traced: Traced, chosen: Options, machine: machines.Machine) -> Unit:
     name = traced.name.replace(".", "_")
     linker = link(traced, name + "_" * (name in _TAKEN_NAMES))
     linker.add_state_accessors()
-    return Unit(linker.module, linker.globals, machine, storage_for, chosen.weight_dtype)
+    dtypes = chosen.weight_dtype, chosen.activation_dtype
+    return Unit(linker.module, linker.globals, machine, storage_for, *dtypes)
 
 
 def _compile(traced: Traced, chosen: Options, unit: Unit) -> tuple[Manifest, driver.Compiled]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from iree.jax.compiler.targets import Target
 from iree.jax.program import build
-from iree.jax.program.export import trace
+from iree.jax.program.export import take_activation_dtype, trace
 from iree.jax.program.program import Program
 
 
@@ -27,6 +27,7 @@ def explain(
     not fused, packed, threaded or kept in a loop, and then the time of each pass. The arguments are
     those of `export`.
     """
-    options, start = build.options(target, weights, weight_dtype), time.perf_counter()
+    activations = take_activation_dtype(what, example_args, example_kwargs, static_argnames)
+    options, start = build.options(target, weights, weight_dtype, activations), time.perf_counter()
     traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
     return build.explain(traced, options, time.perf_counter() - start)

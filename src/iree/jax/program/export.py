@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import SignatureError
@@ -34,14 +35,16 @@ def export(
         weights: "embedded" in the module, "external" in a file beside it, or "auto": external
             above 16 MiB.
         weight_dtype: How the immutable weights of matmuls and convolutions are stored:
-            "float32", "float16", "bfloat16" or "int8". The arithmetic stays float32.
+            "float32", "float16", "bfloat16" or "int8". By default the arithmetic stays float32.
         static_argnums: As for `jax.jit`.
         static_argnames: As for `jax.jit`.
-        **example_kwargs: Examples of the function's keyword arguments, and the option `sizes`,
-            unless the function takes an argument of that name. `sizes=[{"n": 4}, {"n": 33}]`
-            compiles a variant for each of these values of the symbolic sizes.
+        **example_kwargs: Examples of the function's keyword arguments, and two more options,
+            unless the function takes an argument of the same name. `sizes=[{"n": 4}, {"n": 33}]`
+            compiles a variant for each of these values of the symbolic sizes. With int8 weights,
+            `activation_dtype="int8"` quantises each matmul's input, and sums in integers.
     """
-    options = build.options(target, weights, weight_dtype)
+    activations = take_activation_dtype(what, example_args, example_kwargs, static_argnames)
+    options = build.options(target, weights, weight_dtype, activations)
     traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
     return build.build(traced, options)
 
@@ -77,15 +80,37 @@ def split_sizes(
     return {k: x for k, x in kwargs.items() if k != "sizes"}, variants.checked(kwargs["sizes"])
 
 
-def _takes_sizes(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def take_activation_dtype(
+    what: Any, args: Sequence[Any], kwargs: dict[str, Any], static_argnames: str | Iterable[str]
+) -> Any:
+    """Removes that option from the keywords, unless it is the function's own argument."""
+    name = "activation_dtype"
+    if name in kwargs and not program.is_program(what):
+        is_own = _takes(name, what, args)
+        if is_own is None:
+            # An example of its own would be an array, or else static.
+            static = (static_argnames,) if isinstance(static_argnames, str) else static_argnames
+            is_own = name in static or not isinstance(kwargs[name], str | type | np.dtype | None)
+        if is_own:
+            return None
+    return kwargs.pop(name, None)
+
+
+def _takes(name: str, function: Any, args: Sequence[Any]) -> bool | None:
+    """Whether a function still wants this argument. None if it takes any keyword."""
     try:
         declared = inspect.signature(function).parameters
     except (TypeError, ValueError):
-        declared = inspect.signature(lambda **_: None).parameters
-    if "sizes" in declared:
-        return "sizes" not in tracing.positional_names(function, len(args))[: len(args)]
+        return None
+    if name in declared:
+        return name not in tracing.positional_names(function, len(args))[: len(args)]
+    return None if any(x.kind == x.VAR_KEYWORD for x in declared.values()) else False
+
+
+def _takes_sizes(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if (is_own := _takes("sizes", function, args)) is not None:
+        return is_own
     # Any keyword might be its own. Without symbolic sizes this one cannot be ours.
-    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in declared.values())
     leaves = jax.tree.leaves((args, dict(kwargs)))
     is_symbolic = symbols.names_in([x for x in leaves if isinstance(x, values.ABSTRACT)])
-    return takes_any and not (is_symbolic and variants.is_listing(kwargs["sizes"]))
+    return not (is_symbolic and variants.is_listing(kwargs["sizes"]))

@@ -68,7 +68,8 @@ def verify(
     `atol + rtol * abs(JAX's)`. By default `rtol` is 1e-9, 1e-4 or 2e-2 for floats of 64, 32 or 16
     bits, and `atol` is `rtol` times the array's median size, or times 1 if that is more.
     """
-    options = build.options(target, weights, weight_dtype)
+    activations = export.take_activation_dtype(what, args, kwargs, static_argnames)
+    options = build.options(target, weights, weight_dtype, activations)
     if program.is_program(what):
         traced = export.trace(what, (), kwargs, static_argnums, static_argnames)
         calls = _calls(traced, args) if args else _drawn_calls(traced)

@@ -76,16 +76,16 @@ def cover(
 
 def split(span: Number, width: int) -> list[Number]:
     """Adjacent lanes, which begin at a multiple of `width`, as vectors of at most that."""
-    start, count = _start(span), lane_count(span)
+    start, count = start_of(span), lane_count(span)
     return [Lanes.of(start + i, min(width, count - i), width) for i in range(0, count, width)]
 
 
 def moved(span: Number, offset: Number, alignment: int) -> Number:
     """Adjacent lanes, where their start and the offset are multiples of `alignment`."""
-    return Lanes.of(_start(span) + offset, lane_count(span), alignment)
+    return Lanes.of(start_of(span) + offset, lane_count(span), alignment)
 
 
-def _start(span: Number) -> Number:
+def start_of(span: Number) -> Number:
     return span.start if isinstance(span, Lanes) else span
 
 

@@ -1,8 +1,9 @@
 """Gives matmuls to `matmul_kernel`, in the orientation that suits it."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,14 @@ from iree.jax.compiler.cpu import (
     costs,
     elements,
     elementwise,
+    integer_matmul,
     matmul_kernel,
     matmul_operands,
     views,
 )
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index, Shape
-from iree.jax.compiler.cpu.matmul_kernel import Memory, Plan
+from iree.jax.compiler.cpu.matmul_kernel import FloatTile, Plan, Results, Tile
 from iree.jax.compiler.cpu.matmul_operands import Operand
 from iree.jax.compiler.cpu.packing import Layout, Packed, Weights
 from iree.jax.compiler.cpu.views import Axis, Choice, View
@@ -97,7 +99,10 @@ class Planner:
             left, right = matmul_operands.in_memory_order(matmul.left, matmul.right)
             if right.typical(right.free) >= _MANY_COLUMNS:
                 left = _without_cache_conflicts(left)
-            call = self._multiply(left, right, matmul.root, epilogue)
+            if self._has_integers(left, right):
+                call = self._multiply_integers(left, right, epilogue)
+            else:
+                call = self._multiply(left, right, matmul.root, epilogue)
             result, columns = call.results[0], right.size(right.free)
             if not isinstance(columns, int):
                 result = ops.window(result, [0, 0, 0], [*ops.shape(result)[:2], columns])
@@ -151,7 +156,52 @@ class Planner:
             views.merged_alike(left.axes(left.depth), right.axes(right.depth)),
             panel_stride,
         )
-        return _call(self._unit.kernels, plan, left.view, right.view, scales, epilogue)
+        given = [left.view, right.view, *([scales] if scales else [])]
+        return _call(self._unit.kernels, plan, given, functools.partial(FloatTile, plan), epilogue)
+
+    def _has_integers(self, left: Operand, right: Operand) -> bool:
+        if self._unit.activation_dtype != np.int8 or not self._is_weight(right):
+            return False
+        weight = self._weights.find(right.view.base)
+        is_plain = not left.is_windows and left.size(left.batch) == 1
+        return bool(weight and is_plain and self._weights.dtype_for(weight) == np.int8)
+
+    def _multiply_integers(self, left: Operand, right: Operand, epilogue: Epilogue) -> ir.Operation:
+        assert self._unit.machine
+        tiles = integer_matmul.tiles_for(self._tiles)
+        dot = integer_matmul.dot_product(self._unit.machine.features, tiles.lanes)
+        rows, depth, order = (
+            left.size(left.free),
+            left.size(left.depth),
+            [*left.batch, *left.free, *left.depth],
+        )
+        matrix = left.value if order == sorted(order) else ops.transpose(left.value, order)
+        quantized = integer_matmul.quantize(
+            ops.reshape(matrix, [rows, depth]), dot, self._unit.kernels
+        )
+        axes = (views.merged(right.axes(x)) for x in (right.batch, right.free, right.depth))
+        stacks, columns, summed = axes
+        layout = Layout(stacks, columns, summed, tiles.panel, depth, dot.terms, dot.offset)
+        packed = self._weights.pack(right.view, layout)
+        assert packed.scales
+        given = [
+            *map(views.whole, quantized),
+            *(_chosen(x, right) for x in (packed.panels, packed.scales)),
+        ]
+
+        def tile_of(arrays: Sequence[Array], _: Value) -> Tile:
+            words, row_scales, excess = (
+                dataclasses.replace(array, dtype=ops.dtype(x), shape=ops.shape(x))
+                for array, x in zip(arrays, quantized, strict=False)
+            )
+            weights = dataclasses.replace(arrays[3], dtype=dot.dtype)
+            return integer_matmul.Operands(
+                dot, tiles.panel, words, row_scales, excess, weights, arrays[4]
+            ).tile
+
+        one, along = [views.merged([])] * 2, [[Axis(depth, 1)]] * 2
+        plan = Plan(tiles, right.size(right.free), [Axis(rows, depth)], one, along, 0)
+        return _call(self._unit.kernels, plan, given, tile_of, epilogue)
 
     def _arranged(self, left: Operand, right: Operand) -> tuple[Operand, Size, View | None]:
         """The right operand as the kernel reads it, the stride of its panels, and its scales."""
@@ -181,6 +231,15 @@ class Planner:
         )
         scales = None if packed.scales is None else view_of(packed.scales)
         return operand, right.size(right.depth) * panel, scales
+
+
+def _chosen(packed: ir.Value, weight: Operand) -> View:
+    """The part of a packed weight that holds the layer which a call chooses."""
+    choices = weight.view.choices
+    outer = views.row_major([x.axis.size for x in choices], math.prod(ops.shape(packed)[1:]))
+    return View(
+        packed, (), 0, tuple(Choice(x.start, a) for x, a in zip(choices, outer, strict=True))
+    )
 
 
 def _swapping_transpose(dot: ir.Operation, left: Operand, right: Operand) -> ir.Operation | None:
@@ -219,12 +278,10 @@ def _packed_at_run_time(right: Operand, panel: int) -> ir.Value:
 def _call(
     kernels: KernelTable,
     plan: Plan,
-    left: View,
-    right: View,
-    scales: View | None,
+    given: Sequence[View],
+    tile_of: Callable[[Sequence[Array], Value], Tile],
     epilogue: Epilogue,
 ) -> ir.Operation:
-    given = [left, right, *([scales] if scales else [])]
     starts = [choice.start for view in given for choice in view.choices]
     read = elements.sources([*starts, *epilogue.inputs])
     shape = plan.batch_size, plan.row_count, plan.columns
@@ -245,9 +302,8 @@ def _call(
             matrix = plan.batch_size * plan.row_count, plan.columns
             finish = functools.partial(_finish, epilogue, stored, matrix)
         results = [elements.bind_type(type_).reshape(-1, plan.columns) for type_ in types]
-        scaled = arrays[2] if scales else None
-        memory = Memory(arrays[0], arrays[1], scaled, results[-1], results[0], finish)
-        matmul_kernel.write(plan, memory)
+        memory = Results(results[-1], results[0], finish)
+        matmul_kernel.write(plan, memory, functools.partial(tile_of, arrays))
     label, bases = calls.label("matmul", [*shape, plan.depth_size]), [view.base for view in given]
     call = kernels.call(traced, label, [*bases, *read], types, plan.workgroups)
     batch, rows, columns, depth = map(costs.count, (*shape, plan.depth_size))

@@ -14,7 +14,7 @@ from iree.jax.compiler.cpu import indices, views
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.packing import GROUP
 from iree.jax.compiler.cpu.views import Axis
-from iree.jax.compiler.ir.polynomials import Size, ceil_divide, typical
+from iree.jax.compiler.ir.polynomials import Size, ceil_divide, divisor, typical
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
@@ -75,7 +75,7 @@ class Plan:
     @property
     def block_rows(self) -> int:
         most = max(_BLOCK_ELEMENTS // typical(self.depth_size), _FEWEST_BLOCK_ROWS)
-        enough = max(_WORKGROUP // (typical(self.depth_size) * self.strip), _FEWEST_BLOCK_ROWS)
+        enough = max(_WORKGROUP // (typical(self.depth_size) * self.strip), 2 * _FEWEST_BLOCK_ROWS)
         tiles = _ceil(self._expected_rows, self.tile_rows)
         return self.tile_rows * _evenly(tiles, _ceil(min(most, enough), self.tile_rows))
 
@@ -95,24 +95,26 @@ class Plan:
         return self.tiles.rows * _FEWEST_BLOCK_ROWS
 
 
-@dataclass(frozen=True)
-class Memory:
-    """The operands are flat. `finish` turns `accumulators` into `result`, which are matrices."""
+# The accumulators for some rows, and for spans of the columns from a first one on.
+Tile = Callable[[Sequence[Value], Number, Sequence[Lanes]], list[list[Value]]]
 
-    left: Array
-    right: Array
-    scales: Array | None
+
+@dataclass(frozen=True)
+class Results:
+    """Matrices. `finish` turns `accumulators` into `result`."""
+
     accumulators: Array
     result: Array
     finish: Callable[[Index, Value], Value] | None
 
 
-def write(plan: Plan, memory: Memory) -> None:
+def write(plan: Plan, memory: Results, tile_of: Callable[[Value], Tile]) -> None:
+    """`tile_of` takes the item of the batch."""
     rows = values.extent(plan.row_count)
     row_blocks, rest = _ceil(rows, plan.block_rows), statements.workgroup() // plan.column_blocks
     first_strip = statements.workgroup() % plan.column_blocks * plan.block_strips
     first_row = rest % row_blocks * plan.block_rows
-    block = _Block(plan, memory, rest // row_blocks, first_row)
+    block = _Block(plan, memory, tile_of(rest // row_blocks), rest // row_blocks, first_row)
     ragged = plan.columns - (whole := plan.columns // plan.strip) * plan.strip
     # Not in one loop: LLVM would hold the epilogue's constants in the registers of the tile.
     for write_strip in (block.multiply, block.finish) if memory.finish else (block.multiply,):
@@ -125,22 +127,30 @@ def write(plan: Plan, memory: Memory) -> None:
 
 
 class _Block:
-    def __init__(self, plan: Plan, memory: Memory, item: Value, first_row: Value) -> None:
-        self._plan, self._memory, self._item = plan, memory, item
+    def __init__(
+        self, plan: Plan, memory: Results, tile: Tile, item: Value, first_row: Value
+    ) -> None:
+        self._plan, self._memory, self._tile, self._item = plan, memory, tile, item
         self._rows = values.extent(plan.row_count)
         self._first_row = first_row
         self._end_row = values.minimum(first_row + plan.block_rows, self._rows)
-        self._left, self._right = (_offset(item, axes) for axes in plan.batch)
 
     def multiply(self, column: Number, width: int) -> None:
         plan, memory, lanes = self._plan, self._memory, self._plan.tiles.lanes
         spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
         with loop(self._first_row, self._end_row, plan.tile_rows) as first:
-            # A tile that reaches past the end computes the last row more than once.
-            rows = [values.minimum(first + i, self._end_row - 1) for i in range(plan.tile_rows)]
+            rows = self._rows_from(first)
             for row, totals in zip(rows, self._tile(rows, column, spans), strict=True):
                 for span, total in zip(spans, totals, strict=True):
                     memory.accumulators[self._item * self._rows + row, span + column] = total
+
+    def _rows_from(self, first: Value) -> list[Value]:
+        """A tile that reaches past the end computes the last row more than once."""
+        rows = [first + i for i in range(self._plan.tile_rows)]
+        # Unless they are clamped, the rows need only one register for their addresses.
+        if not divisor(self._plan.row_count) % len(rows):
+            return rows
+        return [values.minimum(row, self._end_row - 1) for row in rows]
 
     def finish(self, column: Number, width: int) -> None:
         memory, lanes = self._memory, self._plan.tiles.lanes
@@ -151,22 +161,34 @@ class _Block:
                 place = row, indices.moved(span, column, lanes)
                 memory.result[place] = memory.finish(place, memory.accumulators[place])
 
-    def _tile(self, rows: list[Value], column: Number, spans: list[Lanes]) -> list[list[Value]]:
-        plan, memory = self._plan, self._memory
+
+class FloatTile:
+    """Its arrays are flat, and are read as float32."""
+
+    def __init__(self, plan: Plan, arrays: Sequence[Array], item: Value) -> None:
+        self._plan, self._item = plan, item
+        self._elements, self._panels, *scales = arrays
+        self._scales = scales[0] if scales else None
+        self._left, self._right = (_offset(item, axes) for axes in plan.batch)
+
+    def __call__(
+        self, rows: Sequence[Value], column: Number, spans: Sequence[Lanes]
+    ) -> list[list[Value]]:
+        plan = self._plan
         starts = [self._left + _offset(row, plan.rows) for row in rows]
-        tile = [[Variable(memory.accumulators.zero(span.lanes)) for span in spans] for _ in rows]
+        tile = [[Variable(self._panels.zero(span.lanes)) for span in spans] for _ in rows]
         places = [self._place(column, span, plan.panel_stride) + self._right for span in spans]
         with self._summing(column, spans) as (left, right, scales):
             self._prefetch(places, right)
-            vectors = [memory.right[place + right] for place in places]
+            vectors = [self._panels[place + right] for place in places]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
-            accumulate(tile, (memory.left[start + left] for start in starts), vectors)
+            accumulate(tile, (self._elements[start + left] for start in starts), vectors)
         return [[total.value for total in totals] for totals in tile]
 
     def _prefetch(self, places: list[Lanes], right: Number) -> None:
         """Packed panels lie in the order of reading, but a CPU's prefetcher stops at each page."""
-        array, tiles = self._memory.right, self._plan.tiles
+        array, tiles = self._panels, self._plan.tiles
         if typical(self._plan.panel_stride) * array.stored_dtype.itemsize > _AHEAD:
             line = min(_CACHE_LINE // array.stored_dtype.itemsize, tiles.panel)
             for place in places[:: line // tiles.lanes]:
@@ -179,10 +201,10 @@ class _Block:
 
     @contextlib.contextmanager
     def _summing(
-        self, column: Number, spans: list[Lanes]
+        self, column: Number, spans: Sequence[Lanes]
     ) -> Iterator[tuple[Number, Number, list[Value]]]:
         """Loops over the summed axes. Gives the offsets in the operands, and the scales."""
-        plan, stored_scales = self._plan, self._memory.scales
+        plan, stored_scales = self._plan, self._scales
         *outer, run = (axis.size for axis in plan.depth[0])
         with contextlib.ExitStack() as stack:
             index, scales = stack.enter_context(statements.loops(outer)), []

@@ -36,13 +36,18 @@ class Weight:
 
 
 class Layout(NamedTuple):
-    """A view's axes, merged. No group of scales crosses a `run` of the innermost summed axis."""
+    """A view's axes, merged. No group of scales crosses a `run` of the innermost summed axis.
+
+    For sums in integers, a column has `terms` adjacent weights, and `offset` is added to each.
+    """
 
     batch: tuple[Axis, ...]
     free: tuple[Axis, ...]
     depth: tuple[Axis, ...]
     panel: int
     run: int
+    terms: int = 0
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,8 @@ class Weights:
                 arrays = [Deferred(ArraySpec(_panels_shape(groups, layout.panel), dtype), make)]
             else:
                 arrays = _as_stored(make(), self.dtype_for(weight), layout.run, source.path)
+            if layout.terms:
+                arrays = [_interleaved(np.asarray(arrays[0]), layout), arrays[1]]
             self._packed[key] = [self._declare(source, array) for array in arrays]
         with ir.InsertionPoint(weight.parts[0]):
             loaded, *scales = map(globals_.load, self._packed[key])
@@ -182,6 +189,15 @@ def _as_stored(panels: Array, dtype: np.dtype[Any], run: int, path: str) -> list
     for array in stored:
         array.flags.writeable = False
     return [x.view(BFLOAT16_BITS) if x.dtype.name == "bfloat16" else x for x in stored]
+
+
+def _interleaved(panels: Array, layout: Layout) -> Array:
+    """In whole groups."""
+    padded = np.pad(panels, [(0, 0), (0, 0), (0, -panels.shape[2] % GROUP), (0, 0)])
+    split = padded.reshape(*padded.shape[:2], -1, layout.terms, layout.panel).swapaxes(3, 4)
+    stored = (split.reshape(padded.shape).view(np.uint8) + np.uint8(layout.offset)).view(np.int8)
+    stored.flags.writeable = False
+    return stored
 
 
 def _quantized(panels: Array, run: int) -> list[Array]:

@@ -29,14 +29,18 @@ from iree.jax.compiler.kernels import builder, calls
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
 
+_TRANSPOSE = "stablehlo.transpose"
 # With fewer, most lanes would be idle.
 _FEWEST_QUERIES = 8
 _MOST_OPERATIONS = 64
 
 
 class _Softmax(NamedTuple):
+    """The maximum is taken of `reduced`, which is `scores` or what they are transposed from."""
+
     scores: ir.Value
     axis: int
+    reduced: ir.Value
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Attention(Pattern):
     def grow(self, seed: ir.Operation) -> Region | None:
         for side, weights in enumerate(seed.operands):
             softmax = None if elementwise.unsupported(*seed.operands) else _softmax(weights)
-            if softmax and (found := _product_behind(softmax.scores)):
+            if softmax and (found := _product_behind(softmax.scores, softmax.reduced)):
                 self._attention = self._read(seed, side, softmax, *found)
                 return Region([seed])
         return None
@@ -192,7 +196,7 @@ def _in_result(dot: ir.Operation, side: int) -> dict[int, int]:
 def _as_transposed(value: ir.Value) -> tuple[ir.Value, list[Any]]:
     """What it is at last transposed to, and the stride there of each of its axes."""
     match ops.users(value):
-        case [user] if user.name == "stablehlo.transpose" and user.block == ops.home(value):
+        case [user] if user.name == _TRANSPOSE and user.block == ops.home(value):
             last, steps = _as_transposed(user.result)
             return last, [steps[axis] for axis in np.argsort(list(user.attributes["permutation"]))]
     return value, list(indices.row_major(ops.shape(value)))
@@ -209,54 +213,64 @@ def _softmax(weights: ir.Value) -> _Softmax | None:
     quotient = _operands(weights, "divide", 1)
     powers = quotient and _operands(quotient[0], "exponential", 2)
     shifted = powers and _operands(powers[0], "subtract", 1)
-    if not quotient or not shifted or len(ops.users(shifted[0])) != 2:
+    if not quotient or not shifted:
         return None
-    axis = _spread_reduction(quotient[1], quotient[0], "add", 0)
-    is_alike = axis == _spread_reduction(shifted[1], shifted[0], "maximum", -math.inf)
-    return _Softmax(shifted[0], axis) if axis is not None and is_alike else None
+    total = _spread_reduction(quotient[1], quotient[0], "add", 0)
+    top = _spread_reduction(shifted[1], shifted[0], "maximum", -math.inf)
+    return (
+        top if total and top and total.axis == top.axis and total.reduced == total.scores else None
+    )
 
 
-def _spread_reduction(spread: ir.Value, array: ir.Value, name: str, start: float) -> int | None:
-    """The axis, if `spread` is the reduction of `array` along one, broadcast along it again."""
+def _spread_reduction(
+    spread: ir.Value, array: ir.Value, name: str, start: float
+) -> _Softmax | None:
+    """If `spread` is the reduction of `array` along one axis, broadcast along it again."""
     axes: list[int | None] = list(range(spread.type.rank))
     while (op := ops.producer(spread)) and op.name != REDUCE and len(ops.users(spread)) == 1:
         others = [x for x in op.operands if ops.splat_value(x) != start]
-        if op.name == "stablehlo.broadcast_in_dim":
-            origins = views.origins(op) or ()
-            axes = [None if x.axis is None else axes[x.axis] for x in origins]
+        if op.name in ("stablehlo.broadcast_in_dim", _TRANSPOSE):
+            axes = [None if x.axis is None else axes[x.axis] for x in views.origins(op) or ()]
         elif op.name != f"stablehlo.{name}" or len(others) != 1:
             return None
         spread = others[0] if others else op.operands[0]
     if not op or op.name != REDUCE or len(op.results) != 1 or len(ops.users(spread)) != 1:
         return None
-    if op.operands[0] != array or ops.splat_value(op.operands[1]) != start:
+    (reduced, first), (along, *more) = op.operands, list(op.attributes["dimensions"]) or [0, 0]
+    if more or ops.splat_value(first) != start or reductions.combiner(op) != f"stablehlo.{name}":
         return None
-    reduced, shape = list(op.attributes["dimensions"]), ops.shape(array)
-    kept = [None if size == 1 else a for a, size in enumerate(shape) if a not in reduced]
-    found = [a if a is not None and shape[a] != 1 else None for a in axes]
-    is_plain = reductions.combiner(op) == f"stablehlo.{name}" and len(reduced) == 1
-    return int(reduced[0]) if is_plain and found == kept and shape[reduced[0]] != 1 else None
+    # For each axis of what is reduced, that of `array`.
+    places, maker = list(range(array.type.rank)), ops.producer(array)
+    if maker and maker.name == _TRANSPOSE and maker.operands[0] == reduced:
+        places = np.argsort(list(maker.attributes["permutation"])).tolist()
+    elif reduced != array:
+        return None
+    long, axis = indices.long_axes(ops.shape(array)), places.pop(along)
+    is_alike = all(a == b for a, b in zip(axes, places, strict=True) if b in long)
+    return _Softmax(array, axis, reduced) if is_alike and axis in long else None
 
 
-def _product_behind(scores: ir.Value, depth: int = 0) -> tuple[ir.Value, list[int]] | None:
-    """A matmul that only the scores use, and which of its axes each long one of theirs is."""
+def _product_behind(
+    scores: ir.Value, reduced: ir.Value, depth: int = 0
+) -> tuple[ir.Value, list[int]] | None:
+    """A matmul that only the softmax uses, and which of its axes each long one of the scores is."""
     op, long = ops.producer(scores), indices.long_axes(ops.shape(scores))
-    if op is None or depth > _MOST_OPERATIONS or (depth and len(ops.users(scores)) != 1):
+    if op is None or depth > _MOST_OPERATIONS or len(ops.users(scores)) != 1 + (scores == reduced):
         return None
     if op.name == DOT:
         return None if elementwise.unsupported(*op.operands) else (scores, long)
     if elementwise.function_of(op):
-        found = (_product_behind(x, depth + 1) for x in op.operands if x.type.rank)
+        found = (_product_behind(x, reduced, depth + 1) for x in op.operands if x.type.rank)
         return next(filter(None, found), None)
     if not elements.is_view(op) or not op.operands:
         return None
     given = indices.long_axes(ops.shape(op.operands[0]))
     order = list(range(len(given)))
-    if op.name == "stablehlo.transpose":
+    if op.name == _TRANSPOSE:
         order = [given.index(op.attributes["permutation"][axis]) for axis in long]
     elif not elements.keeps_order(op) or _long_sizes(scores) != _long_sizes(op.operands[0]):
         return None
-    inner = _product_behind(op.operands[0], depth + 1)
+    inner = _product_behind(op.operands[0], reduced, depth + 1)
     return inner and (inner[0], [inner[1][place] for place in order])
 
 

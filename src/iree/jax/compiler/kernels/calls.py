@@ -16,7 +16,7 @@ from iree.jax.compiler.kernels.nodes import Kernel
 KERNEL_CALL = "iree_jax.kernel"
 # The attribute in which a call that JAX has lowered brings its kernel.
 SERIALIZED = "serialized"
-_HAS_BUFFERS = "has_buffers"
+_STANDS_ALONE = "stands_alone"
 # IREE's runtime binds 32 buffers to a kernel, and one may be needed for scratch.
 MOST_ARRAYS = 31
 
@@ -50,7 +50,7 @@ class KernelTable:
             "updates": ops.integer(updates),
         }
         if len(kernel.buffers) > len(kernel.bindings):
-            attributes[_HAS_BUFFERS] = ir.UnitAttr.get()
+            attributes[_STANDS_ALONE] = ir.UnitAttr.get()
         return ir.Operation.create("stablehlo.custom_call", results, [*operands, last], attributes)
 
     def read(self, module: ir.Module) -> None:
@@ -62,6 +62,9 @@ class KernelTable:
             call.attributes["kernel"] = numbers[text]
             call.attributes["label"] = ir.StringAttr.get(self[call].label)
             del call.attributes[SERIALIZED]
+            # Fused kernels store it as integers.
+            if any(buffer.dtype == "bfloat16" for buffer in self[call].buffers):
+                call.attributes[_STANDS_ALONE] = ir.UnitAttr.get()
 
     def _add(self, kernel: Kernel) -> ir.Attribute:
         number = self._numbers.setdefault(kernel, len(self._kernels))
@@ -88,7 +91,7 @@ def updated_operands(op: ir.Operation) -> int:
 def can_be_inlined(op: ir.Operation) -> bool:
     """Whether it calls a kernel that has no sizes, and no memory but its bindings."""
     is_call = ops.is_call_to(op, KERNEL_CALL)
-    return is_call and _HAS_BUFFERS not in op.attributes and workgroups(op) is not None
+    return is_call and _STANDS_ALONE not in op.attributes and workgroups(op) is not None
 
 
 def workgroups(call: ir.Operation) -> int | None:

@@ -167,6 +167,11 @@ class Printer:
                 return f"vector.broadcast {given} : {source} to {target}"
             case "bitcast":
                 return f"arith.bitcast {given} : {source} to {target}"
+            case "reinterpret":
+                return f"vector.bitcast {given} : {source} to {target}"
+            case "intrinsic":
+                types = ", ".join(map(type_of, operands))
+                return f'llvm.call_intrinsic "{detail}"({given}) : ({types}) -> {target}'
             case "convert":
                 return f"arith.{_conversion(operands[0], result)} {given} : {source} to {target}"
             case "select":

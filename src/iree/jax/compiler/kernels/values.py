@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -275,6 +275,17 @@ def bitcast(value: Value, dtype: np.dtype[Any]) -> Value:
     return _cast("bitcast", value, dtype)
 
 
+def reinterpreted(vector: Value, dtype: np.dtype[Any]) -> Value:
+    """The same bits, in lanes of another width."""
+    lanes = vector.lanes * np.dtype(vector.dtype).itemsize // dtype.itemsize
+    return define("reinterpret", [vector], dtype, lanes)
+
+
+def intrinsic(name: str, model: Value, *operands: Value) -> Value:
+    """One of LLVM's, whose result has the type of `model`."""
+    return define("intrinsic", operands, model.dtype, model.lanes, detail=name)
+
+
 def _cast(opcode: str, value: Value, dtype: np.dtype[Any] | None) -> Value:
     name = name_of(dtype)
     if name.removeprefix("u") == value.var.dtype.removeprefix("u"):
@@ -293,11 +304,12 @@ def gathered(scalars: Sequence[Value]) -> Value:
 
 def part(vector: Value, start: int, count: int) -> Value:
     """Some adjacent lanes."""
-    return shuffled(vector, range(start, start + count))
+    return vector if count == vector.lanes else shuffled(vector, range(start, start + count))
 
 
-def shuffled(vector: Value, lanes: Sequence[int]) -> Value:
-    return define("lanes", [vector], vector.dtype, len(lanes), detail=tuple(lanes))
+def shuffled(vector: Value, lanes: Iterable[int]) -> Value:
+    picked = tuple(map(int, lanes))
+    return define("lanes", [vector], vector.dtype, len(picked), detail=picked)
 
 
 def transposed(matrix: Value, rows: int) -> Value:
