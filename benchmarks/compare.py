@@ -12,6 +12,7 @@ from pathlib import Path
 import contest
 import flax_contests
 import machine
+import numerics
 import report
 import timing
 import workloads
@@ -24,18 +25,25 @@ _CAP = 2
 
 
 def contests(gpt2: Callable[[], Gpt2Contests]) -> dict[str, Callable[[], Contest]]:
-    return {
-        "GPT-2 decode": lambda: gpt2().decode(1),
-        "GPT-2 decode, float16 weights": lambda: gpt2().decode(1, "float16"),
-        "GPT-2 decode, int8 weights": lambda: gpt2().decode(1, "int8"),
-        "GPT-2 decode, batch 4": lambda: gpt2().decode(4),
-        "GPT-2 prefill, 64 tokens": lambda: gpt2().prefill(),
-        "GPT-2, new process to first token": lambda: gpt2().cold_start(),
-        "MLP training step": flax_contests.training,
-    } | {
-        name: functools.partial(flax_contests.inference, make)
-        for name, make in workloads.INFERENCE.items()
-    }
+    return (
+        {
+            "GPT-2 decode": lambda: gpt2().decode(1),
+            "GPT-2 decode, float16 weights": lambda: gpt2().decode(1, "float16"),
+            "GPT-2 decode, int8 weights": lambda: gpt2().decode(1, "int8"),
+            "GPT-2 decode, batch 4": lambda: gpt2().decode(4),
+            "GPT-2 prefill, 64 tokens": lambda: gpt2().prefill(),
+            "GPT-2, new process to first token": lambda: gpt2().cold_start(),
+            "MLP training step": flax_contests.training,
+        }
+        | {
+            name: functools.partial(flax_contests.inference, make, tries_onnx=False)
+            for name, make in numerics.NUMERICS.items()
+        }
+        | {
+            name: functools.partial(flax_contests.inference, make)
+            for name, make in workloads.INFERENCE.items()
+        }
+    )
 
 
 def summary(results: dict[str, Result], gpt2: Gpt2Contests) -> Iterator[str]:

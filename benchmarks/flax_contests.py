@@ -1,4 +1,4 @@
-"""The contests of the models in `workloads`."""
+"""The contests of the models in `workloads` and `numerics`."""
 
 import functools
 import sys
@@ -16,7 +16,7 @@ from contest import JAX, ONNX, Contest, Rival
 import iree.jax as ij
 
 
-def inference(make: Callable[[], workloads.Inference]) -> Contest:
+def inference(make: Callable[[], workloads.Inference], tries_onnx: bool = True) -> Contest:
     """Every rival takes and returns NumPy arrays."""
     work = make()
     model = functools.partial(work.apply, work.weights)
@@ -28,7 +28,7 @@ def inference(make: Callable[[], workloads.Inference]) -> Contest:
         ]
     }
     ours = functools.partial(ij.export(model, work.x).load(), work.x)
-    if converted := _converted(model, work.x):
+    if converted := tries_onnx and _converted(model, work.x):
         peers[ONNX] = [converted]
     return Contest(ours, peers)
 

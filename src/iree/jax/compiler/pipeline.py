@@ -77,12 +77,12 @@ PASSES = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("simplify", _on_module(simplify.simplify)),
     Pass("choose-sums", long_sums.choose),
-    Pass("multiply-masks", _on_module(masks.multiply_as_xla_does)),
     Pass("lower-checks", _on_module(checks.lower)),
     Pass("refuse-unsupported", _on_module(unsupported.refuse)),
     Pass("share-donated", destinations.share_donated, lambda unit: unit.donated),
     Pass("split-complex", _on_module(complex_parts.split)),
     Pass("name-sizes", _on_module(naming.name_sizes), _is_tuned),
+    Pass("multiply-masks", _on_module(masks.multiply_as_xla_does)),
     Pass("convert-convolutions", convolutions.convert),
     # Our own kernels, on a CPU.
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
