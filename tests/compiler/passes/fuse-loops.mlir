@@ -29,7 +29,7 @@ func.func @long(%x: tensor<4000000xf32>, %n: tensor<i32>) -> tensor<4000000xf32>
 }
 // CHECK: func.func @short
 // CHECK-NOT: stablehlo.while
-// CHECK: label = "loop", updates = 2
+// CHECK: label = "loop", stands_alone, updates = 2
 // CHECK: func.func @long
 // CHECK: stablehlo.while
 // CHECK: remark: while runs on the host, not inside one kernel: an iteration takes about 400 µs

@@ -16,6 +16,7 @@ from iree.compiler import ir
 from iree.jax.compiler import hoisting
 from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs
+from iree.jax.compiler.ir import ops
 from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.legalize import (
     blocks,
@@ -75,6 +76,7 @@ def _runs_shaders(unit: Unit) -> object:
 
 PASSES = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
+    Pass("merge-weights", declarations.merge_equal, _is_tuned),
     Pass("simplify", _on_module(simplify.simplify)),
     Pass("choose-sums", long_sums.choose),
     Pass("lower-checks", _on_module(checks.lower)),
@@ -151,6 +153,7 @@ def run(unit: Unit) -> None:
                 rewrite(unit)
             unit.dump(name, unit.module)
     unit.module.operation.verify()
+    ops.facts.cache_clear()
 
 
 def build(link: Callable[[Machine], Unit], finish: Callable[[Unit], T], machine: Machine) -> T:

@@ -67,7 +67,8 @@ def bind(value: ir.Value) -> Array:
 
 
 def bind_type(type_: ir.Type) -> Array:
-    dtype, shape = ops.dtype_of(str(type_.element_type)), ops.shape_in(type_)
+    element, shape, _ = ops.facts(type_)
+    dtype = ops.dtype_of(element)
     plane = statements.next_binding(elementwise.stored_as(dtype), math.prod(shape))
     return Array((plane,), elementwise.computed_as(dtype), shape)
 

@@ -147,12 +147,11 @@ def _reinterpreted(source: np.dtype[Any], target: np.dtype[Any]) -> Callable[...
 def unsupported(*arrays: ir.Value) -> str | None:
     """None for arrays of known shape, with elements of types that this file computes in."""
     for type_ in (array.type for array in arrays):
-        is_array = isinstance(type_, ir.RankedTensorType)
-        if not is_array or (not type_.has_static_shape and type_.encoding is None):
+        if not isinstance(type_, ir.RankedTensorType) or not (facts := ops.facts(type_)).is_known:
             return "its size is not known"
-        if (element := str(type_.element_type)) not in _DTYPES:
-            return f"its dtype is {ops.dtype_of(element).name}"
-        if 0 in type_.shape:
+        if facts.element not in _DTYPES:
+            return f"its dtype is {ops.dtype_of(facts.element).name}"
+        if 0 in facts.shape:
             return "it is empty"
     return None
 

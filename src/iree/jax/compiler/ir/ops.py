@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from iree.compiler import ir, passmanager
@@ -43,18 +43,28 @@ def dtype_of(element: str) -> np.dtype[Any]:
     return np.dtype(next((name for name, text in DTYPES.items() if text == element), "V1"))
 
 
+class Facts(NamedTuple):
+    """What an array's type says. A dynamic size that has no name is negative."""
+
+    element: str
+    shape: tuple[Size, ...]
+    is_known: bool
+
+
+@functools.lru_cache(maxsize=2**12)
+def facts(type_: ir.Type) -> Facts:
+    """The bindings are slow to tell. The cache keeps contexts alive, so the pipeline clears it."""
+    name = type_.encoding
+    shape = tuple(type_.shape) if name is None else polynomials.read(name.value)
+    return Facts(str(type_.element_type), shape, name is not None or type_.has_static_shape)
+
+
 def dtype(value: ir.Value) -> np.dtype[Any]:
-    return dtype_of(str(value.type.element_type))
+    return dtype_of(facts(value.type).element)
 
 
 def shape(value: ir.Value) -> tuple[Size, ...]:
-    """A dynamic size that has no name is negative."""
-    return shape_in(value.type)
-
-
-def shape_in(type_: ir.Type) -> tuple[Size, ...]:
-    name = type_.encoding
-    return tuple(type_.shape) if name is None else polynomials.read(name.value)
+    return facts(value.type).shape
 
 
 def size(value: ir.Value) -> Size:

@@ -41,7 +41,7 @@ class KernelTable:
         updates: int = 0,
     ) -> ir.Operation:
         kernel = traced.finish(label)
-        dynamic = (n for type_ in results for n in ops.shape_in(type_) if not isinstance(n, int))
+        dynamic = (n for type_ in results for n in ops.facts(type_).shape if not isinstance(n, int))
         last = ops.listing([workgroups, *dynamic, *traced.sizes])
         attributes = {
             "call_target_name": ir.StringAttr.get(KERNEL_CALL),

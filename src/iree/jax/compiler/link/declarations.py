@@ -1,4 +1,4 @@
-"""Declares the globals that a module still uses once its kernels are chosen."""
+"""Merges, drops and declares a module's globals."""
 
 import dataclasses
 
@@ -9,6 +9,20 @@ from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global
 from iree.jax.compiler.memory.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
+
+_LARGEST_MERGED = 2**12
+
+
+def merge_equal(unit: Unit) -> None:
+    """Each layer may make a table of its own, such as frequencies, and repeat all work on it."""
+    first: dict[tuple[object, ...], str] = {}
+    for load in ops.find(unit.module.operation, globals_.LOAD):
+        global_ = unit.globals[globals_.symbol_of(load)]
+        if not global_.mutable and global_.has_data and global_.spec.nbytes <= _LARGEST_MERGED:
+            key = load.result.type, global_.data.tobytes()
+            load.attributes["global"] = ir.FlatSymbolRefAttr.get(
+                first.setdefault(key, global_.symbol)
+            )
 
 
 def drop_unused(unit: Unit) -> None:
