@@ -1,7 +1,6 @@
 """The kernel that computes each element of an array by itself, on all threads."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -61,7 +60,7 @@ def emit(
         targets += map(elements.bind, outputs[len(overwritten) :])
         writer = _Writer(operations, stored, targets, lanes)
         pieces = [p for p in writer.pieces(outputs) if 0 not in p.shape]
-        workgroups = writer.write(pieces, is_window=bool(pieces[0].corner))
+        workgroups = writer.write(pieces)
     kind = "update" if overwritten else "reduce" if writer.reductions else "map"
     with ir.InsertionPoint(root), root.location:
         label, types = calls.label(kind, ops.shape(outputs[0])), [x.type for x in outputs]
@@ -135,11 +134,11 @@ class _Writer:
         else:
             yield from self._padded(root)
 
-    def write(self, pieces: Sequence[_Piece], is_window: bool) -> Size:
+    def write(self, pieces: Sequence[_Piece]) -> Size:
         """Gives the number of workgroups, among which each piece has its own."""
         first: Size = 0
         for piece in pieces:
-            shape = self._as_matrices(piece, is_window)
+            shape = self._as_matrices(piece)
             outer, along, between, last = shape
             each = _WORKGROUP_ELEMENTS // (piece.reads * polynomials.typical(last))
             grid = Grid(outer * between, along, max(each, 1), piece.width)
@@ -185,10 +184,10 @@ class _Writer:
                 corner = *low[:axis], start, *[0] * len(outer[axis + 1 :])
                 yield _Piece(shape, fill, indices.last_long_axis(shape), self._lanes, 1, corner)
 
-    def _as_matrices(self, piece: _Piece, is_window: bool) -> Shape:
+    def _as_matrices(self, piece: _Piece) -> Shape:
         """Four sizes. Vectors are computed along the second, and stored along the last long one."""
         shape, axis, long = piece.shape, piece.axis, indices.long_axes(piece.shape)
-        is_flat = all(map(self._keeps_places, self._operations)) and not is_window
+        is_flat = all(map(self._keeps_places, self._operations)) and not piece.corner
         if axis is None or (is_flat and all(map(self._is_whole, self._read_through()))):
             return 1, math.prod(shape), 1, 1
         if _is_short(shape[axis]) and piece.width > 1:
@@ -258,8 +257,6 @@ class _Writer:
     def _store(self, piece: _Piece, shape: Shape, index: Index, results: Sequence[Value]) -> None:
         if piece.corner:
             within = indices.reshaped(index, shape, piece.shape)
-            index = tuple(
-                itertools.starmap(lambda a, b: a + b, zip(within, piece.corner, strict=True))
-            )
+            index = tuple(a + b for a, b in zip(within, piece.corner, strict=True))
         for target, value in zip(self._targets, results, strict=True):
             elements.store(target if piece.corner else target.reshape(*shape), index, value)

@@ -191,8 +191,8 @@ class Sequencer:
             case "pad":
                 for index in indices.everywhere(results[0].shape, self._lanes):
                     elements.store(results[0], index, Reader(self._stored).read(op.operands[1], ()))
-                steps = [gap + 1 for gap in op.attributes["interior_padding"]]
-                self._place(op.operands[0], results[0], op.attributes["edge_padding_low"], steps)
+                low, _, gaps = ops.padding(op)
+                self._place(op.operands[0], results[0], low, [gap + 1 for gap in gaps])
             case "dynamic_update_slice":
                 _, update, *starts = op.operands
                 room = zip(starts, results[0].shape, update.type.shape, strict=True)
