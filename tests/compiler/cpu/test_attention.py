@@ -67,6 +67,18 @@ def test_ungrouped_heads_whose_maximum_is_taken_before_a_transposition():
     assert_close(artifact.load()(x), jax.jit(function)(x))
 
 
+def test_no_keys_and_a_mask_that_comes_from_the_product():
+    def function(q, k):
+        weights = jax.nn.softmax(jnp.where(q @ k[1:].T > 0, 1.0, -2.0))
+        return weights @ k[1:]
+
+    q = normal(20, 8)
+    artifact = ij.export(function, q, ij.like(q, shape="n, _"))
+    assert "attention" in kernels_of(artifact)
+    for k in (normal(1, 8, seed=1), normal(9, 8, seed=1)):
+        assert_close(artifact.load()(q, k), function(q, k))
+
+
 def test_weights_that_are_needed_elsewhere_are_stored():
     def function(x):
         weights = jax.nn.softmax(x @ x.T)

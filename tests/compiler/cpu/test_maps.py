@@ -57,6 +57,24 @@ def test_nothing_is_left_to_iree(function, spec):
         assert_close(module(given), jax.jit(function)(given), 1e-4)
 
 
+def test_a_dynamic_amount_of_padding_may_crop():
+    def function(x):
+        n = x.shape[0]
+        return lax.pad(x, 7.0, [(n - 3, 2, 0), (1 - n, n + 4, 0)]), lax.pad(
+            x, 7.0, [(0, 0, 0), (-2, 1, 0)]
+        )
+
+    module = ij.export(function, *ij.like((normal(4, 20),), shape="n, _")).load()
+    for x in (normal(1, 20), normal(2, 20), normal(30, 20)):
+        assert_close(module(x), function(x))
+
+
+def test_a_long_sum_of_transposed_rows_keeps_its_precision():
+    x = np.full((2**20, 3), 0.1, np.float32)
+    found = ij.export(lambda x: x.T.sum(1), x).load()(x)
+    assert_close(found, np.float32(x.sum(0, np.float64)))
+
+
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
 def test_each_operation_on_16_bits_is_rounded(dtype):
     def function(x, y):

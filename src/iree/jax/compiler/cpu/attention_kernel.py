@@ -120,11 +120,13 @@ class Writer:
 
     def _begin(self) -> None:
         plan = self._plan
+        # Without keys, the result is 0.
+        total = values.convert(values.constant(plan.keys.size) == 0, self._total.dtype)
         with loop(0, plan.block) as query:
             start = self._offset("query", query)
             with loop(0, plan.depth.size) as step:
                 self._queries[step, query] = self._memory.query[start + step * plan.depth.query]
-            self._top[query], self._total[query] = -np.inf, 0
+            self._top[query], self._total[query] = -np.inf, total
         for _, place in self._results():
             self._memory.result[place,] = 0
 

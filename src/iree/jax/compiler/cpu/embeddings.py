@@ -4,7 +4,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import views
 from iree.jax.compiler.cpu.packing import Layout, Weights
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 
 
@@ -61,7 +61,7 @@ def _look_up(packed: ir.Value, indices: ir.Value, n: int, result: ir.Type) -> ir
     )
 
     def apply(name: str, x: ir.Value, number: int) -> ir.Value:
-        other = ops.broadcast(ops.splat(ops.reshaped_type(x, []), number), shape, [])
+        other = stablehlo.broadcast(stablehlo.splat(ops.reshaped_type(x, []), number), shape, [])
         return ops.build(f"stablehlo.{name}", x.type, x, other)
 
     row, last = apply("minimum", apply("maximum", whole, 0), n - 1), len(shape) - 1

@@ -1,6 +1,7 @@
 """The kernel that computes each element of an array by itself, on all threads."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Grid, Index, Shape
 from iree.jax.compiler.cpu.reductions import ReducingReader, Reduction
-from iree.jax.compiler.ir import ops, polynomials
+from iree.jax.compiler.ir import ops, polynomials, stablehlo
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import builder, calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -87,12 +88,23 @@ def has_pieces(op: ir.Operation) -> bool:
 
 
 def edges(pad: ir.Operation) -> list[Sequence[Size]] | None:
-    """What it adds before and after each axis, if it neither crops nor adds in between."""
-    amounts = list(map(ops.listed_sizes, pad.operands[2:])) or ops.padding(pad)
+    """What it adds before and after each axis, if it adds nothing in between."""
+    amounts = list(map(ops.listed_sizes, pad.operands[2:])) or stablehlo.padding(pad)
     low, high, gaps = amounts
     if low is None or high is None or gaps is None or any(gap != 0 for gap in gaps):
         return None
-    return None if any(isinstance(n, int) and n < 0 for n in (*low, *high)) else [low, high]
+    return [low, high]
+
+
+def _kept(low: Size, high: Size, size: Size, padded: Size) -> tuple[Size, Size]:
+    """Where an axis begins in its padded form, and how much of it negative amounts leave."""
+    if all(isinstance(amount, int) and amount >= 0 for amount in (low, high)):
+        return low, size
+    start, end = (
+        polynomials.apply("min", polynomials.apply("max", place, 0), padded)
+        for place in (low, low + size)
+    )
+    return start, end - start
 
 
 def _is_short(size: Size) -> bool:
@@ -109,6 +121,7 @@ class _Writer:
     ) -> None:
         self._operations, self._stored, self._targets = operations, stored, targets
         self._lanes, self._buffers = lanes, Buffers()
+        self._tiles = functools.cache(self._new_tiles)
         self._adjacency = views.Adjacency(stored)
         self.reductions = {
             op.results[0]: Reduction(op, stored, lanes)
@@ -172,16 +185,22 @@ class _Writer:
         def fill(*_: object) -> list[Value]:
             return [Reader(self._stored).read(pad.operands[1], ())]
 
-        (low, high), inner, outer = (
-            edges(pad) or [],
-            ops.shape(pad.operands[0]),
-            ops.shape(pad.result),
+        def kept(index: Index, shape: Shape) -> list[Value]:
+            places = zip(indices.reshaped(index, shape, inner), first, low, strict=True)
+            return whole.compute(tuple(i + (start - n) for i, start, n in places), whole.shape)
+
+        (low, high), outer = edges(pad) or [], ops.shape(pad.result)
+        whole = self._computed(pad.operands[:1])
+        first, inner = zip(*map(_kept, low, high, whole.shape, outer), strict=True)
+        axis = (
+            whole.axis if whole.axis in indices.long_axes(inner) else indices.last_long_axis(inner)
         )
-        yield self._computed(pad.operands[:1], low)
+        yield _Piece(inner, kept, axis, whole.width, whole.reads, first)
         for axis, size in enumerate(inner):
-            for start, length in ((0, low[axis]), (low[axis] + size, high[axis])):
+            end = first[axis] + size
+            for start, length in ((0, first[axis]), (end, outer[axis] - end)):
                 shape = *inner[:axis], length, *outer[axis + 1 :]
-                corner = *low[:axis], start, *[0] * len(outer[axis + 1 :])
+                corner = *first[:axis], start, *[0] * len(outer[axis + 1 :])
                 yield _Piece(shape, fill, indices.last_long_axis(shape), self._lanes, 1, corner)
 
     def _as_matrices(self, piece: _Piece) -> Shape:
@@ -230,7 +249,8 @@ class _Writer:
 
     def _write_transposed(self, piece: _Piece, shape: Shape, place: Index, span: Lanes) -> None:
         (before, along, after), rows = place, span.lanes
-        tiles = [self._tile(target, rows, along.lanes) for target in self._targets]
+        room = self._tiles(_is_short(shape[-1]), piece.width)
+        tiles = [tile.reshape(rows, along.lanes) for tile in room]
         with contextlib.ExitStack() as stack:
             looped = None if _is_short(rows) else stack.enter_context(statements.loop(0, rows))
             for row in range(rows) if looped is None else [looped]:
@@ -249,10 +269,11 @@ class _Writer:
             stored = [tile.reshape(-1, rows)[row, Lanes(0, rows)] for tile in tiles]
             self._store(piece, shape, (before, along.start + row, after, span), stored)
 
-    def _tile(self, target: Array, rows: int, columns: int) -> Array:
-        tile = self._buffers.on_stack(target.dtype, (rows, columns))
-        assert tile
-        return tile
+    def _new_tiles(self, is_short: bool, width: int) -> list[Array]:
+        shape = SHORT_AXIS if is_short else self._lanes, width
+        tiles = [self._buffers.on_stack(x.dtype, shape) for x in self._targets]
+        assert all(tiles)
+        return list(filter(None, tiles))
 
     def _store(self, piece: _Piece, shape: Shape, index: Index, results: Sequence[Value]) -> None:
         if piece.corner:

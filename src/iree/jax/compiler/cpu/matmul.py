@@ -24,7 +24,7 @@ from iree.jax.compiler.cpu.matmul_kernel import FloatTile, Plan, Results, Tile
 from iree.jax.compiler.cpu.matmul_operands import Operand
 from iree.jax.compiler.cpu.packing import Layout, Packed, Weights
 from iree.jax.compiler.cpu.views import Axis, Choice, View
-from iree.jax.compiler.ir import ops, polynomials
+from iree.jax.compiler.ir import ops, polynomials, stablehlo
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import builder, calls
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -105,9 +105,9 @@ class Planner:
                 call = self._multiply(left, right, matmul.root, epilogue)
             result, columns = call.results[0], right.size(right.free)
             if not isinstance(columns, int):
-                result = ops.window(result, [0, 0, 0], [*ops.shape(result)[:2], columns])
-            result = ops.transpose(result, matmul.order) if matmul.order else result
-            ops.replace(last, ops.reshape(result, ops.shape(last.result)))
+                result = stablehlo.window(result, [0, 0, 0], [*ops.shape(result)[:2], columns])
+            result = stablehlo.transpose(result, matmul.order) if matmul.order else result
+            ops.replace(last, stablehlo.reshape(result, ops.shape(last.result)))
         for step in reversed(replaced):
             step.erase()
         return call
@@ -175,9 +175,9 @@ class Planner:
             left.size(left.depth),
             [*left.batch, *left.free, *left.depth],
         )
-        matrix = left.value if order == sorted(order) else ops.transpose(left.value, order)
+        matrix = left.value if order == sorted(order) else stablehlo.transpose(left.value, order)
         quantized = integer_matmul.quantize(
-            ops.reshape(matrix, [rows, depth]), dot, self._unit.kernels
+            stablehlo.reshape(matrix, [rows, depth]), dot, self._unit.kernels
         )
         axes = (views.merged(right.axes(x)) for x in (right.batch, right.free, right.depth))
         stacks, columns, summed = axes
@@ -261,7 +261,7 @@ def _without_cache_conflicts(left: Operand) -> Operand:
     stride = left.axes(left.depth)[-1].stride if left.depth else 1
     if left.is_windows or polynomials.divisor(stride) % _PAGE_ELEMENTS:
         return left
-    value = ops.transpose(left.value, [*left.batch, *left.free, *left.depth])
+    value = stablehlo.transpose(left.value, [*left.batch, *left.free, *left.depth])
     free, depth, rank = len(left.batch), len(left.batch) + len(left.free), value.type.rank
     return Operand(value, views.whole(value), range(free), range(free, depth), range(depth, rank))
 
@@ -269,10 +269,12 @@ def _without_cache_conflicts(left: Operand) -> Operand:
 def _packed_at_run_time(right: Operand, panel: int) -> ir.Value:
     batch, depth, columns = map(right.size, (right.batch, right.depth, right.free))
     panels = polynomials.ceil_divide(columns, panel)
-    ordered = ops.transpose(right.value, [*right.batch, *right.depth, *right.free])
-    matrices = ops.reshape(ordered, [batch, depth, columns])
-    padded = ops.pad_with_zeros(matrices, [batch, depth, panels * panel])
-    return ops.transpose(ops.reshape(padded, [batch, depth, panels, panel]), [0, 2, 1, 3])
+    ordered = stablehlo.transpose(right.value, [*right.batch, *right.depth, *right.free])
+    matrices = stablehlo.reshape(ordered, [batch, depth, columns])
+    padded = stablehlo.pad_with_zeros(matrices, [batch, depth, panels * panel])
+    return stablehlo.transpose(
+        stablehlo.reshape(padded, [batch, depth, panels, panel]), [0, 2, 1, 3]
+    )
 
 
 def _call(

@@ -49,12 +49,19 @@ class Reduction:
         self.along: int | None = None
         if self._combiner and is_long and adjacent is not None:
             self.along = depth.index(adjacent)
-        elif self._combiner and is_alone:
+        elif self._combiner and (is_alone or self._needs_blocks(ops.shape(array))):
             self.along = indices.last_long_axis(self.summed)
 
     @property
     def length(self) -> Any:
         return math.prod(self.summed)
+
+    def _needs_blocks(self, shape: indices.Shape) -> bool:
+        """Whether it is a sum of rows that `long_sums` may have left in one piece."""
+        is_long = not isinstance(self.length, int) or self.length > _BLOCK
+        return (
+            is_long and self._op.name == REDUCE and self._depth == [indices.last_long_axis(shape)]
+        )
 
     def write(self, results: Sequence[Array], row: Index = ()) -> None:
         """Writes the results whose indices begin with `row`."""

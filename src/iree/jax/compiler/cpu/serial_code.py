@@ -10,7 +10,7 @@ from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.inlining import Schedule
 from iree.jax.compiler.cpu.reductions import Reduction
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -98,7 +98,7 @@ def _is_written(op: ir.Operation) -> bool:
             pairs = zip(op.operands, op.results, strict=False)
             return all(ops.dtype(x) == ops.dtype(result) for x, result in pairs)
         case "pad":
-            return all(amount >= 0 for amounts in ops.padding(op) for amount in amounts)
+            return all(amount >= 0 for amounts in stablehlo.padding(op) for amount in amounts)
     return is_scalar or elements.is_view(op) or op.name in _STEPS
 
 
@@ -191,7 +191,7 @@ class Sequencer:
             case "pad":
                 for index in indices.everywhere(results[0].shape, self._lanes):
                     elements.store(results[0], index, Reader(self._stored).read(op.operands[1], ()))
-                low, _, gaps = ops.padding(op)
+                low, _, gaps = stablehlo.padding(op)
                 self._place(op.operands[0], results[0], low, [gap + 1 for gap in gaps])
             case "dynamic_update_slice":
                 _, update, *starts = op.operands

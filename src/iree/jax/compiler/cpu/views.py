@@ -10,7 +10,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import elementwise, indices
 from iree.jax.compiler.cpu.indices import Shape
-from iree.jax.compiler.ir import ops, polynomials, table
+from iree.jax.compiler.ir import ops, polynomials, stablehlo, table
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.link.globals import LOAD
@@ -78,7 +78,7 @@ def origins(op: ir.Operation) -> list[Origin] | None:
             return [Origin(a, moved=None if n == part else (x, ())) for a, (x, n, part) in starts]
         case "real_dynamic_slice":
             return _sliced(op)
-        case "pad" if not any(map(any, ops.padding(op))):
+        case "pad" if not any(map(any, stablehlo.padding(op))):
             return list(map(Origin, range(len(given))))
         case ops.WINDOWS:
             found = list(map(Origin, range(len(given))))

@@ -25,6 +25,7 @@ from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
 from iree.jax.compiler.fusion.regions import Region
 from iree.jax.compiler.ir import contractions, ops, polynomials
+from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.kernels import builder, calls
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
@@ -68,6 +69,9 @@ class Attention(Pattern):
         for side, weights in enumerate(seed.operands):
             softmax = None if elementwise.unsupported(*seed.operands) else _softmax(weights)
             if softmax and (found := _product_behind(softmax.scores, softmax.reduced)):
+                # The kernel would keep a loop around it on the host.
+                if any(x.name == WHILE and costs.is_short(x) for x in ops.holders(seed).values()):
+                    return None
                 self._attention = self._read(seed, side, softmax, *found)
                 return Region([seed])
         return None
@@ -173,7 +177,7 @@ class _Scoring:
             return None
         truth, *choices = op.operands
         hidden = next(filter(ops.is_splat, choices), None)
-        if hidden is None:
+        if hidden is None or _product_behind(truth, self.attention.scores):
             return None
         return Mask(
             lambda index: self._read(truth, index, {}) == (hidden == choices[1]),

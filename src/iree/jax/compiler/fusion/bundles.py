@@ -7,7 +7,7 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.fusion.regions import Region, move_users_after
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global
 from iree.jax.format.arrays import Array
@@ -39,7 +39,7 @@ def join_outputs(region: Region) -> Region:
     added: list[ir.Value] = []
     with ir.InsertionPoint.after(region.operations[-1]):
         for group in _by_dtype(region.outputs):
-            flat = [ops.reshape(x, [ops.size(x)]) for x in group]
+            flat = [stablehlo.reshape(x, [ops.size(x)]) for x in group]
             type_ = ops.reshaped_type(group[0], [sum(map(ops.size, group))])
             joined = ops.build("stablehlo.concatenate", type_, *flat, dimension=ops.integer(0))
             added += *flat, joined
@@ -75,4 +75,4 @@ def _split(joined: ir.Value, models: Sequence[ir.Value]) -> Iterable[ir.Value]:
             limit_indices=ops.ints([end]),
             strides=ops.ints([1]),
         )
-        yield ops.reshape(piece, model.type.shape)
+        yield stablehlo.reshape(piece, model.type.shape)

@@ -101,7 +101,7 @@ def _objection(op: ir.Operation) -> str | None:
     if reason := elementwise.unsupported(*op.operands, *op.results):
         return reason
     if op.name in map_kernel.PADS:
-        return None if map_kernel.edges(op) else "it crops, or pads between the elements"
+        return None if map_kernel.edges(op) else "it pads between the elements"
     if op.name == DOT and all(_is_wide(op, side) for side in (0, 1)):
         return "it is a matmul"
     if op.name in (REDUCE, DOT):

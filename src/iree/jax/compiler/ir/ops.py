@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,6 @@ SIZES = "iree_jax.sizes"
 # The sliding windows of an array. The result has the array's axes, which count windows, and then
 # one for each of `axes`, which runs through a window. `strides` and `dilations` go with `axes`.
 WINDOWS = "iree_jax.windows"
-_PADDING = ("edge_padding_low", "edge_padding_high", "interior_padding")
 # The forms that take the sizes of their result as a last operand.
 DYNAMIC_FORMS = {WINDOWS: "iree_jax.dynamic_windows"} | {
     f"stablehlo.{name}": f"stablehlo.dynamic_{name}"
@@ -187,13 +186,6 @@ def filled(type_: ir.Type, byte: int) -> ir.Attribute:
     return ir.DenseElementsAttr.get(one, type=type_.element_type, shape=type_.shape)
 
 
-def splat(type_: ir.Type, number: float) -> ir.Value:
-    element = type_.element_type
-    scalar = (ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr).get
-    value = ir.DenseElementsAttr.get_splat(type_, scalar(element, number))
-    return build("stablehlo.constant", type_, value=value)
-
-
 def is_splat(value: ir.Value) -> bool:
     """Whether it is a constant whose elements are equal, or a broadcast of one."""
     return _splat_behind(value) is not None
@@ -246,69 +238,6 @@ def segmented(name: str, results: Sequence[ir.Type], *groups: Sequence[ir.Value]
 def segments(op: ir.Operation) -> list[list[ir.Value]]:
     rest = iter(op.operands)
     return [[next(rest) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
-
-
-def sized(name: str, value: ir.Value, shape: Sequence[Size], **attributes: Any) -> ir.Value:
-    """Inserts one of `DYNAMIC_FORMS`, in the form that its result's type needs."""
-    result = reshaped_type(value, shape)
-    if result.has_static_shape or result.encoding is not None:
-        return build(name, result, value, **attributes)
-    return build(DYNAMIC_FORMS[name], result, value, listing(shape), **attributes)
-
-
-def reshape(value: ir.Value, shape: Sequence[Size]) -> ir.Value:
-    return sized("stablehlo.reshape", value, shape)
-
-
-def broadcast(value: ir.Value, shape: Sequence[Size], axes: Iterable[int]) -> ir.Value:
-    return sized("stablehlo.broadcast_in_dim", value, shape, broadcast_dimensions=ints(axes))
-
-
-def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
-    result = reshaped_type(value, [shape(value)[axis] for axis in order])
-    return build("stablehlo.transpose", result, value, permutation=ints(order))
-
-
-def window(value: ir.Value, starts: Sequence[Size], part: Sequence[Size]) -> ir.Value:
-    """The slice with these sizes."""
-    ends = [start + size for start, size in zip(starts, part, strict=True)]
-    bounds = {"start_indices": starts, "limit_indices": ends, "strides": [1] * len(part)}
-    return _with_amounts("slice", "real_dynamic_slice", reshaped_type(value, part), [value], bounds)
-
-
-def pad_with_zeros(value: ir.Value, padded: Sequence[Size]) -> ir.Value:
-    """Lengthens the axes at their ends."""
-    if tuple(padded) == shape(value):
-        return value
-    added, none = [a - b for a, b in zip(padded, shape(value), strict=True)], [0] * len(padded)
-    operands = [value, splat(reshaped_type(value, []), 0)]
-    amounts = dict(zip(_PADDING, (none, added, none), strict=True))
-    return _with_amounts("pad", "dynamic_pad", reshaped_type(value, padded), operands, amounts)
-
-
-def padding(pad: ir.Operation) -> list[list[int]]:
-    """The amounts before, after and between the elements."""
-    return [list(pad.attributes[name]) for name in _PADDING]
-
-
-def _with_amounts(
-    static: str,
-    dynamic: str,
-    result: ir.Type,
-    operands: Sequence[ir.Value],
-    amounts: Mapping[str, Sequence[Size]],
-) -> ir.Value:
-    if all(isinstance(size, int) for listed in amounts.values() for size in listed):
-        attributes = {name: ints(listed) for name, listed in amounts.items()}
-        return build(f"stablehlo.{static}", result, *operands, **attributes)
-    type_ = ir.RankedTensorType.get([result.rank], ir.IntegerType.get_signless(64))
-    given = [sizes(listed, type_) for listed in amounts.values()]
-    return build(f"stablehlo.{dynamic}", result, *operands, *given)
-
-
-def barrier(value: ir.Value) -> ir.Value:
-    """The same buffer under a new name, which IREE neither folds nor fuses across."""
-    return build("stablehlo.optimization_barrier", value.type, value)
 
 
 def replace(op: ir.Operation, *values: ir.Value) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 
 _BARRIER = "stablehlo.optimization_barrier"
@@ -46,7 +46,7 @@ def _pin_arguments(block: ir.Block) -> None:
         for argument in block.arguments:
             # A barrier waits for the device, which costs more than copying for a mere reader.
             if any(use.owner.operation.name in _KEEPERS for use in argument.uses):
-                pinned = ops.barrier(argument)
+                pinned = stablehlo.barrier(argument)
                 argument.replace_all_uses_except(pinned, pinned.owner.operation)
 
 
@@ -58,7 +58,7 @@ def _pin_again(jump: ir.Operation) -> None:
             source = ops.producer(source.operands[0])
         if source and source.name == _BARRIER and source.block != jump.block:
             with ir.InsertionPoint(jump), jump.location:
-                jump.operands[index] = ops.barrier(value)
+                jump.operands[index] = stablehlo.barrier(value)
 
 
 def _flatten_loop(loop: ir.Operation) -> None:

@@ -6,7 +6,7 @@ only at a function's boundary and around operations that do arithmetic on them.
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.memory.copies import opaque_copy
 
@@ -30,7 +30,7 @@ def split(module: ir.Module) -> None:
 def to_pairs(value: ir.Value) -> ir.Value:
     """A complex array as it lies in memory: real, with a last axis of two."""
     shape = value.type.shape
-    parts = [ops.reshape(part, (*shape, 1)) for part in parts_of(value)]
+    parts = [stablehlo.reshape(part, (*shape, 1)) for part in parts_of(value)]
     axis = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), len(shape))
     pairs = ops.reshaped_type(parts[0], (*shape, 2))
     return ops.build("stablehlo.concatenate", pairs, *parts, dimension=axis)
@@ -49,7 +49,7 @@ def from_pairs(pairs: ir.Value) -> ir.Value:
         )
         for index in (0, 1)
     )
-    return join(*(ops.reshape(part, shape) for part in parts))
+    return join(*(stablehlo.reshape(part, shape) for part in parts))
 
 
 def is_complex(value: ir.Value) -> bool:

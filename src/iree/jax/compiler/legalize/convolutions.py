@@ -3,7 +3,7 @@
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import contractions, ops, size_math
+from iree.jax.compiler.ir import contractions, ops, size_math, stablehlo
 from iree.jax.compiler.ir.contractions import Axes
 from iree.jax.compiler.unit import Unit
 
@@ -27,34 +27,34 @@ def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
     (*window, inputs, outputs), shape = ops.shape_of(kernel), contractions.result_shape(op)
     columns, spatial = size_math.apply("floordiv", outputs, groups), len(window)
     strides, dilations = map(ops.ints, contractions.steps(op))
-    windows = ops.sized(
+    windows = stablehlo.sized(
         ops.WINDOWS,
-        ops.reshape(x, [*ops.shape_of(x)[:-1], groups, inputs]),
+        stablehlo.reshape(x, [*ops.shape_of(x)[:-1], groups, inputs]),
         [*shape[:-1], groups, inputs, *window],
         axes=ops.ints(range(1, spatial + 1)),
         strides=strides,
         dilations=dilations,
     )
-    kernel = ops.reshape(kernel, [*window, inputs, groups, columns])
+    kernel = stablehlo.reshape(kernel, [*window, inputs, groups, columns])
     places, group = list(range(spatial + 1)), spatial + 1
     if is_ours and groups > 1 and isinstance(columns, int) and columns < _FEWEST_COLUMNS:
         terms = [*shape[:-1], groups, columns, inputs, *window]
         within = range(group + 3, len(terms))
         factors = (
-            ops.broadcast(windows, terms, [*places, group, group + 2, *within]),
-            ops.broadcast(kernel, terms, [*within, group + 2, group, group + 1]),
+            stablehlo.broadcast(windows, terms, [*places, group, group + 2, *within]),
+            stablehlo.broadcast(kernel, terms, [*within, group + 2, group, group + 1]),
         )
         products = ops.build("stablehlo.multiply", factors[0].type, *factors)
-        return ops.reshape(_sum(products, kept=group + 2), shape)
+        return stablehlo.reshape(_sum(products, kept=group + 2), shape)
     left = Axes([group], places, [*range(group + 2, group + 2 + spatial), group + 1])
     product = contractions.dot([windows, kernel], [left, Axes([group], [group + 1], places)])
     if groups > 1:
-        product = ops.transpose(product, [*range(1, group + 1), 0, group + 1])
-    return ops.reshape(product, shape)
+        product = stablehlo.transpose(product, [*range(1, group + 1), 0, group + 1])
+    return stablehlo.reshape(product, shape)
 
 
 def _sum(x: ir.Value, kept: int) -> ir.Value:
-    zero = ops.splat(ops.reshaped_type(x, []), 0)
+    zero = stablehlo.splat(ops.reshaped_type(x, []), 0)
     result = ops.reshaped_type(x, ops.shape(x)[:kept])
     attributes = {"dimensions": ops.ints(range(kept, x.type.rank))}
     op = ir.Operation.create("stablehlo.reduce", [result], [x, zero], attributes, regions=1)

@@ -2,7 +2,7 @@
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.memory.copies import opaque_copy
 
 _JOIN, _PAD = "stablehlo.concatenate", "stablehlo.pad"
@@ -16,7 +16,7 @@ def materialize_tables(module: ir.Module) -> None:
         fused = map(ops.producer, ops.fused_inputs(table))
         if any(op and op.name in _SLICES for op in fused):
             with ir.InsertionPoint(gather), gather.location:
-                gather.operands[0] = ops.barrier(table)
+                gather.operands[0] = stablehlo.barrier(table)
 
 
 def materialize_dilated(module: ir.Module) -> None:
@@ -26,7 +26,7 @@ def materialize_dilated(module: ir.Module) -> None:
         chain = [] if ops.is_dynamic(array) else _same_size_producers(array)
         if any(x.name == _PAD and any(x.attributes["interior_padding"]) for x in chain):
             with ir.InsertionPoint(op), op.location:
-                op.operands[index] = ops.barrier(array)
+                op.operands[index] = stablehlo.barrier(array)
 
 
 def materialize_elements(module: ir.Module) -> None:
@@ -53,7 +53,7 @@ def materialize_widened(module: ir.Module) -> None:
                 source and _widens(source) for source in map(ops.producer, ops.fused_inputs(array))
             ):
                 with ir.InsertionPoint(op), op.location:
-                    op.operands[index] = ops.barrier(array)
+                    op.operands[index] = stablehlo.barrier(array)
     for op in ops.find(module.operation, *_SLICES):
         array = op.operands[0]
         if ops.is_dynamic(array, op.result) or ops.size(op.result) != 1 or ops.size(array) == 1:
@@ -61,7 +61,7 @@ def materialize_widened(module: ir.Module) -> None:
         chain = _same_size_producers(array)
         if any(map(_widens, chain)) and any(x.name == "stablehlo.reshape" for x in chain):
             with ir.InsertionPoint(op), op.location:
-                op.operands[0] = ops.barrier(array)
+                op.operands[0] = stablehlo.barrier(array)
 
 
 def _same_size_producers(array: ir.Value) -> list[ir.Operation]:

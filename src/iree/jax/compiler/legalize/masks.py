@@ -3,7 +3,7 @@
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.table import Trait
 
 _KEEP_VALUES = (*table.named(Trait.VIEW), "stablehlo.convert", "stablehlo.dynamic_reshape")
@@ -17,7 +17,7 @@ def convert_before_matmuls(module: ir.Module) -> None:
         for index, operand in enumerate(op.operands):
             if _is_mask(operand):
                 with ir.InsertionPoint(op), op.location:
-                    op.operands[index] = ops.barrier(operand)
+                    op.operands[index] = stablehlo.barrier(operand)
 
 
 def _is_mask(value: ir.Value) -> bool:
@@ -53,4 +53,6 @@ def _or_zero(mask: ir.Value, array: ir.Value) -> ir.Value:
 
 
 def _filled(model: ir.Value, number: float) -> ir.Value:
-    return ops.broadcast(ops.splat(ops.reshaped_type(model, []), number), ops.shape_of(model), [])
+    return stablehlo.broadcast(
+        stablehlo.splat(ops.reshaped_type(model, []), number), ops.shape_of(model), []
+    )

@@ -2,7 +2,7 @@
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 
 
 def simplify_matmuls(module: ir.Module) -> None:
@@ -10,4 +10,4 @@ def simplify_matmuls(module: ir.Module) -> None:
     for op in ops.find(module.operation, "stablehlo.dot_general"):
         with ir.InsertionPoint(op), op.location:
             for index, operand in enumerate(op.operands):
-                op.operands[index] = ops.barrier(operand)
+                op.operands[index] = stablehlo.barrier(operand)

@@ -5,7 +5,7 @@ IREE folds a transpose into the operation before it, and then loses that operati
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.table import Trait
 
 _MOVES_NO_FURTHER = ("stablehlo.custom_call", "stablehlo.optimization_barrier")
@@ -16,7 +16,7 @@ def shield_from_transposes(module: ir.Module) -> None:
         for result in op.results if len(op.results) > 1 else ():
             if result.type.rank > 1 and _is_transposed(result):
                 with ir.InsertionPoint.after(op), op.location:
-                    held = ops.barrier(result)
+                    held = stablehlo.barrier(result)
                 result.replace_all_uses_except(held, held.owner.operation)
 
 

@@ -7,7 +7,7 @@ all that ends one.
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import control_flow, ops, size_math
+from iree.jax.compiler.ir import control_flow, ops, size_math, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 
 # Raises the one of its `messages` that its int32 operand numbers. Its results are never computed.
@@ -124,7 +124,7 @@ class _Threader:
 
 
 def _integer(number: int) -> ir.Value:
-    return ops.splat(ops.array_type([], ir.IntegerType.get_signless(32)), number)
+    return stablehlo.splat(ops.array_type([], ir.IntegerType.get_signless(32)), number)
 
 
 def _compare(direction: str, a: ir.Value, b: ir.Value) -> ir.Value:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, size_math
+from iree.jax.compiler.ir import ops, size_math, stablehlo
 from iree.jax.format import sizes
 from iree.jax.format.manifest import Signature
 
@@ -56,7 +56,7 @@ def _share_sizes(
     owners = {text: index for index, _, text in reversed(signature.symbolic_sizes)}
     for index in sorted({i for i, _, text in signature.symbolic_sizes if owners[text] != i}):
         argument, shape = arguments[index], signature.inputs[index].shape
-        shared = ops.reshape(
+        shared = stablehlo.reshape(
             argument,
             [
                 first.get(text, size)

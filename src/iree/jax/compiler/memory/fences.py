@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.memory.copies import opaque_copy
@@ -53,7 +53,7 @@ def between_calls(module: ir.Module, in_place: Container[str]) -> None:
                     value = store.operands[0]
                     # Behind a barrier, IREE cannot store a constant or an argument in a global.
                     is_owned = globals_.symbol_of(store) in in_place
-                    store.operands[0] = ops.barrier(value if is_owned else opaque_copy(value))
+                    store.operands[0] = stablehlo.barrier(value if is_owned else opaque_copy(value))
 
 
 def lower(module: ir.Module) -> None:

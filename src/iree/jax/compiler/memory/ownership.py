@@ -11,7 +11,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
@@ -72,13 +72,13 @@ def _add_barriers(update: ir.Operation, index: int) -> None:
     if _is_only_use(update, index):
         # IREE would copy for the sake of a branch's other arm.
         if _is_captured(update, destination):
-            update.operands[index] = ops.barrier(destination)
+            update.operands[index] = stablehlo.barrier(destination)
         return
     # IREE would fuse a read of the destination into the update, which overwrites what it reads.
     for other in range(calls.updated_operands(update), len(update.operands)):
         operand = update.operands[other]
         if operand.type.rank and destination in ops.fused_inputs(operand):
-            update.operands[other] = ops.barrier(operand)
+            update.operands[other] = stablehlo.barrier(operand)
 
 
 class _Owner:

@@ -2,7 +2,7 @@
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.ir.snippets import Snippet, affine_map, loops
 
 
@@ -28,7 +28,7 @@ def _dot(op: ir.Operation, result: ir.Type) -> ir.Value:
     if any(b.type.is_dynamic_dim(axis) for axis in summed):
         # IREE fuses broadcasts into the matmul. If both operands are broadcast along the summed
         # axis, nothing is left to give that axis its size, and the compiler fails.
-        b = ops.barrier(b)
+        b = stablehlo.barrier(b)
     zero, kind = ("0", "i") if isinstance(element, ir.IntegerType) else ("0.0", "f")
     iterators = ['"parallel"'] * result.rank + ['"reduction"'] * len(summed)
     return text.insert(

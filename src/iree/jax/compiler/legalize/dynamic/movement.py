@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, size_math
+from iree.jax.compiler.ir import ops, size_math, stablehlo
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.size_math import apply
 from iree.jax.compiler.ir.snippets import Snippet
@@ -98,7 +98,7 @@ def _pad(op: ir.Operation, result: ir.Type) -> ir.Value:
     """Pads by the amounts that are positive, and then crops by the others."""
     # IREE would merge two equal fills, and then pad two arrays into the one buffer.
     x, filler = ops.signless(op.operands[0]), ops.signless(opaque_copy(op.operands[1]))
-    amounts = list(map(size_math.elements, op.operands[2:])) or ops.padding(op)
+    amounts = list(map(size_math.elements, op.operands[2:])) or stablehlo.padding(op)
     starts, strides, grown, skipped, shape = [], [], [], [], []
     for size, low, high, gap in zip(ops.shape_of(x), *amounts, strict=True):
         spread = apply("add", size, apply("mul", gap, apply("max", apply("add", size, -1), 0)))

@@ -11,7 +11,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import contractions, ops, polynomials, size_math, table
+from iree.jax.compiler.ir import contractions, ops, polynomials, size_math, stablehlo, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.polynomials import Atom, Polynomial
@@ -29,9 +29,10 @@ _FIRST_SIZE = {
 }
 _KEEP_SHAPES = (
     *table.named(Trait.ELEMENTWISE),
-    *(f"stablehlo.{name}" for name in ("complex", "dynamic_update_slice", "imag", "real")),
+    *(f"stablehlo.{name}" for name in ("complex", "imag", "real")),
     *("stablehlo.reverse", "builtin.unrealized_conversion_cast"),
 )
+_HAND_ON = WHILE, "stablehlo.dynamic_update_slice", "stablehlo.optimization_barrier"
 _LEFTOVERS = (
     *table.named(Trait.ELEMENTWISE | Trait.VIEW),
     *("stablehlo.concatenate", "stablehlo.get_dimension_size", "shape.shape_of"),
@@ -104,7 +105,7 @@ class _Host:
         scalars = [size_math.as_array(size, scalar) for size in found]
         if not type_.rank:
             return scalars[0]
-        pieces = [ops.reshape(x, [1]) for x in scalars]
+        pieces = [stablehlo.reshape(x, [1]) for x in scalars]
         return ops.build("stablehlo.concatenate", type_, *pieces, dimension=ops.integer(0))
 
     def _size(self, size: Size | Atom) -> Size:
@@ -170,8 +171,8 @@ class _Namer:
         is_slice = len(numbers.get("offset_dims", [])) == op.result.type.rank
         if is_slice and given and part and not ops.is_unknown(op.result):
             starts = dict(zip(numbers["start_index_map"], given, strict=True))
-            sliced = ops.window(x, [starts.get(axis, 0) for axis in range(len(part))], part)
-            op.result.replace_all_uses_with(ops.reshape(sliced, ops.shape(op.result)))
+            sliced = stablehlo.window(x, [starts.get(axis, 0) for axis in range(len(part))], part)
+            op.result.replace_all_uses_with(stablehlo.reshape(sliced, ops.shape(op.result)))
 
     def _slice_sizes(self, gather: ir.Operation) -> list[Size] | None:
         if gather.operands[2:]:
@@ -181,7 +182,7 @@ class _Namer:
     def _shapes(self, op: ir.Operation) -> Sequence[Sequence[Size] | None]:
         """None, or a negative size, stands for what is not known."""
         given = [ops.shape(x) for x in op.operands if isinstance(x.type, ir.RankedTensorType)]
-        if op.name in (WHILE, "stablehlo.optimization_barrier") or SAME_SHAPE in op.attributes:
+        if op.name in _HAND_ON or SAME_SHAPE in op.attributes:
             return given
         if op.name in BRANCHES:
             return list(map(ops.shape, ops.terminator(op.regions[0]).operands))
@@ -212,7 +213,7 @@ class _Namer:
             case "dot_general" | "convolution":
                 return contractions.result_shape(op)
             case "pad" | "dynamic_pad":
-                amounts = list(map(self._elements, op.operands[2:])) or ops.padding(op)
+                amounts = list(map(self._elements, op.operands[2:])) or stablehlo.padding(op)
                 return None if None in amounts else list(map(_padded, given[0], *amounts))
             case "gather" | "dynamic_gather":
                 return _gathered(op, given[1], self._slice_sizes(op))
