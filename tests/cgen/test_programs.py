@@ -28,11 +28,9 @@ def keep(state, x):
 def rotate(state, x):
     def turn(carried):
         count, (a, b, c) = carried
-        # Such a convolution keeps the loop out of a kernel, and so in the schedule.
-        mixed = lax.conv(
-            a[None].astype(jnp.float16), jnp.eye(8, dtype="f2")[..., None], [1], "SAME"
-        )
-        return count + 1, (b, c, lax.cond(count % 2, lambda: a + jnp.sign(mixed[0]), lambda: c))
+        # Floats of 8 bits keep the loop out of a kernel, and so in the schedule.
+        mixed = jnp.sign(a).astype(jnp.float8_e5m2).astype(np.float32)
+        return count + 1, (b, c, lax.cond(count % 2, lambda: a + mixed, lambda: c))
 
     first = 0, (state["a"], state["b"], x)
     _, (a, b, c) = lax.while_loop(lambda carried: carried[0] < state["at"], turn, first)

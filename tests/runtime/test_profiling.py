@@ -8,10 +8,11 @@ import iree.jax as ij
 
 
 def test_a_profile_counts_every_launch_or_says_that_it_could_not(tmp_path):
-    x = np.ones(4, jnp.bfloat16)
+    # Our kernels lack this dtype, so the host launches each iteration.
+    x = np.ones(4, jnp.float8_e5m2)
     ij.export(lambda x: lax.fori_loop(0, 300, lambda _, y: y * y, x), x).save(tmp_path / "m.vmfb")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         kernels = ij.profile(tmp_path / "m.vmfb", "main", {"x": x})
-    (launches,) = (kernel.launches for kernel in kernels if kernel.name.endswith("bf16"))
+    (launches,) = (kernel.launches for kernel in kernels if kernel.name.endswith("f8E5M2"))
     assert launches == 300 or "profiler lost" in str(caught[0].message)
