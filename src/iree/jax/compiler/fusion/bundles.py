@@ -19,6 +19,9 @@ def is_constant(value: ir.Value, declared: dict[str, Global]) -> bool:
     """Whether it is a small table or a small immutable weight."""
     if (op := ops.producer(value)) is None or op.name not in ("stablehlo.constant", globals_.LOAD):
         return False
+    # The bindings cannot give the elements of such a table.
+    if op.name != globals_.LOAD and ops.dtype(value).name == "bfloat16":
+        return False
     is_state = op.name == globals_.LOAD and declared[globals_.symbol_of(op)].mutable
     return not is_state and ops.size(value) <= _LARGEST_CONSTANT
 

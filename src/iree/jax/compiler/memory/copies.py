@@ -8,6 +8,10 @@ from iree.jax.compiler.ir.snippets import Snippet
 
 def opaque_copy(value: ir.Value) -> ir.Value:
     """A copy that IREE cannot remove. It fuses with the elementwise work that computes `value`."""
+    if isinstance(element := value.type.element_type, ir.ComplexType):
+        part = ops.array_type(value.type.shape, element.element_type)
+        parts = (opaque_copy(ops.build(f"stablehlo.{x}", part, value)) for x in ("real", "imag"))
+        return ops.build("stablehlo.complex", value.type, *parts)
     if ops.is_dynamic(value):
         is_integer = isinstance(value.type.element_type, ir.IntegerType)
         other = ops.build("stablehlo.not" if is_integer else "stablehlo.negate", value.type, value)
