@@ -74,7 +74,7 @@ class Planner:
         self._unit, self._weights, self._tiles = unit, weights, tiles
 
     def plan(self, op: ir.Operation) -> Matmul | str:
-        """The matmul that an operation is, or why it is left to IREE."""
+        """The matmul that an operation is, or why the kernel does not take it."""
         if reason := elementwise.unsupported(*op.operands, op.result):
             return reason
         if (dtype := ops.dtype(op.result)) != _FLOAT32:
@@ -170,23 +170,18 @@ class Planner:
         assert self._unit.machine
         tiles = integer_matmul.tiles_for(self._tiles)
         dot = integer_matmul.dot_product(self._unit.machine.features, tiles.lanes)
-        rows, depth, order = (
-            left.size(left.free),
-            left.size(left.depth),
-            [*left.batch, *left.free, *left.depth],
-        )
+        rows, depth = left.size(left.free), left.size(left.depth)
+        order = [*left.batch, *left.free, *left.depth]
         matrix = left.value if order == sorted(order) else stablehlo.transpose(left.value, order)
         quantized = integer_matmul.quantize(
             stablehlo.reshape(matrix, [rows, depth]), dot, self._unit.kernels
         )
-        axes = (views.merged(right.axes(x)) for x in (right.batch, right.free, right.depth))
-        stacks, columns, summed = axes
-        layout = Layout(stacks, columns, summed, tiles.panel, depth, dot.terms, dot.offset)
+        layout = _layout(right, tiles.panel, depth)._replace(terms=dot.terms, offset=dot.offset)
         packed = self._weights.pack(right.view, layout)
         assert packed.scales
         given = [
             *map(views.whole, quantized),
-            *(_chosen(x, right) for x in (packed.panels, packed.scales)),
+            *(_in_stack(x, right.view.choices, []) for x in (packed.panels, packed.scales)),
         ]
 
         def tile_of(arrays: Sequence[Array], _: Value) -> Tile:
@@ -207,10 +202,8 @@ class Planner:
         """The right operand as the kernel reads it, the stride of its panels, and its scales."""
         panel, choices = self._tiles.panel, right.view.choices
         if self._is_weight(right):
-            groups = right.batch, right.free, right.depth
-            stacks, columns, summed = (views.merged(right.axes(numbers)) for numbers in groups)
             run = views.merged(left.axes(left.depth))[-1].size
-            packed = self._weights.pack(right.view, Layout(stacks, columns, summed, panel, run))
+            packed = self._weights.pack(right.view, _layout(right, panel, run))
         elif self._is_ready(right, left.typical(left.free)):
             return right, panel, None
         else:
@@ -218,12 +211,10 @@ class Planner:
 
         def view_of(array: ir.Value) -> View:
             """Its axes are the batch, the summed ones, and one that only counts the columns."""
-            sizes = [*(choice.axis.size for choice in choices), *right.shape(right.batch)]
-            outer = views.row_major(sizes, math.prod(ops.shape(array)[1:]))
-            chosen = tuple(Choice(c.start, axis) for c, axis in zip(choices, outer, strict=False))
+            stack = _in_stack(array, choices, right.shape(right.batch))
             depth = views.row_major(right.shape(right.depth), panel)
-            axes = *outer[len(choices) :], *depth, Axis(right.size(right.free), 1)
-            return View(array, axes, 0, chosen)
+            axes = *stack.axes, *depth, Axis(right.size(right.free), 1)
+            return dataclasses.replace(stack, axes=axes)
 
         batch, free = len(right.batch), len(right.batch) + len(right.depth)
         operand = Operand(
@@ -233,13 +224,18 @@ class Planner:
         return operand, right.size(right.depth) * panel, scales
 
 
-def _chosen(packed: ir.Value, weight: Operand) -> View:
-    """The part of a packed weight that holds the layer which a call chooses."""
-    choices = weight.view.choices
-    outer = views.row_major([x.axis.size for x in choices], math.prod(ops.shape(packed)[1:]))
-    return View(
-        packed, (), 0, tuple(Choice(x.start, a) for x, a in zip(choices, outer, strict=True))
-    )
+def _layout(weight: Operand, panel: int, run: int) -> Layout:
+    groups = weight.batch, weight.free, weight.depth
+    stacks, columns, summed = (views.merged(weight.axes(numbers)) for numbers in groups)
+    return Layout(stacks, columns, summed, panel, run)
+
+
+def _in_stack(packed: ir.Value, choices: Sequence[Choice], batch: Shape) -> View:
+    """The matrices of a packed array that a call chooses. Its axes are only the batch's."""
+    sizes = [*(choice.axis.size for choice in choices), *batch]
+    outer = views.row_major(sizes, math.prod(ops.shape(packed)[1:]))
+    chosen = tuple(Choice(c.start, axis) for c, axis in zip(choices, outer, strict=False))
+    return View(packed, outer[len(choices) :], 0, chosen)
 
 
 def _swapping_transpose(dot: ir.Operation, left: Operand, right: Operand) -> ir.Operation | None:
