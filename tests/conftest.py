@@ -3,6 +3,7 @@ import os
 import pytest
 
 from iree.jax.compiler.fusion import maps, small
+from iree.jax.compiler.toolchain import sources
 
 from helpers import slow
 
@@ -35,15 +36,27 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def as_if_large(monkeypatch):
-    """Small arrays take the way of large ones."""
-    monkeypatch.setattr(small, "_LARGEST", 0)
+def patch_compiler(monkeypatch):
+    """`monkeypatch.setattr` for a part of a pass. The cache must know of the change."""
+
+    def patch(owner, name, value):
+        before = sources.digest()
+        monkeypatch.setattr(sources, "digest", lambda: before + f"{name}={value}".encode())
+        monkeypatch.setattr(owner, name, value)
+
+    return patch
 
 
 @pytest.fixture
-def left_to_iree(as_if_large, monkeypatch):
+def as_if_large(patch_compiler):
+    """Small arrays take the way of large ones."""
+    patch_compiler(small, "_LARGEST", 0)
+
+
+@pytest.fixture
+def left_to_iree(as_if_large, patch_compiler):
     """IREE generates the kernels that it does on a GPU, so the workarounds are needed."""
-    monkeypatch.setattr(maps.Maps, "seeds", lambda _: [])
+    patch_compiler(maps.Maps, "seeds", lambda _: [])
 
 
 @pytest.fixture(params=["as_if_large", *slow("left_to_iree", None)])

@@ -68,8 +68,8 @@ def test_the_cache_ignores_the_order_of_a_values_uses_but_no_bit_of_a_constant()
 
 def test_a_damaged_entry_is_compiled_again(compiles):
     ij.export(jnp.negative, X)
-    (entry,) = cache.folder().iterdir()
-    entry.write_bytes(entry.read_bytes()[:-100])
+    for entry in cache.folder().iterdir():
+        entry.write_bytes(entry.read_bytes()[:-100])
     assert_close(ij.export(jnp.negative, X).load()(X), -X)
     assert len(compiles) == 2
 

@@ -53,7 +53,7 @@ def outcome(name, text):
     lines = [
         unit.module.operation.get_asm(assume_verified=True),
         f"globals: {', '.join(unit.globals)}",
-        f"shared: {sorted(unit.donated[x] for x in unit.shared)}",
+        f"shared: {sorted(unit.shared)}",
         f"driver: {unit.machine.platform.driver}",
     ]
     return "\n".join(lines + [f"remark: {x.primitive} {x.text}" for x in unit.remarks])

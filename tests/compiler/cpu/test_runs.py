@@ -31,12 +31,12 @@ def test_a_program_of_small_operations_is_one_kernel():
     assert kernels_of_checked(physics, X) == ["serial"]
 
 
-def test_a_long_run_is_cut_and_hands_its_arrays_on(monkeypatch):
+def test_a_long_run_is_cut_and_hands_its_arrays_on(patch_compiler):
     def function(x):
         parts = [(x[n % 6] * n, x[:, n % 6] > n / 9, (x[0] * n).astype(int)) for n in range(20)]
         return [jnp.where(b, jnp.tanh(a), c).reshape(2, 3) for a, b, c in parts[::-1]]
 
-    monkeypatch.setattr(runs, "_MOST_OPERATIONS", 100)
+    patch_compiler(runs, "_MOST_OPERATIONS", 100)
     assert kernels_of_checked(function, X).count("serial") > 1
 
 

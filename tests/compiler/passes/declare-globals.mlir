@@ -9,7 +9,7 @@ func.func @of_a_global(%new: tensor<1xf32>, %i: tensor<i32>) -> tensor<1xf32> {
   return %old : tensor<1xf32>
 }
 // CHECK: ml_program.global private mutable @g(dense<0.0
-// CHECK-NEXT: ml_program.global private @g$first(dense<1.0
+// CHECK-NEXT: ml_program.global private @g$first(#stream.parameter.named
 // CHECK-NEXT: util.initializer
 // CHECK: ml_program.global_store @g
 // CHECK-NEXT: util.return

@@ -74,11 +74,7 @@ def _compile(program: Incoming, unit: Unit) -> Built:
     returned = _with_bytes(program.results)
     donors = {result: argument for argument, result in program.donated.items()}
     shared, updated = (
-        {
-            returned[result]: donors[returned[result]]
-            for x, result in unit.donated.items()
-            if x in taken
-        }
+        {returned[result]: donors[returned[result]] for result in sorted(taken)}
         for taken in (unit.shared, unit.overwritten)
     )
     return Built(

@@ -11,13 +11,12 @@ import io
 import json
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from iree.jax.backend import build, options
 from iree.jax.backend.build import Built
-from iree.jax.compiler.toolchain import driver
+from iree.jax.compiler.toolchain import driver, sources
 from iree.jax.errors import ArtifactError
 from iree.jax.format.arrays import as_bytes
 
@@ -75,7 +74,4 @@ def loads(data: bytes) -> Saved:
 def _compiler() -> str:
     """A digest of all that decides the code, apart from the program."""
     settings = driver.IREE_VERSION, options.current(), build.machine().flags
-    digest = hashlib.sha256(repr(settings).encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return hashlib.sha256(repr(settings).encode() + sources.digest()).hexdigest()

@@ -7,13 +7,13 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import hoisting
+from iree.jax.compiler import hoisting, snapshots
 from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs
 from iree.jax.compiler.ir import ops
@@ -36,10 +36,10 @@ from iree.jax.compiler.link import checks, declarations, imports
 from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
 from iree.jax.compiler.repairs import arenas, operandless, spirv, vmvx, wasm
 from iree.jax.compiler.targets import TUNED_FLAGS
-from iree.jax.compiler.toolchain import diagnostics
+from iree.jax.compiler.toolchain import cache, diagnostics, settings
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.toolchain.machines import Machine
-from iree.jax.compiler.unit import RegionKey, Unit
+from iree.jax.compiler.unit import DUMP_DIR, RegionKey, Unit
 from iree.jax.errors import CompileError
 
 T = TypeVar("T")
@@ -74,9 +74,10 @@ def _runs_shaders(unit: Unit) -> object:
     return unit.machine and unit.machine.runs_shaders
 
 
+# Only the first and the last depend on the weights' values. The cache can stand in for the rest.
 PASSES = (
-    Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("merge-weights", declarations.merge_equal, _is_tuned),
+    Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("simplify", _on_module(simplify.simplify)),
     Pass("choose-sums", long_sums.choose),
     Pass("lower-checks", _on_module(checks.lower)),
@@ -122,6 +123,7 @@ PASSES = (
     Pass("cancel-casts", _on_module(simplify.cancel_casts)),
     Pass("declare-imports", _on_module(imports.declare)),
     Pass("add-destinations", destinations.add, lambda unit: unit.has_destinations),
+    Pass("place-weights", declarations.place_weights),
 )
 
 
@@ -145,30 +147,52 @@ def repairs(unit: Unit) -> list[Repair]:
     return [repair for applies, repair in listed if applies]
 
 
-def run(unit: Unit) -> None:
+def run(unit: Unit, use_cache: bool = False) -> Callable[[], None] | None:
+    """If the cache lacks the outcome, returns what adds it. Call that once IREE has accepted it."""
+    first, *cached, last = PASSES
     unit.dump("link", unit.module)
-    for name, rewrite, applies in PASSES:
+    _apply([first], unit)
+    keep = None
+    if not use_cache:
+        _apply(cached, unit)
+    elif snapshot := cache.get(key := snapshots.key(unit)):
+        snapshots.restore(unit, snapshot)
+    else:
+        _apply(cached, unit)
+        keep = functools.partial(cache.put, key, snapshots.take(unit))
+    _apply([last], unit)
+    unit.module.operation.verify()
+    ops.facts.cache_clear()
+    return keep
+
+
+def _apply(passes: Iterable[Pass], unit: Unit) -> None:
+    for name, rewrite, applies in passes:
         if applies(unit):
             with unit.timing(name):
                 rewrite(unit)
             unit.dump(name, unit.module)
-    unit.module.operation.verify()
-    ops.facts.cache_clear()
 
 
-def build(link: Callable[[Machine], Unit], finish: Callable[[Unit], T], machine: Machine) -> T:
+def build(
+    link: Callable[[Machine], Unit],
+    finish: Callable[[Unit], T],
+    machine: Machine,
+    is_watched: bool = False,
+) -> T:
     """What `finish` compiles from a linked unit, after the passes.
 
     If IREE refuses a kernel of ours, its regions are left to IREE. If it refuses anything else,
-    the whole program is, with IREE's own flags.
+    the whole program is, with IREE's own flags. Passes that are watched always run.
     """
+    is_watched = is_watched or settings.folder(DUMP_DIR) is not None
     refused: set[RegionKey] = set()
     refusals: list[str] = []
     with ir.Context(), ir.Location.unknown():
         while True:
             start, unit = time.perf_counter(), link(machine)
             unit.refused, unit.seconds["link"] = refused, time.perf_counter() - start
-            run(unit)
+            keep = run(unit, use_cache=not (is_watched or refusals))
             try:
                 built = finish(unit)
                 break
@@ -182,6 +206,8 @@ def build(link: Callable[[Machine], Unit], finish: Callable[[Unit], T], machine:
                 refused |= keys
                 machine = machine if keys else _untuned(machine)
                 refusals.append(" ".join(map(str.strip, str(error).splitlines()[:2])))
+    if keep:
+        keep()
     if refusals:
         what = "a part of the program" if machine.tiles else "the program"
         warnings.warn(

@@ -20,6 +20,7 @@ from iree.jax.compiler.toolchain import settings
 from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.format import files
 
+DUMP_DIR = "IREE_JAX_DUMP_DIR"
 # In a dump, a constant with more elements is left out.
 _LARGEST_DUMPED = 64
 
@@ -72,9 +73,13 @@ class Unit:
     # The regions that each kernel was fused from, by the attribute `kernel` of its calls.
     regions: dict[ir.Attribute, list[RegionKey]] = field(default_factory=dict)
     executables: dict[str, Executable] = field(default_factory=dict)
-    # Donated arguments that their result is written over, and those that updates overwrite.
-    shared: set[ir.Value] = field(default_factory=set)
-    overwritten: set[ir.Value] = field(default_factory=set)
+    # The symbols of the globals that each of `layouts.Packing` has made.
+    packings: dict[Any, list[str]] = field(default_factory=dict)
+    # For a global that holds another one's first value, the symbol of that one.
+    copies: dict[str, str] = field(default_factory=dict)
+    # The results that are written over their donated argument, and those that are updates of it.
+    shared: set[int] = field(default_factory=set)
+    overwritten: set[int] = field(default_factory=set)
     # The symbols of the globals that updates overwrite.
     in_place: set[str] = field(default_factory=set)
     remarks: list[Remark] = field(default_factory=list)
@@ -104,7 +109,7 @@ class Unit:
 
     def dump(self, name: str, module: ir.Module) -> None:
         """Writes the next numbered file of the folder that IREE_JAX_DUMP_DIR names, if any."""
-        if (folder := settings.folder("IREE_JAX_DUMP_DIR")) is None:
+        if (folder := settings.folder(DUMP_DIR)) is None:
             return
         with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)

@@ -47,6 +47,11 @@ def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
 
 def lower(closed: Any) -> Lowered:
     """Lowers a closed jaxpr. `main` keeps all of its arguments, used or not."""
+    if ref := next((jax.typeof(c) for c in closed.consts if isinstance(c, jax.Ref)), None):
+        raise CompileError(
+            f"The function closes over a jax.Ref, {ref}, which a module cannot share with Python. "
+            "Keep state in a Program, or read the Ref before exporting."
+        )
     jaxprs = list(_nested(closed.jaxpr, list(closed.consts)))
     weights = list({id(c): c for _, consts in jaxprs for c in consts if _is_weight(c)}.values())
     indices = {id(weight): index for index, weight in enumerate(weights)}

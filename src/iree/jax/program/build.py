@@ -96,7 +96,8 @@ def explain(traced: Traced, chosen: Options, tracing_seconds: float) -> str:
         unit.seconds = {"trace": tracing_seconds} | unit.seconds
         return explanation.explain(unit, compiled.kernels)
 
-    return pipeline.build(functools.partial(_unit, traced, chosen), finish, chosen.machine)
+    link = functools.partial(_unit, traced, chosen)
+    return pipeline.build(link, finish, chosen.machine, is_watched=True)
 
 
 def link(traced: Traced, name: str) -> Linker:

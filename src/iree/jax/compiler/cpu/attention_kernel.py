@@ -8,7 +8,7 @@ may lie anywhere and the softmax never combines lanes.
 import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,8 +48,8 @@ class Plan:
     """All `queries` share their keys and values. Scores are summed over `depth`."""
 
     tiles: Tiles
-    batch: Sequence[Strides]
-    queries: Sequence[Strides]
+    batch: tuple[Strides, ...]
+    queries: tuple[Strides, ...]
     keys: Strides
     depth: Strides
     columns: Strides

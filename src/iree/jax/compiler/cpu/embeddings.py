@@ -3,7 +3,8 @@
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import views
-from iree.jax.compiler.cpu.packing import Layout, Weights
+from iree.jax.compiler.cpu.layouts import Layout
+from iree.jax.compiler.cpu.packing import Weights
 from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 
@@ -28,7 +29,7 @@ def rewrite(gather: ir.Operation, weights: Weights, panel: int) -> None:
     assert weight is not None
     layout = Layout(views.merged([]), views.merged([rows]), views.merged([columns]), panel, 0)
     if not weights.is_packed(view, layout):
-        if weights.dtype_for(weight) == weight.data.dtype:
+        if weights.dtype_for(weight) == weight.dtype:
             return
         layout = layout._replace(panel=1)
     with ir.InsertionPoint(gather), gather.location:

@@ -14,7 +14,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs, elements, indices, reductions
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.packing import GROUP
+from iree.jax.compiler.cpu.layouts import GROUP
 from iree.jax.compiler.ir import ops, polynomials
 from iree.jax.compiler.kernels import builder, calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable

@@ -13,9 +13,9 @@ from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Grid, Index, Shape
 from iree.jax.compiler.cpu.reductions import ReducingReader, Reduction
-from iree.jax.compiler.ir import ops, polynomials, stablehlo
+from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import builder, calls, statements, values
+from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
@@ -55,14 +55,18 @@ def emit(
     The first outputs take the memory of `overwritten`.
     """
     root, given = operations[-1], list(dict.fromkeys([*overwritten, *sources(operations)]))
-    with builder.building() as traced:
+
+    def write() -> tuple[Size, bool]:
         stored = {value: elements.bind(value) for value in given}
         targets = [*map(stored.__getitem__, overwritten)]
         targets += map(elements.bind, outputs[len(overwritten) :])
         writer = _Writer(operations, stored, targets, lanes)
         pieces = [p for p in writer.pieces(outputs) if 0 not in p.shape]
-        workgroups = writer.write(pieces)
-    kind = "update" if overwritten else "reduce" if writer.reductions else "map"
+        return writer.write(pieces), bool(writer.reductions)
+
+    key = fingerprints.of(outputs, given), len(overwritten)
+    traced, (workgroups, reduces) = kernels.trace(write, key)
+    kind = "update" if overwritten else "reduce" if reduces else "map"
     with ir.InsertionPoint(root), root.location:
         label, types = calls.label(kind, ops.shape(outputs[0])), [x.type for x in outputs]
         call = kernels.call(traced, label, given, types, workgroups, len(overwritten))

@@ -20,13 +20,14 @@ from iree.jax.compiler.cpu import (
 )
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index, Shape
+from iree.jax.compiler.cpu.layouts import Layout
 from iree.jax.compiler.cpu.matmul_kernel import FloatTile, Plan, Results, Tile
 from iree.jax.compiler.cpu.matmul_operands import Operand
-from iree.jax.compiler.cpu.packing import Layout, Packed, Weights
+from iree.jax.compiler.cpu.packing import Packed, Weights
 from iree.jax.compiler.cpu.views import Axis, Choice, View
-from iree.jax.compiler.ir import ops, polynomials, stablehlo
+from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.ops import Size
-from iree.jax.compiler.kernels import builder, calls
+from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
@@ -194,8 +195,8 @@ class Planner:
                 dot, tiles.panel, words, row_scales, excess, weights, arrays[4]
             ).tile
 
-        one, along = [views.merged([])] * 2, [[Axis(depth, 1)]] * 2
-        plan = Plan(tiles, right.size(right.free), [Axis(rows, depth)], one, along, 0)
+        one, along = (views.merged([]),) * 2, ((Axis(depth, 1),),) * 2
+        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, 0)
         return _call(self._unit.kernels, plan, given, tile_of, epilogue)
 
     def _arranged(self, left: Operand, right: Operand) -> tuple[Operand, Size, View | None]:
@@ -288,7 +289,8 @@ def _call(
     # The accumulators wait for the epilogue in the result's memory, if they fit it.
     if ops.dtype(last) != _FLOAT32:
         types.append(ops.reshaped_type(epilogue.accumulator, shape))
-    with builder.building() as traced:
+
+    def write() -> None:
         arrays = [elements.bind_flat(view.base) for view in given]
         stored = {value: elements.bind(value) for value in read}
         arrays = [
@@ -302,7 +304,10 @@ def _call(
         results = [elements.bind_type(type_).reshape(-1, plan.columns) for type_ in types]
         memory = Results(results[-1], results[0], finish)
         matmul_kernel.write(plan, memory, functools.partial(tile_of, arrays))
+
     label, bases = calls.label("matmul", [*shape, plan.depth_size]), [view.base for view in given]
+    work = fingerprints.of([last, *starts], [epilogue.accumulator, *read])
+    traced, _ = kernels.trace(write, plan, work, *(view.placement for view in given))
     call = kernels.call(traced, label, [*bases, *read], types, plan.workgroups)
     batch, rows, columns, depth = map(costs.count, (*shape, plan.depth_size))
     each = batch * depth * columns

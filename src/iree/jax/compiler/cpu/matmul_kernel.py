@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from iree.jax.compiler.cpu import indices, views
 from iree.jax.compiler.cpu.indices import Index
-from iree.jax.compiler.cpu.packing import GROUP
+from iree.jax.compiler.cpu.layouts import GROUP
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide, divisor, typical
 from iree.jax.compiler.kernels import statements, values
@@ -41,9 +41,9 @@ class Plan:
 
     tiles: Tiles
     columns: Size
-    rows: Sequence[Axis]
-    batch: Sequence[Sequence[Axis]]
-    depth: Sequence[Sequence[Axis]]
+    rows: tuple[Axis, ...]
+    batch: tuple[tuple[Axis, ...], ...]
+    depth: tuple[tuple[Axis, ...], ...]
     panel_stride: Size
 
     @property

@@ -11,8 +11,8 @@ from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.cpu.inlining import Schedule
 from iree.jax.compiler.cpu.reductions import REDUCE, Reduction
-from iree.jax.compiler.ir import ops, polynomials
-from iree.jax.compiler.kernels import builder, calls, statements, values
+from iree.jax.compiler.ir import fingerprints, ops, polynomials
+from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
 
@@ -26,8 +26,10 @@ def emit(holder: ir.Operation, rows: Shape, lanes: int, kernels: KernelTable) ->
     reduced = (ops.shape(op.operands[0])[len(rows) :] for op in ops.find(holder, REDUCE))
     length = max(map(math.prod, reduced), key=polynomials.typical)
     each = polynomials.apply("max", _WORKGROUP_ELEMENTS // length, 1)
-    steps, outputs = Schedule(block).steps, block.operations[-1].operands
-    with builder.building() as traced:
+    outputs = block.operations[-1].operands
+
+    def write() -> list[ir.Type]:
+        steps = Schedule(block).steps
         stored = {value: elements.bind(value) for value in captured}
         results = {value: elements.bind(value) for value in outputs}
         buffers = Buffers()
@@ -41,7 +43,9 @@ def emit(holder: ir.Operation, rows: Shape, lanes: int, kernels: KernelTable) ->
         with statements.loop(first, values.minimum(first + each, count)) as position:
             row = tuple(indices.unravel(position, rows))
             _write_row(steps, results, stored, row, lanes)
-        scratch = buffers.bind_scratch()
+        return buffers.bind_scratch()
+
+    traced, scratch = kernels.trace(write, fingerprints.of_regions(holder, captured), tuple(rows))
     with ir.InsertionPoint(holder), holder.location:
         types = [*(result.type for result in holder.results), *scratch]
         label, workgroups = (

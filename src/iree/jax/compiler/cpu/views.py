@@ -1,7 +1,7 @@
 """Finds the memory behind an array that only rearranges another, so that it need not be copied."""
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,6 +54,11 @@ class View:
     axes: tuple[Axis, ...]
     offset: Size = 0
     choices: tuple[Choice, ...] = ()
+
+    @property
+    def placement(self) -> Hashable:
+        """All that decides where it begins, apart from the starts of its choices."""
+        return self.base.type, self.offset, *(choice.axis for choice in self.choices)
 
 
 def origins(op: ir.Operation) -> list[Origin] | None:
@@ -134,7 +139,7 @@ def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
     return merged_alike(axes)[0]
 
 
-def merged_alike(*sides: Sequence[Axis]) -> list[tuple[Axis, ...]]:
+def merged_alike(*sides: Sequence[Axis]) -> tuple[tuple[Axis, ...], ...]:
     """Merges lists of axes with equal sizes, where all of them allow it."""
     kept: list[list[Axis]] = []
     for axes in zip(*sides, strict=True):
@@ -144,7 +149,7 @@ def merged_alike(*sides: Sequence[Axis]) -> list[tuple[Axis, ...]]:
             ]
         elif axes[0].size != 1:
             kept.append(list(axes))
-    return list(zip(*kept, strict=True)) or [(Axis(1, 1),)] * len(sides)
+    return tuple(zip(*kept, strict=True)) or ((Axis(1, 1),),) * len(sides)
 
 
 class Adjacency:

@@ -24,9 +24,9 @@ from iree.jax.compiler.cpu.reductions import DOT, REDUCE
 from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
 from iree.jax.compiler.fusion.regions import Region
-from iree.jax.compiler.ir import contractions, ops, polynomials
+from iree.jax.compiler.ir import contractions, fingerprints, ops, polynomials
 from iree.jax.compiler.ir.control_flow import WHILE
-from iree.jax.compiler.kernels import builder, calls
+from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
 
@@ -52,7 +52,7 @@ class _Attention:
     views: tuple[View, View, View]
     product: ir.Value
     scores: ir.Value
-    order: Sequence[int]
+    order: tuple[int, ...]
     given: Sequence[ir.Value]
     result: ir.Value
 
@@ -79,7 +79,9 @@ class Attention(Pattern):
     def emit(self, region: Region) -> ir.Operation:
         found = self._attention
         plan, result = found.plan, found.result
-        with builder.building() as traced:
+        given = [*(view.base for view in found.views), *found.given]
+
+        def write() -> None:
             flat = [elements.bind_flat(view.base) for view in found.views]
             stored = {value: elements.bind(value) for value in found.given}
             placed = (
@@ -89,9 +91,15 @@ class Attention(Pattern):
             memory = Memory(query, key, value, elements.bind_flat(result))
             scoring = _Scoring(found, stored)
             attention_kernel.Writer(plan, memory, scoring.score).write(scoring.mask())
+
+        starts = (choice.start for view in found.views for choice in view.choices)
+        work = fingerprints.of([found.scores, *starts], [found.product, *found.given])
+        placements = (view.placement for view in found.views)
+        traced, _ = self.unit.kernels.trace(
+            write, plan, work, found.order, result.type, *placements
+        )
         with ir.InsertionPoint(region.operations[0]):
             label = calls.label("attention", [plan.query_count, plan.keys.size, plan.depth.size])
-            given = [*(view.base for view in found.views), *found.given]
             call = self.unit.kernels.call(traced, label, given, [result.type], plan.workgroups)
         pairs = costs.count(ops.size(found.scores))
         costs.record(
@@ -147,8 +155,8 @@ class Attention(Pattern):
         rest = [a for a in long if a != softmax.axis and a not in batch]
         plan = Plan(
             self.tiles,
-            list(map(strides, batch)),
-            list(map(strides, rest)),
+            tuple(map(strides, batch)),
+            tuple(map(strides, rest)),
             strides(softmax.axis),
             Strides(sizes[0], query.axes[depth[0][0]].stride, key.axes[depth[0][1]].stride),
             Strides(sizes[1], 0, 0, value.axes[columns[0]].stride, outputs[1][columns[0]]),
@@ -158,7 +166,7 @@ class Attention(Pattern):
         starts = [choice.start for view in (query, key, value) for choice in view.choices]
         given = elements.sources([*starts, *_inputs(softmax.scores, product, plan.keys.size)])
         require_bindings(len(given) + 4)
-        order = [*batch, *rest, softmax.axis]
+        order = *batch, *rest, softmax.axis
         return _Attention(plan, (query, key, value), product, softmax.scores, order, given, result)
 
 

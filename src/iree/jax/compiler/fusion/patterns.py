@@ -44,7 +44,7 @@ class Matmuls(Pattern):
 
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
-        self._weights = Weights(unit.globals, unit.weight_dtype)
+        self._weights = Weights(unit)
         self._embeddings = embeddings.find(unit.module, self._weights)
         self._planner = Planner(unit, self._weights, self.tiles)
         self._matmul: Matmul

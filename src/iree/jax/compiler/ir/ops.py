@@ -1,9 +1,11 @@
 """Small helpers for reading and building MLIR. IREE's wheel has no bindings for StableHLO."""
 
 import functools
+import hashlib
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -358,6 +360,19 @@ def run_passes(module: ir.Module, pipeline: str) -> None:
     # Until its globals are declared, a module is not valid.
     passes.enable_verifier(False)
     passes.run(module.operation)
+
+
+def digest(module: ir.Module, with_locations: bool = False) -> bytes:
+    """Not of the bytecode, which has the order of each value's uses. That varies between runs."""
+    hashed = hashlib.sha256()
+    module.operation.print(
+        file=SimpleNamespace(write=hashed.update),
+        binary=True,
+        print_generic_op_form=True,
+        assume_verified=True,
+        enable_debug_info=with_locations,
+    )
+    return hashed.digest()
 
 
 def update_type(function: ir.Operation) -> None:

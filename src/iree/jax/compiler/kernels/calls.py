@@ -1,14 +1,17 @@
 """The custom calls that stand for kernels in a module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
-from iree.jax.compiler.kernels import nodes
+from iree.jax.compiler.kernels import builder, nodes
 from iree.jax.compiler.kernels.builder import Builder
 from iree.jax.compiler.kernels.nodes import Kernel
+
+T = TypeVar("T")
 
 # Its attribute `kernel` numbers an entry of a KernelTable, whose `label` it repeats for dumps.
 # `updates` says how many of the first operands are changed in place and returned. Its last operand
@@ -27,9 +30,17 @@ class KernelTable:
     def __init__(self) -> None:
         self._numbers: dict[Kernel, int] = {}
         self._kernels: list[Kernel] = []
+        self._traces: dict[Hashable, tuple[Builder, Any]] = {}
 
     def __getitem__(self, call: ir.Operation) -> Kernel:
         return self._kernels[int(call.attributes["kernel"].value)]
+
+    def trace(self, write: Callable[[], T], *key: Hashable) -> tuple[Builder, T]:
+        """What `write` builds and returns. It runs once for each key, which must decide both."""
+        if (key := (write.__code__, *key)) not in self._traces:
+            with builder.building() as traced:
+                self._traces[key] = traced, write()
+        return self._traces[key]
 
     def call(
         self,

@@ -33,19 +33,26 @@ def drop_unused(unit: Unit) -> None:
 
 
 def declare(unit: Unit) -> None:
+    """With names in place of the weights' values, which `place_weights` then decides on."""
     if updated := [g for symbol, g in unit.weights.items() if symbol in unit.in_place]:
         with globals_.initializer(unit.module):
             for global_ in updated:
-                _initialize_by_copy(global_, unit.globals)
-    storage = unit.storage_for(unit.weight_bytes)
+                _initialize_by_copy(global_, unit)
     with ir.InsertionPoint.at_block_begin(unit.module.body):
         for global_ in unit.globals.values():
-            globals_.declare(global_, storage)
+            globals_.declare(global_)
 
 
-def _initialize_by_copy(target: Global, declared: dict[str, Global]) -> None:
+def place_weights(unit: Unit) -> None:
+    storage, symbols = unit.storage_for(unit.weight_bytes), ir.SymbolTable(unit.module.operation)
+    for symbol, weight in unit.weights.items():
+        symbols[symbol].attributes["value"] = storage(weight)
+
+
+def _initialize_by_copy(target: Global, unit: Unit) -> None:
     """IREE would update it inside the read-only file that holds its first value."""
     first = dataclasses.replace(target, symbol=f"{target.symbol}$first", mutable=False)
-    declared[first.symbol] = first
-    declared[target.symbol] = dataclasses.replace(target, value=None)
+    unit.copies[first.symbol] = target.symbol
+    unit.globals[first.symbol] = first
+    unit.globals[target.symbol] = dataclasses.replace(target, value=None)
     globals_.store(target, opaque_copy(globals_.load(first)))

@@ -87,9 +87,9 @@ def external(global_: Global) -> ir.Attribute:
     return ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")
 
 
-def declare(global_: Global, storage: Storage) -> None:
+def declare(global_: Global) -> None:
     type_ = ops.tensor_type(global_.stored_spec)
-    value = storage(global_) if global_.has_data else ops.filled(type_, 0)
+    value = external(global_) if global_.has_data else ops.filled(type_, 0)
     attributes = {
         "sym_name": ir.StringAttr.get(global_.symbol),
         "sym_visibility": ir.StringAttr.get("private"),

@@ -14,7 +14,7 @@ from iree.jax.compiler.unit import Unit
 
 
 def share_donated(unit: Unit) -> None:
-    unit.shared = {x for x, result in unit.donated.items() if _share_if_safe(x, result)}
+    unit.shared = {result for x, result in unit.donated.items() if _share_if_safe(x, result)}
     for argument in unit.donated:
         small.keep_updates_in_place(argument)
 
@@ -49,9 +49,8 @@ def _share_if_safe(argument: ir.Value, result: int) -> bool:
 def add(unit: Unit) -> None:
     """Appends an argument to `main` for each result that does not come in a donated buffer."""
     function = ir.SymbolTable(unit.module.operation)["main"].operation
-    updated = {unit.donated[argument] for argument in unit.overwritten}
     count = len(function.attributes["function_type"].value.results)
-    results = [result for result in range(count) if result not in updated]
+    results = [result for result in range(count) if result not in unit.overwritten]
     entry = function.regions[0].blocks[0]
     attributes = [ir.DictAttr.get()] * len(entry.arguments)
     for result in results:

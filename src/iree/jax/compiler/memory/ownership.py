@@ -64,7 +64,7 @@ def guard_updates(unit: Unit) -> None:
             _add_barriers(update, index)
     fences.before(owner.claimed.values())
     fences.between_calls(module, owner.in_place)
-    unit.in_place, unit.overwritten = owner.in_place, owner.overwritten
+    unit.in_place, unit.overwritten = owner.in_place, {donated[x] for x in owner.overwritten}
 
 
 def _add_barriers(update: ir.Operation, index: int) -> None:

@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple, Self
 
 from iree.compiler import ir, version
@@ -81,12 +80,7 @@ class Job:
         self.kernels: dict[str, tuple[list[int], int]] = {}
         # With numbers for locations, moving a line or a file compiles nothing anew.
         self.numbering = Numbering(unit.module)
-        # Not of the bytecode, which has the order of each value's uses. That varies between runs.
-        digest = hashlib.sha256(_code_of_repairs())
-        text = SimpleNamespace(write=digest.update)
-        unit.module.operation.print(
-            file=text, binary=True, print_generic_op_form=True, assume_verified=True
-        )
+        digest = hashlib.sha256(_code_of_repairs() + ops.digest(unit.module))
         steps = [repair.name for repair in self._repairs]
         digest.update(repr((IREE_VERSION, version.REVISIONS, self._flags, steps)).encode())
         self.key = digest.hexdigest()

@@ -4,7 +4,7 @@ import functools
 import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from iree.compiler.tools.binaries import find_tool
 
@@ -48,7 +48,8 @@ class Machine:
     platform: Platform
     flags: tuple[str, ...]
     tiles: Tiles | None = None
-    features: frozenset[str] = frozenset()
+    # Not in a cache's key, where a set's order would vary. The flags list them too.
+    features: frozenset[str] = field(default=frozenset(), repr=False)
 
     @property
     def has_vectors(self) -> bool:

@@ -1,0 +1,51 @@
+"""Tells whether two parts of a module compute the same function, as equal layers do.
+
+`given` must be exactly the arrays that a kernel loads: of these, only the types are compared.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from iree.compiler import ir
+
+
+def of(results: Iterable[ir.Value], given: Sequence[ir.Value]) -> Hashable:
+    """Covers every operation between `given` and `results`."""
+    walk = _Walk(given)
+    return tuple(map(walk.number, results)), tuple(walk.parts)
+
+
+def of_regions(op: ir.Operation, given: Sequence[ir.Value]) -> Hashable:
+    """Covers what a loop or a branch does, whatever its operands are."""
+    walk = _Walk(given)
+    walk.add_regions(op)
+    return op.name, tuple(walk.parts)
+
+
+class _Walk:
+    def __init__(self, given: Sequence[ir.Value]) -> None:
+        self._numbers: dict[ir.Value, int] = {}
+        self.parts: list[Hashable] = []
+        self._define(given)
+
+    def number(self, value: ir.Value) -> int:
+        if value not in self._numbers:
+            self._add(value.owner.operation)
+        return self._numbers[value]
+
+    def add_regions(self, op: ir.Operation) -> None:
+        for block in (block for region in op.regions for block in region.blocks):
+            self._define(block.arguments)
+            for inner in block.operations:
+                self._add(inner.operation)
+
+    def _add(self, op: ir.Operation) -> None:
+        attributes, operands = op.attributes, tuple(map(self.number, op.operands))
+        named = ((name, attributes[name]) for name in attributes)
+        self.parts.append((op.name, len(op.regions), operands, *named))
+        self.add_regions(op)
+        self._define(op.results)
+
+    def _define(self, values: Iterable[ir.Value]) -> None:
+        for value in values:
+            self._numbers[value] = len(self.parts)
+            self.parts.append(value.type)
