@@ -5,7 +5,7 @@ import pytest
 
 import iree.jax as ij
 
-from helpers import assert_matches_jax, normal, slow
+from helpers import assert_close, assert_matches_jax, kernels_of, normal, slow
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,32 @@ def test_real_inverse_and_several_axes(shape):
     assert_matches_jax(
         transforms, normal(*shape), (normal(*shape) + 1j * normal(*shape, seed=1)), tolerance=1e-4
     )
+
+
+@pytest.mark.parametrize("shape", [(2, 360, 200), *slow((70_000, 2, 8), (3, 4200, 9))])
+def test_columns_that_several_workgroups_share(shape):
+    def transform(x):
+        return jnp.fft.ifft2(x, axes=(1, 2), norm="ortho")
+
+    assert_matches_jax(transform, normal(*shape) + 1j * normal(*shape, seed=1))
+
+
+@pytest.mark.parametrize("target", ["host", *slow("vmvx")])
+def test_a_dynamic_number_of_transforms(target):
+    def transforms(x):
+        return jnp.fft.rfft(x).imag, jnp.fft.fft2(x).real
+
+    example = ij.like(normal(2, 12), shape="n, 12")
+    module = ij.export(transforms, example, target=target).load()
+    for count in (1, 37):
+        assert_close(module(normal(count, 12)), transforms(normal(count, 12)), 1e-4)
+
+
+def test_a_loop_of_short_transforms_is_one_kernel():
+    def diffuse(x):
+        damping = jnp.exp(-jnp.arange(129) / 500)
+        return jax.lax.fori_loop(0, 9, lambda _, u: jnp.fft.irfft(jnp.fft.rfft(u) * damping), x)
+
+    artifact = ij.export(diffuse, normal(256))
+    assert "fft" not in kernels_of(artifact)
+    assert_close(artifact.load()(normal(256)), diffuse(normal(256)))

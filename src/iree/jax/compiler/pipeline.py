@@ -14,7 +14,7 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import hoisting, snapshots
-from iree.jax.compiler.cpu import costs
+from iree.jax.compiler.cpu import costs, fft_kernel
 from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.kernels import dispatches
@@ -87,6 +87,7 @@ PASSES = (
     Pass("name-sizes", _on_module(naming.name_sizes), _is_tuned),
     Pass("multiply-masks", _on_module(masks.multiply_as_xla_does)),
     Pass("convert-convolutions", convolutions.convert),
+    Pass("schedule-ffts", fft_kernel.schedule),
     # Our own kernels, on a CPU.
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),

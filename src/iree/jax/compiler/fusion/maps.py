@@ -18,9 +18,9 @@ from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 
-_CONCATENATE, _UPDATE, _BARRIER, _RESHAPE = (
+_CONCATENATE, _UPDATE, _BARRIER, _RESHAPE, _TRANSPOSE = (
     f"stablehlo.{x}"
-    for x in ("concatenate", "dynamic_update_slice", "optimization_barrier", "reshape")
+    for x in ("concatenate", "dynamic_update_slice", "optimization_barrier", "reshape", "transpose")
 )
 _GATHERS = "stablehlo.gather", "stablehlo.dynamic_gather"
 _MOST_OPERATIONS, _MOST_ARRAYS = 400, 26
@@ -181,8 +181,8 @@ class _Planner:
             return paths == [()]
         if map_kernel.has_pieces(op) and not _joins_halves(op):
             return False
-        if op.name == "stablehlo.transpose" and self._turns(op):
-            return all(map(self._only_moves, accesses))
+        if op.name == _TRANSPOSE and self._turns(op):
+            return all(self._only_moves(x) or self._turns_back(x) for x in accesses)
         if elements.is_view(op) and op.name not in _GATHERS:
             return True
         is_once = len(paths) == 1 and _REPEATED not in paths[0]
@@ -203,6 +203,11 @@ class _Planner:
         shape = ops.shape(transpose.result)
         axis = self._adjacency.axis(transpose.result)
         return axis is not None and axis != indices.last_long_axis(shape)
+
+    def _turns_back(self, access: _Access) -> bool:
+        """Whether a later transpose has the kernel read memory in order after all."""
+        later = (step for step in access.path if isinstance(step, ir.Operation))
+        return any(op.name == _TRANSPOSE and not self._turns(op) for op in later)
 
     def _only_moves(self, access: _Access) -> bool:
         """Whether a kernel reads no other large array, and so can follow this one's order."""

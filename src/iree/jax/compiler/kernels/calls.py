@@ -50,9 +50,12 @@ class KernelTable:
         results: Sequence[ir.Type],
         workgroups: Size,
         updates: int = 0,
+        shapes: Sequence[Sequence[Size]] = (),
     ) -> ir.Operation:
+        """`shapes` are those of the results, if their types do not name their dynamic sizes."""
         kernel = traced.finish(label)
-        dynamic = (n for type_ in results for n in ops.facts(type_).shape if not isinstance(n, int))
+        shapes = shapes or [ops.facts(type_).shape for type_ in results]
+        dynamic = (n for shape in shapes for n in shape if not isinstance(n, int))
         last = ops.listing([workgroups, *dynamic, *traced.sizes])
         attributes = {
             "call_target_name": ir.StringAttr.get(KERNEL_CALL),

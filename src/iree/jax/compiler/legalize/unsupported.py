@@ -2,6 +2,7 @@
 
 from iree.compiler import ir
 
+from iree.jax.compiler.cpu.fft_kernel import FFT_CALL
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels.calls import KERNEL_CALL
@@ -26,7 +27,7 @@ def refuse(module: ir.Module) -> None:
 def _reason(op: ir.Operation) -> str | None:
     if REFUSED in op.attributes:
         return str(op.attributes[REFUSED].value)
-    is_ours = any(ops.is_call_to(op, name) for name in (IMPORT_CALL, KERNEL_CALL))
+    is_ours = any(ops.is_call_to(op, name) for name in (FFT_CALL, IMPORT_CALL, KERNEL_CALL))
     if op.name == "stablehlo.custom_call" and not is_ours:
         return f"it calls {op.attributes['call_target_name']}, which a module does not hold"
     return _REASONS.get(op.name)

@@ -48,6 +48,7 @@ RULES: dict[Primitive, internals.Rule] = {
 } | {
     kernel_call.kernel_p: kernel_call.lower,
     sliding.windows_p: sliding.lower,
+    fourier.columns_p: fourier.lower,
     long_sums.long_sum_p: long_sums.lower,
 }
 RULES[internals.primitives()["call_exported"]] = _call_exported

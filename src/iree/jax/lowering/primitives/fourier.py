@@ -1,6 +1,5 @@
 """Fourier transforms of any length, in O(n log n). IREE's own takes only real powers of two."""
 
-import cmath
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,18 +8,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.export import is_symbolic_dim
+from jax.extend import core
 
+from iree.jax.compiler.cpu.fft_kernel import FFT_CALL, radices
 from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
-from iree.jax.compiler.kernels.values import Complex, Number, as_index
+from iree.jax.compiler.kernels.values import as_index
+from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.math import trigonometric
-from iree.jax.lowering.primitives.registry import Rules, is_complex
+from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex
 
 rule = Rules()
 
-_RADICES = (4, 2, 3, 5, 7)
+columns_p = core.Primitive("iree_jax_fft")
+columns_p.multiple_results = True
+columns_p.def_abstract_eval(lambda *parts: parts)
+
+# The kernel's vectors span columns, so it wants this many.
+_FEWEST_COLUMNS = 8
+# It has a table of this many roots, and a few columns of this length fit the cache.
+_LONGEST_COLUMN = 2**11
 _WIDTHS = (16, 4)
+
+
+def lower(ctx: Any, *parts: Any) -> Any:
+    return custom_call(ctx, FFT_CALL, list(parts), {})
 
 
 @rule("fft")
@@ -32,14 +45,21 @@ def _fft(x: Array, *, fft_type: lax.FftType, fft_lengths: Sequence[int]) -> Arra
         dtype = x.real.dtype if fft_type == kinds.IRFFT else jnp.result_type(x, 1j)
         return jnp.zeros((*x.shape[:-1], sizes.get(fft_type, size)), dtype)
     x = x if is_complex(x) else lax.complex(x, jnp.zeros_like(x))
-    x = x.conj() if is_inverse else x
+    x = _swapped(x) if is_inverse else x
     if fft_type != kinds.IRFFT:
         x = _transform(x)[..., : size // 2 + 1 if fft_type == kinds.RFFT else size]
     for axis in range(-len(fft_lengths), -1):
-        x = _transform(x.swapaxes(axis, -1)).swapaxes(axis, -1)
+        x = _transform(x, axis)
     if fft_type == kinds.IRFFT:
-        return _transform(_with_mirror_image(x, size)).real / math.prod(fft_lengths)
-    return _scaled(x.conj(), math.prod(fft_lengths)) if is_inverse else x
+        return _transform(_swapped(_with_mirror_image(_swapped(x), size))).imag / math.prod(
+            fft_lengths
+        )
+    return _scaled(_swapped(x), math.prod(fft_lengths)) if is_inverse else x
+
+
+def _swapped(x: Array) -> Array:
+    """Before and after a transform, it makes that the inverse one, and it computes nothing."""
+    return lax.complex(x.imag, x.real)
 
 
 def _with_mirror_image(x: Array, size: Any) -> Array:
@@ -53,38 +73,40 @@ def _scaled(x: Array, divisor: Any) -> Array:
     return lax.complex(x.real / divisor, x.imag / divisor)
 
 
-def _transform(x: Array) -> Array:
-    """The forward transform along the last axis."""
-    size = x.shape[-1]
+def _transform(x: Array, axis: int = -1) -> Array:
+    """The forward transform along an axis, which counts from the end."""
+    size = x.shape[axis]
     if size == 1:
         return x
-    if is_symbolic_dim(size):
-        return _bluestein_of_symbolic_length(x)
-    if _factors(size) is None:
-        return _bluestein(x)
-    # As a matrix, both halves of the work run down columns, so vectors span adjacent columns.
+    if is_symbolic_dim(size) or radices(size) is None:
+        method = _bluestein_of_symbolic_length if is_symbolic_dim(size) else _bluestein
+        return method(x.swapaxes(axis, -1)).swapaxes(axis, -1)
+    shape = math.prod(x.shape[:axis]), size, math.prod(x.shape[axis:][1:])
+    return _down_columns(x.reshape(shape)).reshape(x.shape)
+
+
+def _down_columns(x: Array) -> Array:
+    """Of a stack of matrices, which it first rearranges if they have too few columns."""
+    count, size, columns = x.shape
+    if size <= _LONGEST_COLUMN:
+        if not at_most(columns, _FEWEST_COLUMNS - 1):
+            return _by_kernel(x)
+        if not at_most(count * columns, _FEWEST_COLUMNS - 1):
+            side_by_side = x.swapaxes(0, 1).reshape(1, size, count * columns)
+            return _by_kernel(side_by_side).reshape(size, count, columns).swapaxes(0, 1)
+        if size < _FEWEST_COLUMNS**2:
+            return _by_kernel(x)
+    # The four-step method: a column is a matrix, which is transformed along both of its axes.
     rows = max(d for d in range(1, math.isqrt(size) + 1) if size % d == 0)
-    columns = size // rows
-    exponents = lax.iota(np.int32, columns)[:, None] * lax.iota(np.int32, rows)
-    tables = [_roots(lax.iota(np.int32, n), n, x.dtype) for n in (rows, columns)]
-    result, _ = call(
-        _four_step,
-        [x],
-        [((size,), x.dtype), ((2, size), x.dtype)],
-        batch=x.shape[:-1],
-        shared=[*tables, _roots(exponents, size, x.dtype)],
-    )
-    return result
+    width = size // rows
+    half = _down_columns(x.reshape(count, rows, width * columns))
+    twiddles = _roots(lax.iota(np.int32, rows)[:, None] * lax.iota(np.int32, width), size, x.dtype)
+    turned = (half.reshape(count, rows, width, columns) * twiddles[None, :, :, None]).swapaxes(1, 2)
+    return _down_columns(turned.reshape(count, width, rows * columns)).reshape(x.shape)
 
 
-def _factors(size: int) -> dict[int, int] | None:
-    """How often each radix divides `size`, or None if a larger prime does."""
-    counts: dict[int, int] = {}
-    for radix in _RADICES:
-        while size % radix == 0:
-            size //= radix
-            counts[radix] = counts.get(radix, 0) + 1
-    return counts if size == 1 else None
+def _by_kernel(x: Array) -> Array:
+    return lax.complex(*columns_p.bind(x.real, x.imag))
 
 
 def _roots(exponents: Array, order: Any, dtype: Any) -> Array:
@@ -138,88 +160,19 @@ def _chirp(size: Any, dtype: Any) -> Array:
 
 
 def _radix_two(*arrays: statements.Array) -> None:
-    """Transforms as many of the first elements as `length` says, and leaves the rest undefined."""
+    """Stockham's method, on the first `length` elements. The rest are undefined."""
     x, roots, length, result, work = arrays
     size, side, done = as_index(length[0]), Variable(0), Variable(1)
     for j in each(0, size, _WIDTHS):
         work[0, j] = x[j]
     with while_(lambda: done.value < size):
-        _pass(work[side.value], work[1 - side.value], roots, size, 2, done.value, 1)
+        source, target, groups = work[side.value], work[1 - side.value], size // 2 // done.value
+        with loop(0, groups) as group:
+            start = group * done.value
+            for j in each(0, done.value, _WIDTHS):
+                a, b = source[j + start], source[j + (start + size // 2)]
+                target[j + 2 * start] = a + b
+                target[j + (2 * start + done.value)] = (a - b) * roots[start]
         side.value, done.value = 1 - side.value, 2 * done.value
     for j in each(0, size, _WIDTHS):
         result[j] = work[side.value, j]
-
-
-def _four_step(*arrays: statements.Array) -> None:
-    x, row_roots, column_roots, twiddles, result, work = arrays
-    columns, rows = twiddles.shape
-    for j in each(0, rows * columns, _WIDTHS):
-        work[0, j] = x[j]
-    side = _down_columns(work, 0, row_roots)
-    done, turned = work[side].reshape(rows, columns), work[1 - side].reshape(columns, rows)
-    with loop(0, columns) as j:
-        with loop(0, rows) as i:
-            turned[j, i] = done[i, j]
-        for i in each(0, rows, _WIDTHS):
-            turned[j, i] *= twiddles[j, i]
-    side = _down_columns(work, 1 - side, column_roots)
-    for j in each(0, rows * columns, _WIDTHS):
-        result[j] = work[side, j]
-
-
-def _down_columns(work: statements.Array, side: int, roots: statements.Array) -> int:
-    """Stockham's passes, back and forth between the two sides of `work`. Returns the last side."""
-    size, width = roots.shape[0], work.shape[1] // roots.shape[0]
-    done = Variable(1)  # The product of the radices so far.
-    for radix, count in (_factors(size) or {}).items():
-        with loop(0, count) as iteration:
-            source, target = work[(iteration + side) % 2], work[(iteration + side + 1) % 2]
-            _pass(source, target, roots, size, radix, done.value, width)
-            done.value *= radix
-        side = (side + count) % 2
-    return side
-
-
-def _pass(
-    source: statements.Array,
-    target: statements.Array,
-    roots: statements.Array,
-    size: Number,
-    radix: int,
-    done: Number,
-    width: int,
-) -> None:
-    span, groups = done * width, size // radix // done
-    with loop(0, groups) as group:
-        twiddles = [roots[group * done * k] for k in range(1, radix)]
-        for j in each(0, span, _WIDTHS):
-            first, *rest = _butterfly(
-                [source[j + (group + groups * k) * span] for k in range(radix)]
-            )
-            target[j + group * radix * span] = first
-            for k, (value, twiddle) in enumerate(zip(rest, twiddles, strict=True), 1):
-                target[j + (group * radix + k) * span] = value * twiddle
-
-
-def _butterfly(x: Sequence[Number]) -> list[Number]:
-    """The transform of a few values. Terms k and n - k share their cosines and sines."""
-    n, pairs = len(x), range(1, (len(x) + 1) // 2)
-    sums, differences = ({k: x[k] + x[n - k] for k in pairs}, {k: x[k] - x[n - k] for k in pairs})
-    results = {}
-    for j in range(n // 2 + 1):
-        roots = {k: cmath.exp(2j * math.pi * j * k / n) for k in range(n)}
-        even = _combine(
-            [(x[0], 1.0), *((sums[k], roots[k].real) for k in pairs)]
-            + [(x[n // 2], roots[n // 2].real)] * (n % 2 == 0)
-        )
-        results[j] = even
-        if j in pairs:
-            odd = _combine([(differences[k], roots[k].imag) for k in pairs])
-            turned = Complex(odd.imag, -odd.real)
-            results[j], results[n - j] = even + turned, even - turned
-    return [results[j] for j in range(n)]
-
-
-def _combine(terms: Sequence[tuple[Number, float]]) -> Number:
-    first, *rest = (value * weight for value, weight in terms if abs(weight) > 1e-9)
-    return sum(rest, first)

@@ -11,6 +11,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from iree.jax.compiler.cpu.fft_kernel import FFT_CALL
 from iree.jax.compiler.ir import contractions, ops, polynomials, size_math, stablehlo, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.ops import Size
@@ -182,7 +183,7 @@ class _Namer:
     def _shapes(self, op: ir.Operation) -> Sequence[Sequence[Size] | None]:
         """None, or a negative size, stands for what is not known."""
         given = [ops.shape(x) for x in op.operands if isinstance(x.type, ir.RankedTensorType)]
-        if op.name in _HAND_ON or SAME_SHAPE in op.attributes:
+        if op.name in _HAND_ON or SAME_SHAPE in op.attributes or ops.is_call_to(op, FFT_CALL):
             return given
         if op.name in BRANCHES:
             return list(map(ops.shape, ops.terminator(op.regions[0]).operands))
