@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from scipy import special
 
 import iree.jax as ij
 
@@ -162,3 +163,20 @@ def test_functions_of_complex_numbers(dtype):
     assert not mismatches(from_lax("atan2"), w, w[::-1] * 2, places=256, floor=1)
     huge = w * np.finfo(dtype).max ** 0.9
     assert not mismatches(from_lax("abs log sqrt") | {"div": lambda z: z / z[::-1]}, huge, places=8)
+
+
+def test_erfc_is_precise_far_into_its_tail():
+    x = np.linspace(-6, 9, 200_001, dtype=np.float32)
+    exact = special.erfc(x.astype(np.float64))
+    assert np.abs(ij.export(lax.erfc, x).load()(x) / exact - 1).max() < 4 * np.finfo(x.dtype).eps
+
+
+@pytest.mark.parametrize("dtype", ["float32", *slow("float64")])
+def test_sines_are_precise_beside_their_zeros(dtype):
+    """On both sides of the size at which the reduction of the angle changes its method."""
+    quarters = np.concatenate([np.arange(3000), np.arange(660_000, 680_000)])
+    x = (quarters * np.longdouble("1.57079632679489661923")).astype(dtype)
+    with jax.enable_x64(dtype == "float64"):
+        found = ij.export(lambda x: (jnp.sin(x), jnp.cos(x)), x).load()(x)
+    exact = [function(x.astype(np.float64)) for function in (np.sin, np.cos)]
+    np.testing.assert_allclose(found, exact, 3 * np.finfo(dtype).eps)

@@ -13,5 +13,12 @@ func.func @main(%x: tensor<4xf32>, %n: tensor<i32>) -> (tensor<i32>, tensor<4xf3
   %same = stablehlo.convert %r#1 : tensor<4xf32>
   return %r#0, %same : tensor<i32>, tensor<4xf32>
 }
+// A constant is converted at once.
+func.func @constant() -> tensor<f32> {
+  %whole = stablehlo.constant dense<-3> : tensor<i32>
+  %float = stablehlo.convert %whole : (tensor<i32>) -> tensor<f32>
+  return %float : tensor<f32>
+}
 // CHECK: %[[COUNT:.*]] = stablehlo.while({{[^,]*}}) : tensor<i32>
 // CHECK: return %[[COUNT]], %arg0
+// CHECK: stablehlo.constant dense<-3.0

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iree.jax.compiler.cpu import indices, reductions
+from iree.jax.compiler.cpu import indices
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.matmul_kernel import accumulate
@@ -28,7 +28,7 @@ from iree.jax.compiler.toolchain.machines import Tiles
 _KEYS = 96
 # A block of queries must fit the stack beside its scores.
 _QUERY_ELEMENTS = 2**12
-LONGEST_HEAD = 256
+WIDEST_BLOCK, LONGEST_HEAD = 32, 256
 # A score that lies so far below the largest has the weight 0 in float32.
 _NEGLIGIBLE = 110
 
@@ -144,7 +144,7 @@ class Writer:
             yield start, count
 
     def _may_count(self, score: Value) -> Number:
-        lowest = reductions.across(self._top[Lanes(0, self._plan.block)], values.minimum)
+        lowest = values.across(self._top[Lanes(0, self._plan.block)], values.minimum)
         return ~(lowest - score >= _NEGLIGIBLE)
 
     def _sees_any(self, mask: Mask, start: Value, count: Value) -> Number:
@@ -154,7 +154,7 @@ class Writer:
                 index = self._index(span)
                 with loop(start, start + count) as key:
                     seen.value |= mask.is_visible((*index, key))
-            return reductions.across(seen.value, operator.or_)
+            return values.across(seen.value, operator.or_)
 
     def _multiply_keys(self, start: Value, count: Value) -> None:
         plan, lanes = self._plan, self._plan.tiles.lanes

@@ -1,10 +1,12 @@
 """Reads elements of StableHLO's arrays inside a kernel, computing those that are not in memory."""
 
+import collections
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,11 @@ from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import statements, values
-from iree.jax.compiler.kernels.statements import Array
+from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+
+# So many operations take as long as a branch that was mispredicted.
+_COSTLY_CHOICE = 32
 
 
 def is_view(op: ir.Operation) -> bool:
@@ -129,12 +134,10 @@ class Reader:
     def evaluate(self, op: ir.Operation, index: Index, shape: Shape | None = None) -> Value:
         """An element of an operation's result, also if that has memory waiting for it."""
         if function := elementwise.function_of(op):
-            result: Value = function(
-                *(
-                    self.read(x, index, shape) if x.type.rank else self.read(x, ())
-                    for x in op.operands
-                )
-            )
+            read = functools.partial(self._operand, index, shape)
+            if op.name == "stablehlo.select":
+                return self._select(op, read)
+            result: Value = function(*map(read, op.operands))
             return result
         if op.name == "stablehlo.constant":
             return _splat(op)
@@ -142,6 +145,46 @@ class Reader:
         if keeps_order(op):
             return self.read(op.operands[0], index, own if shape is None else shape)
         return self._compute(op, index if shape is None else indices.reshaped(index, shape, own))
+
+    def _operand(self, index: Index, shape: Shape | None, x: ir.Value) -> Value:
+        return self.read(x, index, shape) if x.type.rank else self.read(x, ())
+
+    def _select(self, op: ir.Operation, read: Callable[[ir.Value], Value]) -> Value:
+        """A costly choice is computed only if some lane takes it."""
+        truth, choices = read(op.operands[0]), []
+        for side, choice in enumerate(op.operands[1:]):
+            shared = self._shared_by_costly(choice)
+            if shared is None:
+                choices.append(read(choice))
+                continue
+            known = {x: read(x) for x in shared}
+            lanes = max(x.lanes for x in known.values())
+            with statements.scope():
+                dtype = elementwise.computed_as(ops.dtype(choice))
+                result = Variable(values.filled(0, dtype, lanes))
+                with statements.when(values.across(~truth if side else truth, operator.or_)):
+                    result.value = Reader({}, known).read(choice, (0,) * choice.type.rank)
+            choices.append(result.value)
+        chosen: Value = values.where(truth, *choices)
+        return chosen
+
+    def _shared_by_costly(self, choice: ir.Value) -> list[ir.Value] | None:
+        """If much elementwise work serves nothing but this choice, what that work reads."""
+        uses, pending, count = collections.Counter([choice]), [choice], 0
+        while pending:
+            op = ops.producer(value := pending.pop())
+            is_own = op and value not in self._stored and value not in self._known
+            if (
+                op
+                and is_own
+                and uses[value] == len(ops.users(value))
+                and elementwise.function_of(op)
+            ):
+                del uses[value]
+                uses.update(op.operands)
+                pending += op.operands
+                count += 1
+        return list(uses) if count >= _COSTLY_CHOICE else None
 
     def _compute(self, op: ir.Operation, index: Index) -> Value:
         match op.name.removeprefix("stablehlo."):

@@ -3,7 +3,6 @@
 Each group of a row gets a scale when the row is quantised, as each group of a weight has one.
 """
 
-import dataclasses
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, indices, reductions
+from iree.jax.compiler.cpu import costs, elements, indices
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.layouts import GROUP
+from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.ir import ops, polynomials
 from iree.jax.compiler.kernels import builder, calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -24,7 +24,7 @@ from iree.jax.compiler.toolchain.machines import Tiles
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _WORKGROUP_ELEMENTS = 2**14
-_AHEAD = 4096
+_FEWEST_ROWS = 4
 
 
 class DotProduct(NamedTuple):
@@ -70,7 +70,8 @@ def dot_product(features: Container[str], lanes: int) -> DotProduct:
 
 def tiles_for(tiles: Tiles) -> Tiles:
     """Each accumulator of a group needs another for the sum of the groups."""
-    return dataclasses.replace(tiles, rows=tiles.rows * 3 // 4)
+    accumulators = tiles.rows * tiles.panel // tiles.lanes // 2
+    return Tiles(tiles.lanes, 2 * tiles.lanes, max(accumulators // 2, _FEWEST_ROWS))
 
 
 def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir.Value]:
@@ -96,7 +97,7 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir
                 packed = values.reinterpreted(values.convert(whole, dot.dtype), _INT32)
                 words[row, Lanes(place[1] * packed.lanes, packed.lanes)] = packed
                 scales[place] = scale
-                excess[place] = reductions.across(whole, lambda a, b: a + b) * dot.offset
+                excess[place] = values.across(whole, lambda a, b: a + b) * dot.offset
     label, workgroups = calls.label("quantize", [rows, depth]), polynomials.ceil_divide(rows, each)
     call = kernels.call(traced, label, given, types, workgroups)
     costs.record(call, costs.of_matmul(0, 3 * costs.count(rows * depth)))
@@ -106,7 +107,7 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir
 def _in_steps(group: Value) -> tuple[Value, Number]:
     """A NaN or an infinity gives a scale that makes the row's results NaN."""
     # Magnitudes are ordered as their bits are, with NaN above all.
-    top = reductions.across(values.bitcast(abs(group), _INT32), values.maximum)
+    top = values.across(values.bitcast(abs(group), _INT32), values.maximum)
     scale = values.maximum(values.bitcast(top, _FLOAT32) / 127, np.finfo(np.float32).tiny)
     steps = values.where(scale < np.inf, group * (1 / scale), 0)
     return values.convert(values.apply("round_half_even", steps), _INT32), scale
@@ -124,14 +125,22 @@ class Operands:
     weights: Array
     scales: Array
 
-    def tile(self, rows: Sequence[Value], column: Number, spans: Sequence[Lanes]) -> Any:
+    def tile(
+        self,
+        rows: Sequence[Value],
+        column: Number,
+        spans: Sequence[Lanes],
+        upcoming: Upcoming | None,
+    ) -> Any:
         dot, groups = self.dot, self.row_scales.shape[1]
         panels = [column // self.panel + span.start // self.panel for span in spans]
         within = [Lanes(span.start % self.panel, dot.lanes) for span in spans]
         tile = [[Variable(self.scales.zero(dot.lanes)) for _ in spans] for _ in rows]
+        width = self.panel * dot.terms
+        prefetcher = Prefetcher(self.weights, groups * GROUP * self.panel, width, upcoming)
         with loop(0, groups) as group:
             starts = [(panel * groups + group) * self.panel for panel in panels]
-            sums = self._sum_group(rows, group, starts, within)
+            sums = self._sum_group(rows, group, starts, within, prefetcher)
             scales = [self.scales[a + b] for a, b in zip(within, starts, strict=True)]
             for row, totals, found in zip(rows, tile, sums, strict=True):
                 for total, whole, scale in zip(totals, found, scales, strict=True):
@@ -145,18 +154,23 @@ class Operands:
         ]
 
     def _sum_group(
-        self, rows: Sequence[Value], group: Value, starts: Sequence[Value], within: Sequence[Lanes]
+        self,
+        rows: Sequence[Value],
+        group: Value,
+        starts: Sequence[Value],
+        within: Sequence[Lanes],
+        prefetcher: Prefetcher,
     ) -> list[list[Variable]]:
         dot, count = self.dot, GROUP // self.dot.terms
         first = (-self.excess[row, group] if dot.offset else 0 for row in rows)
         sums = [[Variable(values.filled(x, _INT32, dot.lanes)) for _ in starts] for x in first]
         with loop(0, count) as step:
-            vectors = []
-            for start, lanes in zip(starts, within, strict=True):
-                place = (start * count + step * self.panel + lanes.start) * dot.terms
-                vectors.append(self.weights[Lanes(place, dot.lanes * dot.terms)])
-                if not lanes.start * dot.terms % 64:
-                    self.weights.prefetch(place + _AHEAD)
+            places = [
+                (start * count + step * self.panel + lanes.start) * dot.terms
+                for start, lanes in zip(starts, within, strict=True)
+            ]
+            prefetcher.step(places[:: self.panel // dot.lanes])
+            vectors = [self.weights[Lanes(place, dot.lanes * dot.terms)] for place in places]
             for row, totals in zip(rows, sums, strict=True):
                 word = self.words[row, group * count + step]
                 for total, vector in zip(totals, vectors, strict=True):

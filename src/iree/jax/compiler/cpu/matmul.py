@@ -72,7 +72,9 @@ class Epilogue:
 
 class Planner:
     def __init__(self, unit: Unit, weights: Weights, tiles: Tiles) -> None:
+        assert unit.machine
         self._unit, self._weights, self._tiles = unit, weights, tiles
+        self._features, self._cores = unit.machine.features, unit.machine.cores
 
     def plan(self, op: ir.Operation) -> Matmul | str:
         """The matmul that an operation is, or why the kernel does not take it."""
@@ -156,6 +158,7 @@ class Planner:
             views.merged_alike(left.axes(left.batch), right.axes(right.batch)),
             views.merged_alike(left.axes(left.depth), right.axes(right.depth)),
             panel_stride,
+            self._cores,
         )
         given = [left.view, right.view, *([scales] if scales else [])]
         return _call(self._unit.kernels, plan, given, functools.partial(FloatTile, plan), epilogue)
@@ -168,9 +171,8 @@ class Planner:
         return bool(weight and is_plain and self._weights.dtype_for(weight) == np.int8)
 
     def _multiply_integers(self, left: Operand, right: Operand, epilogue: Epilogue) -> ir.Operation:
-        assert self._unit.machine
         tiles = integer_matmul.tiles_for(self._tiles)
-        dot = integer_matmul.dot_product(self._unit.machine.features, tiles.lanes)
+        dot = integer_matmul.dot_product(self._features, tiles.lanes)
         rows, depth = left.size(left.free), left.size(left.depth)
         order = [*left.batch, *left.free, *left.depth]
         matrix = left.value if order == sorted(order) else stablehlo.transpose(left.value, order)
@@ -196,7 +198,7 @@ class Planner:
             ).tile
 
         one, along = (views.merged([]),) * 2, ((Axis(depth, 1),),) * 2
-        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, 0)
+        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, 0, self._cores)
         return _call(self._unit.kernels, plan, given, tile_of, epilogue)
 
     def _arranged(self, left: Operand, right: Operand) -> tuple[Operand, Size, View | None]:

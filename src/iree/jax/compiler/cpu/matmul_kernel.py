@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from iree.jax.compiler.cpu import indices, views
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.layouts import GROUP
+from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide, divisor, typical
 from iree.jax.compiler.kernels import statements, values
@@ -20,8 +21,6 @@ from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
 
-_CACHE_LINE = 64
-_AHEAD = 4096
 # The elements of the left operand that one workgroup keeps in the second-level cache.
 _BLOCK_ELEMENTS = 2**16
 _FEWEST_BLOCK_ROWS = 64
@@ -29,6 +28,9 @@ _FEWEST_BLOCK_ROWS = 64
 _WORKGROUP = 2**19
 # Reading an element from memory takes as long as multiplying it by this many rows.
 _ROWS_PER_READ = 32
+# Two multipliers, each of which takes four cycles.
+_FEWEST_ACCUMULATORS = 8
+_FINISHED_VECTORS = 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Plan:
     batch: tuple[tuple[Axis, ...], ...]
     depth: tuple[tuple[Axis, ...], ...]
     panel_stride: Size
+    cores: int
 
     @property
     def row_count(self) -> Size:
@@ -64,12 +67,18 @@ class Plan:
 
     @property
     def tile_rows(self) -> int:
-        return _evenly(self._expected_rows, self.tiles.rows)
+        return _evenly(
+            self._expected_rows,
+            self.tiles.narrowed(
+                self.columns if isinstance(self.columns, int) else self.tiles.panel
+            ).rows,
+        )
 
     @property
     def strip(self) -> int:
         """With few rows, a second panel gives the accumulators that keep the multipliers busy."""
-        is_wide = 2 * self.tile_rows <= self.tiles.rows and isinstance(self.columns, int)
+        accumulators = self.tile_rows * self.tiles.panel // self.tiles.lanes
+        is_wide = accumulators < _FEWEST_ACCUMULATORS and isinstance(self.columns, int)
         return self.tiles.panel * (2 if is_wide else 1)
 
     @property
@@ -96,7 +105,7 @@ class Plan:
 
 
 # The accumulators for some rows, and for spans of the columns from a first one on.
-Tile = Callable[[Sequence[Value], Number, Sequence[Lanes]], list[list[Value]]]
+Tile = Callable[[Sequence[Value], Number, Sequence[Lanes], Upcoming | None], list[list[Value]]]
 
 
 @dataclass(frozen=True)
@@ -140,9 +149,21 @@ class _Block:
         spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
         with loop(self._first_row, self._end_row, plan.tile_rows) as first:
             rows = self._rows_from(first)
-            for row, totals in zip(rows, self._tile(rows, column, spans), strict=True):
+            tile = self._tile(rows, column, spans, self._upcoming(column, first))
+            for row, totals in zip(rows, tile, strict=True):
                 for span, total in zip(spans, totals, strict=True):
                     memory.accumulators[self._item * self._rows + row, span + column] = total
+
+    def _upcoming(self, column: Number, row: Value) -> Upcoming | None:
+        """Workers take workgroups in order, so while they keep pace each skips the others'."""
+        plan, strip = self._plan, values.constant(column // self._plan.strip)
+        if plan.block_rows <= 2 * plan.tile_rows:
+            return None
+        is_last = (strip + 1) % plan.block_strips == 0
+        skipped = values.where(is_last, (plan.cores - 1) * plan.block_strips, 0)
+        panel = (strip + 1 + skipped) % (plan.column_blocks * plan.block_strips)
+        tiles = _ceil(self._end_row - self._first_row, plan.tile_rows)
+        return Upcoming(panel, (row - self._first_row) // plan.tile_rows, tiles)
 
     def _rows_from(self, first: Value) -> list[Value]:
         """A tile that reaches past the end computes the last row more than once."""
@@ -153,12 +174,13 @@ class _Block:
         return [values.minimum(row, self._end_row - 1) for row in rows]
 
     def finish(self, column: Number, width: int) -> None:
-        memory, lanes = self._memory, self._plan.tiles.lanes
+        # Several vectors at once hide the latency of a long formula.
+        memory, lanes = self._memory, self._plan.tiles.lanes * _FINISHED_VECTORS
         assert memory.finish is not None
         with loop(self._first_row, self._end_row) as row:
             row += self._item * self._rows
             for span in indices.cover(width, lanes):
-                place = row, indices.moved(span, column, lanes)
+                place = row, indices.moved(span, column, math.gcd(lanes, self._plan.strip))
                 memory.result[place] = memory.finish(place, memory.accumulators[place])
 
 
@@ -172,27 +194,25 @@ class FloatTile:
         self._left, self._right = (_offset(item, axes) for axes in plan.batch)
 
     def __call__(
-        self, rows: Sequence[Value], column: Number, spans: Sequence[Lanes]
+        self,
+        rows: Sequence[Value],
+        column: Number,
+        spans: Sequence[Lanes],
+        upcoming: Upcoming | None,
     ) -> list[list[Value]]:
         plan = self._plan
         starts = [self._left + _offset(row, plan.rows) for row in rows]
         tile = [[Variable(self._panels.zero(span.lanes)) for span in spans] for _ in rows]
         places = [self._place(column, span, plan.panel_stride) + self._right for span in spans]
+        panel = plan.tiles.panel
+        prefetcher = Prefetcher(self._panels, plan.panel_stride, panel, upcoming, self._right)
         with self._summing(column, spans) as (left, right, scales):
-            self._prefetch(places, right)
+            prefetcher.step([place.start + right for place in places[:: panel // plan.tiles.lanes]])
             vectors = [self._panels[place + right] for place in places]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
             accumulate(tile, (self._elements[start + left] for start in starts), vectors)
         return [[total.value for total in totals] for totals in tile]
-
-    def _prefetch(self, places: list[Lanes], right: Number) -> None:
-        """Packed panels lie in the order of reading, but a CPU's prefetcher stops at each page."""
-        array, tiles = self._panels, self._plan.tiles
-        if typical(self._plan.panel_stride) * array.stored_dtype.itemsize > _AHEAD:
-            line = min(_CACHE_LINE // array.stored_dtype.itemsize, tiles.panel)
-            for place in places[:: line // tiles.lanes]:
-                array.prefetch(place.start + right + _AHEAD // array.stored_dtype.itemsize)
 
     def _place(self, column: Number, span: Lanes, panel_stride: Size) -> Lanes:
         panel = self._plan.tiles.panel

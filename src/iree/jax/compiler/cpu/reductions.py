@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -112,7 +112,7 @@ class Reduction:
                     total = totals[indices.lane_count(span)]
                     total.value = combine(total.value, term)
             for total in totals.values():
-                sums.value = combine(sums.value, across(total.value, combine))
+                sums.value = combine(sums.value, values.across(total.value, combine))
         result: Value = sums.value
         return result
 
@@ -157,15 +157,6 @@ class ReducingReader(Reader):
         if op.result in self._reductions:
             return self._reductions[op.result].at(index)[0]
         return super()._compute(op, index)
-
-
-def across(vector: Value, combine: Callable[..., Any]) -> Any:
-    """Combines a vector's lanes."""
-    if vector.lanes == 1:
-        return vector
-    half = vector.lanes // 2
-    folded = across(combine(values.part(vector, 0, half), values.part(vector, half, half)), combine)
-    return combine(folded, values.part(vector, 2 * half, 1)) if vector.lanes % 2 else folded
 
 
 def combiner(reduce: ir.Operation) -> str | None:

@@ -154,7 +154,7 @@ class Attention(Pattern):
         batch = [a for a in long if a != softmax.axis and (a in keys or a in of_values)]
         rest = [a for a in long if a != softmax.axis and a not in batch]
         plan = Plan(
-            self.tiles,
+            self.tiles.narrowed(min(self.tiles.panel, attention_kernel.WIDEST_BLOCK)),
             tuple(map(strides, batch)),
             tuple(map(strides, rest)),
             strides(softmax.axis),

@@ -31,7 +31,7 @@ _REDUCE, _RESHAPE, _BROADCAST = (
     f"stablehlo.{x}" for x in ("reduce", "reshape", "broadcast_in_dim")
 )
 _MOST_OPERATIONS = 100
-_MOST_EPILOGUE_OPERATIONS, _MOST_EPILOGUE_INPUTS = 128, 16
+_MOST_EPILOGUE_OPERATIONS, _MOST_EPILOGUE_INPUTS = 192, 16
 # A row has one thread.
 _LONGEST_ROW = 2**16
 _SMALLEST_UPDATE = 2**14

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -310,6 +310,15 @@ def part(vector: Value, start: int, count: int) -> Value:
 def shuffled(vector: Value, lanes: Iterable[int]) -> Value:
     picked = tuple(map(int, lanes))
     return define("lanes", [vector], vector.dtype, len(picked), detail=picked)
+
+
+def across(vector: Value, combine: Callable[..., Any]) -> Any:
+    """Combines a vector's lanes."""
+    if vector.lanes == 1:
+        return vector
+    half = vector.lanes // 2
+    folded = across(combine(part(vector, 0, half), part(vector, half, half)), combine)
+    return combine(folded, part(vector, 2 * half, 1)) if vector.lanes % 2 else folded
 
 
 def transposed(matrix: Value, rows: int) -> Value:

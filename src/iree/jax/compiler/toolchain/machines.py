@@ -1,11 +1,13 @@
 """Turns a target into flags, and asks the compiler what a machine then needs."""
 
 import functools
+import math
 import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import psutil
 from iree.compiler.tools.binaries import find_tool
 
 from iree.jax.compiler.targets import KINDS, Target
@@ -27,6 +29,10 @@ _NARROW_TYPES_IN_SPIRV = (
 )
 # Run again with other buffers, a reusable command buffer's copies give stale values on Vulkan.
 _RECORD_EACH_TIME = "--iree-hal-indirect-command-buffers=false"
+# Each row of a tile may need a register for its address.
+_MOST_ROWS = 8
+# What a machine other than this one is taken to have.
+_USUAL_CORES = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,12 @@ class Tiles:
     panel: int
     rows: int
 
+    def narrowed(self, panel: int) -> "Tiles":
+        """For fewer columns, which leave registers for more rows."""
+        vectors = math.ceil(panel / self.lanes)
+        most = min(self.rows * self.panel // self.lanes // vectors, _MOST_ROWS)
+        return Tiles(self.lanes, panel, most) if panel < self.panel else self
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -50,6 +62,8 @@ class Machine:
     tiles: Tiles | None = None
     # Not in a cache's key, where a set's order would vary. The flags list them too.
     features: frozenset[str] = field(default=frozenset(), repr=False)
+    # Only a guess at the number of workers, for speed.
+    cores: int = _USUAL_CORES
 
     @property
     def has_vectors(self) -> bool:
@@ -87,13 +101,14 @@ def resolve(target: Target) -> Machine:
     needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
     platform = Platform(target.name, kind.driver, architecture, needed)
     usable = frozenset(name for name, is_on in enabled.items() if is_on)
-    return Machine(platform, tuple(flags), _tiles(architecture, needed), usable)
+    cores = (target.name == "host" and psutil.cpu_count(logical=False)) or _USUAL_CORES
+    return Machine(platform, tuple(flags), _tiles(architecture, needed), usable, cores)
 
 
 def _tiles(architecture: str, features: Sequence[str]) -> Tiles:
     """As many accumulators as leave room for the operands, in 32 vector registers or in 16."""
     if "avx512f" in features:
-        return Tiles(lanes=16, panel=32, rows=8)
+        return Tiles(lanes=16, panel=64, rows=6)
     if "avx" in features:
         return Tiles(lanes=8, panel=16, rows=6)
     if architecture == "aarch64":

@@ -12,6 +12,11 @@ from iree.jax.lowering.math import floats
 from iree.jax.lowering.math.floats import Pair, is_double, polynomial
 
 _LN2 = 2 * sum(Fraction(1, k * 3**k) for k in range(1, 81, 2))
+# (x + 2) exp(x**2) erfc(x) in powers of (x - 2) / (x + 2): a minimax fit from 0 to 10, within 2e-8.
+_SCALED_ERFC = (
+    *(1.0215827, -0.6871609, 0.27947152, -0.036435902, -0.021502819),
+    *(0.0064352094, 0.0030429286, -0.0007263488, -0.00052916224, -4.681236e-05),
+)
 
 
 def _split_ln2(x: Array) -> tuple[float, float]:
@@ -136,3 +141,16 @@ def cbrt(x: Array) -> Array:
     root = exp(log(abs(x)) / 3)
     root -= (root - abs(x) / (root * root)) / 3
     return jnp.where((x == 0) | jnp.isinf(x), x, jnp.copysign(root, x))
+
+
+def erfc(x: Array) -> Array:
+    """For float32."""
+    size = jnp.where(abs(x) > 12, 12, abs(x))
+    inverse = 1 / (size + 2)
+    scaled = polynomial((size - 2) * inverse, _SCALED_ERFC) * inverse
+    # The exponential would magnify the square's rounding error, so that is taken out again.
+    high, low = floats.halves(size)
+    exact, rest = high * high, low * (size + high)
+    square = exact + rest
+    tail = jnp.exp(-square) * (scaled + scaled * ((square - exact) - rest))
+    return jnp.where(x < 0, 2 - tail, tail)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +13,17 @@ from iree.jax.lowering.math.floats import is_double, polynomial
 
 
 def sin_and_cos(x: Array) -> tuple[Array, Array]:
-    is_small = abs(x) <= math.pi / 4
-    quadrant, angle = _reduce(jnp.where(is_small | ~jnp.isfinite(x), 1, abs(x)))
-    angle = jnp.where(jnp.isfinite(x), jnp.where(is_small, abs(x), angle), np.nan)
-    sin, cos = from_quadrant(jnp.where(is_small, 0, quadrant), angle)
+    multiple_bits = 20 if is_double(x) else 11
+    is_large = abs(x) > 2**multiple_bits
+    quadrant, angle = _reduce_moderate(
+        jnp.where(abs(x) <= 2**multiple_bits, abs(x), 0), multiple_bits
+    )
+    # All that is costly lies behind one choice, so a CPU skips it unless a vector needs it.
+    joined = jnp.where(is_large, _joined(*_reduce_large(abs(x))), 0)
+    quadrant, angle = (
+        jnp.where(is_large, *pair) for pair in zip(_parts(joined), (quadrant, angle), strict=True)
+    )
+    sin, cos = from_quadrant(quadrant, jnp.where(jnp.isfinite(x), angle, np.nan))
     return jnp.where(jnp.signbit(x), -sin, sin), cos
 
 
@@ -42,7 +50,30 @@ def from_quadrant(quadrant: Array, angle: Array) -> tuple[Array, Array]:
     return jnp.where(quadrant & 2, -sin, sin), jnp.where(quadrant & 2, -cos, cos)
 
 
-def _reduce(x: Array) -> tuple[Array, Array]:
+def _reduce_moderate(x: Array, multiple_bits: int) -> tuple[Array, Array]:
+    """Cody and Waite's reduction. It subtracts pi / 2 in pieces whose multiples are exact."""
+    quadrant = (x * (2 / math.pi) + 0.5).astype(np.int32)
+    rest, digits = _pi(256) / 2, np.finfo(x.dtype).nmant + 1 - multiple_bits
+    for count in range(1, 5):
+        unit = 2 ** (count * digits - 1)
+        piece = Fraction(round(rest * unit), unit) if count < 4 else rest
+        x, rest = x - quadrant.astype(x.dtype) * float(piece), rest - piece
+    return quadrant, x
+
+
+def _joined(quadrant: Array, angle: Array) -> Array:
+    """The quadrant takes the first two bits of the exponent, which are 01 in any reduced angle."""
+    bits = floats.bits_of(angle)
+    return bits ^ (((quadrant & 3) ^ 1).astype(bits.dtype) << (8 * angle.dtype.itemsize - 3))
+
+
+def _parts(joined: Array) -> tuple[Array, Array]:
+    shift = 8 * joined.dtype.itemsize - 3
+    bits = joined & ~(3 << shift) | 1 << shift
+    return (joined >> shift).astype(np.int32), bits.view(f"f{joined.dtype.itemsize}")
+
+
+def _reduce_large(x: Array) -> tuple[Array, Array]:
     """Payne and Hanek's reduction of a number above 1/2, to a quadrant and an angle.
 
     It multiplies the mantissa, as an integer, by the three words of 1 / (2 pi) whose products fall
@@ -82,20 +113,21 @@ def _high_word(a: Array, b: Array) -> Array:
     return high
 
 
-@functools.cache
 def _turn_fraction(width: int, count: int) -> list[int]:
     """The words of 1 / (2 pi), starting with its whole part, which is zero."""
-    precision = width * (count + 1)
+    fraction = 1 / (2 * _pi(width * (count + 1)))
+    return [int(fraction * 2 ** (width * k)) % 2**width for k in range(count)]
+
+
+@functools.cache
+def _pi(bits: int) -> Fraction:
+    """By Machin's formula."""
 
     def arctan_of_inverse(n: int) -> int:
-        return sum(
-            (-1) ** k * (2**precision // (n ** (2 * k + 1) * (2 * k + 1)))
-            for k in range(precision // 4)
-        )
+        terms = range(bits // 4)
+        return sum((-1) ** k * (2**bits // (n ** (2 * k + 1) * (2 * k + 1))) for k in terms)
 
-    pi = 16 * arctan_of_inverse(5) - 4 * arctan_of_inverse(239)  # Machin's formula.
-    fraction = 2 ** (2 * precision) // (2 * pi)
-    return [(fraction >> (precision - width * k)) % 2**width for k in range(count)]
+    return Fraction(16 * arctan_of_inverse(5) - 4 * arctan_of_inverse(239), 2**bits)
 
 
 def atan2(y: Array, x: Array) -> Array:

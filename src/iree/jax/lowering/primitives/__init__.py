@@ -8,10 +8,10 @@ from iree.jax.lowering import internals, kernel_call
 from iree.jax.lowering.primitives import (
     contractions,
     cumulative,
+    exponentials,
     fourier,
     indexing,
     long_sums,
-    powers,
     precision,
     reductions,
     sliding,
@@ -27,7 +27,17 @@ from iree.jax.lowering.primitives.linalg import (
 )
 
 _FAMILIES = (
-    *(contractions, cumulative, fourier, indexing, powers, precision, reductions, sorting, windows),
+    *(
+        contractions,
+        cumulative,
+        fourier,
+        indexing,
+        exponentials,
+        precision,
+        reductions,
+        sorting,
+        windows,
+    ),
     *(hermitian, householder, nonsymmetric, singular, triangular),
 )
 

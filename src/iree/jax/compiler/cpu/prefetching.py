@@ -1,0 +1,52 @@
+"""Fetches packed weights from memory while a matmul is busy with others."""
+
+from typing import NamedTuple
+
+from iree.jax.compiler.ir.polynomials import Size, typical
+from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.statements import Array, Variable
+from iree.jax.compiler.kernels.values import Number
+
+_CACHE_LINE = 64
+# A CPU's own prefetcher stops at the end of each page.
+_PAGE = 4096
+
+
+class Upcoming(NamedTuple):
+    """The panel that this thread will probably read next, and its progress through this one."""
+
+    panel: Number
+    tile: Number
+    tiles: Number
+
+
+class Prefetcher:
+    """For one tile, which reads `width` adjacent elements of a panel in each step.
+
+    The first tile of a panel would wait for memory and the others would leave it idle, so all of
+    them share the fetching of the upcoming panel. Without one, a tile looks a page ahead.
+    """
+
+    def __init__(
+        self, panels: Array, stride: Size, width: int, upcoming: Upcoming | None, first: Number = 0
+    ) -> None:
+        size = panels.stored_dtype.itemsize
+        self._panels, self._width = panels, width
+        self._line, self._page = _CACHE_LINE // size, _PAGE // size
+        self._is_needed = typical(stride) > self._page
+        self._next: Variable | None = None
+        if upcoming and self._is_needed:
+            share = (upcoming.tiles + (width - 1)) // upcoming.tiles
+            self._share = values.minimum(share, self._line)
+            done = upcoming.tile * (stride // width) * self._share
+            self._next = Variable(first + upcoming.panel * stride + done)
+
+    def step(self, starts: list[Number]) -> None:
+        """`starts` has, for each panel, where the step reads."""
+        if self._next:
+            self._panels.prefetch(self._next.value)
+            self._next.value += self._share
+        elif self._is_needed:
+            for start in starts:
+                for offset in range(0, self._width, self._line):
+                    self._panels.prefetch(start + (offset + self._page))
