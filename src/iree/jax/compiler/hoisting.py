@@ -16,6 +16,13 @@ from iree.jax.compiler.unit import Unit
 
 # How much more memory a hoisted value may take than the weights that it comes from.
 _MOST_GROWTH = 2**20
+# Beyond this, reading a value takes longer than a few plain operations that make it.
+_MOST_CHEAP_GROWTH = 2**16
+_CHEAP = (
+    *table.named(Trait.EXACT | Trait.FREE),
+    *(f"stablehlo.{name}" for name in ("ceil", "concatenate", "floor", "slice")),
+    globals_.LOAD,
+)
 _MOST_SIZES = 16
 _MOST_RECOMPUTED = 64
 _VARIABLE = (
@@ -37,6 +44,7 @@ class _Constant:
 
     source_bytes: int
     is_splat: bool
+    is_cheap: bool = True
 
 
 def hoist_invariants(module: ir.Module) -> None:
@@ -108,6 +116,7 @@ def _describe(op: ir.Operation, inputs: list[tuple[_Constant, int]]) -> _Constan
     return _Constant(
         sum(min(x.source_bytes, size) for x, size in inputs),
         op.name in table.named(Trait.EXACT) and all(x.is_splat for x, _ in inputs),
+        op.name in _CHEAP and all(x.is_cheap or size <= _MOST_CHEAP_GROWTH for x, size in inputs),
     )
 
 
@@ -125,7 +134,9 @@ def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
         return False
     if op.name == "stablehlo.transpose" and "stablehlo.dot_general" in users:
         return False
-    return _bytes(value) <= constant.source_bytes + _MOST_GROWTH
+    is_fused = constant.is_cheap and users.issubset(table.named(Trait.ELEMENTWISE | Trait.VIEW))
+    growth = _bytes(value) - constant.source_bytes
+    return growth <= (_MOST_CHEAP_GROWTH if is_fused else _MOST_GROWTH)
 
 
 def _is_cheaper_in_a_run(op: ir.Operation) -> bool:

@@ -23,7 +23,8 @@ STACK_BYTES = 30 * 2**10
 class Buffers:
     """Make it after binding the operands and results, and call `bind_scratch` last."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_serial: bool = False) -> None:
+        self._is_serial = is_serial
         self._used = {nodes.STACK: 0, nodes.SCRATCH: 0}
         # Dynamic arrays share a binding for each dtype. This has it, and the length in use.
         self._dynamic: dict[np.dtype[Any], tuple[Buffer, Size]] = {}
@@ -34,6 +35,12 @@ class Buffers:
             return self._new_dynamic(dtype, shape)
         is_small = _bytes(dtype, shape) <= _LARGEST_ON_STACK
         return (is_small and self.on_stack(dtype, shape)) or self._take(nodes.SCRATCH, dtype, shape)
+
+    def tile(self, dtype: np.dtype[Any], shape: Shape) -> Array:
+        """A few vectors. Only a kernel with one workgroup may keep them in its scratch."""
+        found = self.on_stack(dtype, shape)
+        assert found or self._is_serial
+        return found or self._take(nodes.SCRATCH, dtype, shape)
 
     def on_stack(self, dtype: np.dtype[Any], shape: Shape) -> Array | None:
         """Memory that each workgroup has to itself. None if there is too little."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, elementwise, indices
+from iree.jax.compiler.cpu import elements, elementwise, indices, map_writer
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.inlining import Schedule
@@ -25,6 +25,7 @@ _ON_SCALARS = "stablehlo.constant", "stablehlo.return"
 # What lists a kernel's sizes.
 _SIZES = ("arith.constant", "tensor.from_elements")
 _LARGEST_COPY = 2**20
+_MANY_ROWS = 32
 
 
 def captured(root: ir.Operation) -> list[ir.Value]:
@@ -102,6 +103,12 @@ def _is_written(op: ir.Operation) -> bool:
     return is_scalar or elements.is_view(op) or op.name in _STEPS
 
 
+def _has_many_short_rows(array: ir.Value) -> bool:
+    """As an array of points has. A vector along one row would be mostly idle."""
+    *rows, last = [size for size in ops.shape(array) if size != 1] or [1]
+    return map_writer.is_short(last) and math.prod(rows) >= _MANY_ROWS
+
+
 class Sequencer:
     def __init__(
         self, stored: dict[ir.Value, Array], buffers: Buffers, lanes: int, kernels: KernelTable
@@ -163,15 +170,25 @@ class Sequencer:
     def _write_together(self, group: Sequence[ir.Operation], kept: Sequence[ir.Value]) -> None:
         """Elementwise operations of one shape share a loop, and pass elements on in registers."""
         arrays = {value: self._new(value) for value in kept}
-        for index in indices.everywhere(group[0].result.type.shape, self._lanes):
-            reader = Reader(self._stored)
-            computed = {op.result: reader.read(op.result, index) for op in group}
-            for value, array in arrays.items():
-                elements.store(array, index, computed[value])
+        if kept and _has_many_short_rows(kept[0]):
+            self._write_across_rows(group, kept, list(arrays.values()))
+        else:
+            for index in indices.everywhere(group[0].result.type.shape, self._lanes):
+                reader = Reader(self._stored)
+                computed = {op.result: reader.read(op.result, index) for op in group}
+                for value, array in arrays.items():
+                    elements.store(array, index, computed[value])
         self._stored.update(arrays)
+
+    def _write_across_rows(
+        self, group: Sequence[ir.Operation], outputs: Sequence[ir.Value], arrays: Sequence[Array]
+    ) -> None:
+        map_writer.MapWriter(group, self._stored, arrays, self._lanes, self._buffers).write(outputs)
 
     def _write(self, op: ir.Operation, results: Sequence[Array]) -> None:
         match op.name.removeprefix("stablehlo."):
+            case "concatenate" if _has_many_short_rows(op.result):
+                self._write_across_rows([op], [op.result], results)
             case "while":
                 self.run_loop(op, results)
             case "case" | "if":

@@ -18,7 +18,7 @@ def emit(root: ir.Operation, lanes: int, kernels: KernelTable) -> ir.Operation:
         carried = [elements.bind(value) for value in root.operands]
         stored = {value: elements.bind(value) for value in captured}
         results = [elements.bind(value) for value in root.results[len(carried) :]]
-        buffers = Buffers()
+        buffers = Buffers(is_serial=True)
         sequencer = Sequencer(stored, buffers, lanes, kernels)
         if is_loop:
             sequencer.run_loop(root, carried)

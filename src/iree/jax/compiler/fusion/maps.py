@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, elementwise, indices, map_kernel, serial_code, views
+from iree.jax.compiler.cpu import (
+    elements,
+    elementwise,
+    indices,
+    map_kernel,
+    map_writer,
+    serial_code,
+    views,
+)
 from iree.jax.compiler.cpu.reductions import DOT, REDUCE
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
 from iree.jax.compiler.fusion.regions import Region
@@ -100,8 +108,8 @@ def _is_from_a_kernel(value: ir.Value) -> bool:
 def _objection(op: ir.Operation) -> str | None:
     if reason := elementwise.unsupported(*op.operands, *op.results):
         return reason
-    if op.name in map_kernel.PADS:
-        return None if map_kernel.edges(op) else "it pads between the elements"
+    if op.name in map_writer.PADS:
+        return None if map_writer.edges(op) else "it pads between the elements"
     if op.name == DOT and all(_is_wide(op, side) for side in (0, 1)):
         return "it is a matmul"
     if op.name in (REDUCE, DOT):
@@ -113,12 +121,12 @@ def _objection(op: ir.Operation) -> str | None:
 def _is_wide(dot: ir.Operation, side: int) -> bool:
     shape, (_, free, depth) = ops.shape(dot.operands[side]), contractions.axes(dot, side)
     sizes = (polynomials.typical(ops.product(shape, axes)) for axes in (free, depth))
-    return min(sizes) > map_kernel.SHORT_AXIS
+    return min(sizes) > map_writer.SHORT_AXIS
 
 
 _KINDS = (
     *table.named(Trait.ELEMENTWISE | Trait.VIEW),
-    *(*map_kernel.PADS, _CONCATENATE, _UPDATE, REDUCE, DOT),
+    *(*map_writer.PADS, _CONCATENATE, _UPDATE, REDUCE, DOT),
 )
 
 
@@ -179,7 +187,7 @@ class _Planner:
         paths = [access.path for access in accesses]
         if op.name in (REDUCE, DOT):
             return paths == [()]
-        if map_kernel.has_pieces(op) and not _joins_halves(op):
+        if map_writer.has_pieces(op) and not _joins_halves(op):
             return False
         if op.name == _TRANSPOSE and self._turns(op):
             return all(self._only_moves(x) or self._turns_back(x) for x in accesses)
@@ -248,7 +256,7 @@ def _step(op: ir.Operation, index: int) -> tuple[Hashable, ...]:
     operand, result = op.operands[index], op.results[0]
     if op.name in _GATHERS:
         return () if index else (op, _REPEATED)
-    if op.name == _CONCATENATE and not map_kernel.has_pieces(op):
+    if op.name == _CONCATENATE and not map_writer.has_pieces(op):
         return ()
     if op.name in table.named(Trait.ELEMENTWISE) or (not index and elements.keeps_order(op)):
         return () if ops.size(operand) == ops.size(result) else (_REPEATED,)

@@ -181,7 +181,9 @@ class Printer:
             case "lanes" if isinstance(detail, tuple) and result.lanes == 1:
                 return f"vector.extract {given}{list(detail)} : {target} from {source}"
             case "lanes" if isinstance(detail, tuple):
-                return f"vector.shuffle {given}, {given} {list(detail)} : {source}, {source}"
+                pair = operands[0], operands[-1]
+                types = ", ".join(map(type_of, pair))
+                return f"vector.shuffle {self._list(pair)} {list(detail)} : {types}"
             case "sum_lanes":
                 return f"vector.reduction <add>, {given} fastmath<reassoc> : {source} into {target}"
         return f"{_FOR_ANY_TYPE[opcode]} {given} : {source}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -109,9 +110,13 @@ class Array:
         if lanes == 1 or (isinstance(step, int) and step == 1):
             return load(getattr(position, "start", position), lanes)
         if isinstance(step, int) and 0 < abs(step) <= _LONGEST_PICKED_STEP:
-            lowest = min((lanes - 1) * step, 0)
-            spanned = load(position.start + lowest, (lanes - 1) * abs(step) + 1)
-            return values.shuffled(spanned, [lane * step - lowest for lane in range(lanes)])
+            # LLVM takes a load of an odd length apart, so the last vector overlaps the one before.
+            lowest, span = min((lanes - 1) * step, 0), (lanes - 1) * abs(step) + 1
+            firsts = [*range(0, span - lanes, lanes), span - lanes]
+            vectors = (load(position.start + (lowest + first), lanes) for first in firsts)
+            read = [first + lane for first in firsts for lane in range(lanes)]
+            picked = [read.index(lane * step - lowest) for lane in range(lanes)]
+            return values.shuffled(functools.reduce(values.joined, vectors), picked)
         if step is not None:
             return values.gathered([load(position.start + lane * step, 1) for lane in range(lanes)])
         return values.gathered([load(values.part(position, lane, 1), 1) for lane in range(lanes)])

@@ -312,6 +312,12 @@ def shuffled(vector: Value, lanes: Iterable[int]) -> Value:
     return define("lanes", [vector], vector.dtype, len(picked), detail=picked)
 
 
+def joined(first: Value, second: Value) -> Value:
+    """The lanes of two vectors, one after the other."""
+    lanes = first.lanes + second.lanes
+    return define("lanes", [first, second], first.dtype, lanes, detail=tuple(range(lanes)))
+
+
 def across(vector: Value, combine: Callable[..., Any]) -> Any:
     """Combines a vector's lanes."""
     if vector.lanes == 1:

@@ -26,7 +26,7 @@ def simplify(module: ir.Module) -> None:
 
 
 def _fold_small_integers(module: ir.Module) -> None:
-    """JAX leaves work on constants in `where(mask, x, 0)` and `x // 32`, which would take a kernel."""
+    """JAX leaves work on constants in `where(mask, x, 0)` and `x // 32`. It would take a kernel."""
     for op in ops.find(module.operation, *_FOLDED):
         type_ = op.result.type
         if type_.rank or ops.facts(type_).element not in _HOLD_SMALL_INTEGERS:
