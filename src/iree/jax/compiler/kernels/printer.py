@@ -147,6 +147,8 @@ class Printer:
                 self._control_flow(statement, results)
             elif isinstance(statement.detail, Kernel):
                 self._inline(statement, statement.detail)
+            elif statement.opcode == "gather":
+                self._gather(statement)
             elif statement.buffers:
                 self._lines.append(results + self._access(statement))
             else:
@@ -198,6 +200,28 @@ class Printer:
         if value.lanes == 1:
             return f"memref.{text} : {type_}"
         return f"vector.{text} : {type_}, {type_of(value)}"
+
+    def _gather(self, statement: Statement) -> None:
+        """In LLVM's own terms, since IREE cannot lower `vector.gather`."""
+        (buffer,), (places,), (result,) = statement.buffers, statement.operands, statement.results
+        x, element, lanes = self.name(result), _ELEMENTS[buffer.dtype], result.lanes
+        wide, pointers, mask = (f"vector<{lanes}x{t}>" for t in ("i64", "!llvm.ptr", "i1"))
+        self._lines.append(f"""
+            {x}_parts:6 = memref.extract_strided_metadata {self._array(buffer)}
+                : {_memref(buffer)} -> memref<{element}>, index, index, index, index, index
+            {x}_base = memref.extract_aligned_pointer_as_index {x}_parts#0
+                : memref<{element}> -> index
+            {x}_address = arith.index_castui {x}_base : index to i64
+            {x}_offset = arith.index_cast {x}_parts#1 : index to i64
+            {x}_pointer = llvm.inttoptr {x}_address : i64 to !llvm.ptr
+            {x}_first = llvm.getelementptr {x}_pointer[{x}_offset]
+                : (!llvm.ptr, i64) -> !llvm.ptr, {element}
+            {x}_places = arith.index_cast {self.name(places)} : {type_of(places)} to {wide}
+            {x}_each = llvm.getelementptr {x}_first[{x}_places]
+                : (!llvm.ptr, {wide}) -> {pointers}, {element}
+            {x}_all = arith.constant dense<true> : {mask}
+            {x} = llvm.intr.masked.gather({x}_each, {x}_all), alignment(1)
+                : ({pointers}, {mask}) -> {type_of(result)}""")
 
     def _control_flow(self, statement: Statement, results: str) -> None:
         first, last = statement.blocks[0], statement.blocks[-1]

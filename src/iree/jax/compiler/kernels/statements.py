@@ -119,7 +119,7 @@ class Array:
             return values.shuffled(functools.reduce(values.joined, vectors), picked)
         if step is not None:
             return values.gathered([load(position.start + lane * step, 1) for lane in range(lanes)])
-        return values.gathered([load(values.part(position, lane, 1), 1) for lane in range(lanes)])
+        return values.define("gather", [position], dtype, lanes, buffers=(plane,))
 
     def _decoded(self, stored: Value) -> Number:
         if stored.dtype == BFLOAT16_BITS and self.dtype == np.float32:
