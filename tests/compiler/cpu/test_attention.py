@@ -17,12 +17,16 @@ def written_out(q, k, v, bias, keep, hidden):
     return jnp.einsum("bhqk,bkhd->bqhd", weights, v)
 
 
-@pytest.mark.parametrize("hidden", [-np.inf, -1e30, -3.0])
-def test_hidden_scores_count_as_they_do_in_jax(hidden):
+@pytest.mark.parametrize(
+    ("hidden", "queries"),
+    [(-np.inf, 37), (-1e30, 1), (-3.0, 37), (-np.inf, 7)],
+)
+def test_hidden_scores_count_as_they_do_in_jax(hidden, queries):
     """The first item sees only late keys, the second only early ones, and the third none."""
     keep = np.stack([np.arange(300) > 210, np.arange(300) < 50, np.zeros(300, bool)])
-    q, k, v = normal(3, 37, 2, 12), normal(3, 300, 2, 12, seed=1), normal(3, 300, 2, 41, seed=2)
-    given = q, k, v, normal(2, 37, 300), keep
+    q, k = normal(3, queries, 2, 20), normal(3, 300, 2, 20, seed=1)
+    v = normal(3, 300, 2, 41, seed=2)
+    given = q, k, v, normal(2, queries, 300), keep
 
     def function(*arrays):
         return written_out(*arrays, hidden)
@@ -45,6 +49,40 @@ def test_grouped_heads_at_dynamic_sizes():
     module = artifact.load()
     for arrays in (given(1, 1), given(3, 13), given(1, 333)):
         assert_close(module(*arrays), jax.jit(grouped)(*arrays))
+
+
+def test_a_token_is_decoded_over_a_cache_of_any_size():
+    def decode(q, kv, position):
+        seen = jnp.arange(kv.shape[1]) <= position
+        return jax.nn.dot_product_attention(q, kv, 2 * kv, mask=seen[None, None, None])
+
+    q, example = normal(1, 1, 6, 64), ij.like(normal(1, 9, 2, 64), shape="_, n, ...")
+    artifact = ij.export(decode, q, example, 0)
+    assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
+    module = artifact.load()
+    for slots, position in [(1, 0), (250, 100), (250, 249)]:
+        kv = normal(1, slots, 2, 64, seed=1)
+        assert_close(module(q, kv, position), jax.jit(decode)(q, kv, position))
+
+
+@pytest.mark.parametrize(("dtype", "queries"), [("bfloat16", 200), ("float16", 1)])
+def test_weights_are_rounded_after_the_softmax_as_in_jax(dtype, queries):
+    def function(q, k, v):
+        scores = jnp.where(jnp.arange(200) < 150, q @ k.T, -1e30)
+        return jnp.dot(jax.nn.softmax(scores).astype(dtype), v, preferred_element_type="float32")
+
+    given = normal(queries, 16), normal(200, 16, seed=1), normal(200, 16, seed=2).astype(dtype)
+    artifact = ij.export(function, *given)
+    assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
+    # Without the rounding, most elements would be a hundred times as far off.
+    assert np.median(np.abs(artifact.load()(*given) - function(*given))) < 5e-7
+
+
+def test_grouped_heads_in_bfloat16():
+    given = normal(2, 120, 6, 16, dtype="bfloat16"), normal(2, 120, 2, 16, seed=1, dtype="bfloat16")
+    artifact = ij.export(grouped, *given)
+    assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
+    assert_close(artifact.load()(*given), grouped(*given), 2e-2)
 
 
 def test_no_array_has_an_element_for_each_pair(tmp_path, monkeypatch):

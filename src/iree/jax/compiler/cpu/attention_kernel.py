@@ -1,20 +1,20 @@
 """The kernel of attention, which holds the scores of only a few queries and keys at a time.
 
 It is FlashAttention's method: each query keeps its largest score and its sum of weights so far,
-and its result is rescaled when the largest grows. Vectors of scores lie across queries, so keys
-may lie anywhere and the softmax never combines lanes.
+and its result is rescaled when the largest grows. `attention_scores` has the two ways in which a
+block of scores is computed.
 """
 
+import abc
 import contextlib
 import math
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from iree.jax.compiler.cpu import indices
+from iree.jax.compiler.cpu import elementwise, indices
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.matmul_kernel import accumulate
@@ -25,10 +25,12 @@ from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
 
-_KEYS = 96
+KEYS = 96
+LONGEST_HEAD = 256
+# With fewer, vectors lie across keys rather than across queries.
+_MANY_QUERIES = 8
 # A block of queries must fit the stack beside its scores.
-_QUERY_ELEMENTS = 2**12
-WIDEST_BLOCK, LONGEST_HEAD = 32, 256
+_MOST_QUERIES, _QUERY_ELEMENTS = 32, 2**12
 # A score that lies so far below the largest has the weight 0 in float32.
 _NEGLIGIBLE = 110
 
@@ -45,7 +47,10 @@ class Strides(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """All `queries` share their keys and values. Scores are summed over `depth`."""
+    """All `queries` share their keys and values. Scores are summed over `depth`.
+
+    The weights are rounded to `rounding`, if there is one, after they are normalised.
+    """
 
     tiles: Tiles
     batch: tuple[Strides, ...]
@@ -53,17 +58,24 @@ class Plan:
     keys: Strides
     depth: Strides
     columns: Strides
+    rounding: np.dtype[Any] | None
 
     @property
     def query_count(self) -> Size:
         return math.prod(axis.size for axis in self.queries)
 
     @property
+    def has_few_queries(self) -> bool:
+        return isinstance(self.query_count, int) and self.query_count < _MANY_QUERIES
+
+    @property
     def block(self) -> int:
         """The queries of a workgroup."""
-        most = min(_QUERY_ELEMENTS // self.depth.size, polynomials.typical(self.query_count))
-        lanes = self.tiles.lanes
-        return int(min(self.tiles.panel, max(most // lanes, 1) * lanes))
+        if self.has_few_queries:
+            return int(self.query_count)
+        fitting = _QUERY_ELEMENTS // self.depth.size
+        most = min(fitting, _MOST_QUERIES, self.tiles.panel, polynomials.typical(self.query_count))
+        return int(max(most // self.tiles.lanes, 1) * self.tiles.lanes)
 
     @property
     def blocks(self) -> Size:
@@ -90,8 +102,11 @@ class Memory(NamedTuple):
     result: Array
 
 
-class Writer:
-    """`score` turns a product into its score. An index has the batch, the queries and the key."""
+class Writer(abc.ABC):
+    """`score` turns a product into its score. An index has the batch, the queries and the key.
+
+    A block of keys is given by its `start` and `count`. Places in it, and queries, count from 0.
+    """
 
     def __init__(self, plan: Plan, memory: Memory, score: Callable[[Index, Value], Value]) -> None:
         self._plan, self._memory, self._score = plan, memory, score
@@ -99,33 +114,52 @@ class Writer:
         self._batch = indices.unravel(item, [axis.size for axis in plan.batch])
         self._first = statements.workgroup() % plan.blocks * plan.block
         self._count = values.minimum(plan.query_count - self._first, plan.block)
-        buffers, heights = Buffers(), (plan.depth.size, _KEYS, 3)
-        queries, scores, running = (
-            buffers.on_stack(np.dtype(np.float32), (height, plan.block)) for height in heights
+        buffers, heights = Buffers(), (plan.depth.size, KEYS, 1, 1, 1)
+        self._queries, self._scores, self._top, self._total, self._rescale = (
+            buffers.tile(np.dtype(np.float32), (height * plan.block,)) for height in heights
         )
-        assert queries and scores and running
-        self._queries, self._scores = queries, scores
-        self._top, self._total, self._rescale = (running[row] for row in range(3))
+        self._is_last = values.constant(True, values.BOOL)
+
+    @abc.abstractmethod
+    def _place(self, row: Number, height: int, query: Number) -> Number:
+        """In a query's elements or its scores, of which there are `height`."""
+
+    @abc.abstractmethod
+    def _sees_any(self, mask: Mask, start: Value, count: Value) -> Number: ...
+
+    @abc.abstractmethod
+    def _multiply_keys(self, start: Value, count: Value) -> None:
+        """Stores the products in place of the scores."""
+
+    @abc.abstractmethod
+    def _weigh(self, start: Value, count: Value) -> None:
+        """Turns the products into weights, with `_raise_top`, `_weight` and `_add_to_total`."""
 
     def write(self, mask: Mask | None) -> None:
         self._begin()
-        with self._blocks_of_keys(mask) as (start, count):
+        with contextlib.ExitStack() as stack:
+            if self._plan.rounding:
+                # Only a second sweep over the keys knows the sum, and can round as JAX does.
+                self._is_last = stack.enter_context(loop(0, 2)) == 1
+            start, count = stack.enter_context(self._blocks_of_keys(mask))
             self._multiply_keys(start, count)
-            for span in self._spans():
-                self._weigh(span, start, count)
-            for columns in indices.cover(self._plan.columns.size, self._plan.tiles.panel):
-                self._add_values(columns, start, count)
-        for query, place in self._results():
-            self._memory.result[place,] /= self._total[query]
+            self._weigh(start, count)
+            with when(self._is_last):
+                for columns in indices.cover(self._plan.columns.size, self._plan.tiles.panel):
+                    self._add_values(columns, start, count)
+        if not self._plan.rounding:
+            for query, place in self._results():
+                self._memory.result[place,] /= self._total[query]
 
     def _begin(self) -> None:
-        plan = self._plan
+        plan, depth = self._plan, self._plan.depth
         # Without keys, the result is 0.
         total = values.convert(values.constant(plan.keys.size) == 0, self._total.dtype)
         with loop(0, plan.block) as query:
             start = self._offset("query", query)
-            with loop(0, plan.depth.size) as step:
-                self._queries[step, query] = self._memory.query[start + step * plan.depth.query]
+            with loop(0, depth.size) as step:
+                element = self._memory.query[start + step * depth.query]
+                self._queries[self._place(step, depth.size, query)] = element
             self._top[query], self._total[query] = -np.inf, total
         for _, place in self._results():
             self._memory.result[place,] = 0
@@ -137,65 +171,44 @@ class Writer:
             if mask:
                 takes_visible = stack.enter_context(loop(0, 2)) == 0
                 stack.enter_context(when(takes_visible | self._may_count(mask.hidden)))
-            start = stack.enter_context(loop(0, self._plan.keys.size, _KEYS))
-            count = values.minimum(self._plan.keys.size - start, _KEYS)
+            start = stack.enter_context(loop(0, self._plan.keys.size, KEYS))
+            count = values.minimum(self._plan.keys.size - start, KEYS)
             if mask:
                 stack.enter_context(when(self._sees_any(mask, start, count) == takes_visible))
             yield start, count
 
     def _may_count(self, score: Value) -> Number:
-        lowest = values.across(self._top[Lanes(0, self._plan.block)], values.minimum)
+        lowest = values.across(self._top[Lanes.of(0, self._plan.block)], values.minimum)
         return ~(lowest - score >= _NEGLIGIBLE)
 
-    def _sees_any(self, mask: Mask, start: Value, count: Value) -> Number:
-        with statements.scope():
-            seen = Variable(values.filled(False, values.BOOL, self._plan.tiles.lanes))
-            for span in self._spans():
-                index = self._index(span)
-                with loop(start, start + count) as key:
-                    seen.value |= mask.is_visible((*index, key))
-            return values.across(seen.value, operator.or_)
+    def _raise_top(self, query: Number, top: Value) -> Value:
+        """Gives what is subtracted from the scores."""
+        shift: Value = values.where(top == -np.inf, 0, top)
+        self._rescale[query] = values.apply("exp", self._top[query] - shift)
+        self._top[query] = top
+        return shift
 
-    def _multiply_keys(self, start: Value, count: Value) -> None:
-        plan, lanes = self._plan, self._plan.tiles.lanes
-        spans = [Lanes(first, lanes) for first in range(0, plan.block, lanes)]
-        with self._tiles(count) as keys:
-            rows = [self._offset("key") + (start + key) * plan.keys.key for key in keys]
-            tile = [[Variable(self._scores.zero(lanes)) for _ in spans] for _ in keys]
-            with loop(0, plan.depth.size) as step:
-                elements = (self._memory.key[row + step * plan.depth.key] for row in rows)
-                accumulate(tile, elements, [self._queries[step, span] for span in spans])
-            for key, totals in zip(keys, tile, strict=True):
-                for span, total in zip(spans, totals, strict=True):
-                    self._scores[key, span] = total.value
+    def _weight(self, query: Number, power: Value) -> Value:
+        if not self._plan.rounding:
+            return power
+        return elementwise.converted(power / self._total[query], self._plan.rounding)
 
-    def _weigh(self, span: Lanes, start: Value, count: Value) -> None:
-        """Turns products into weights."""
-        index, before = self._index(span), self._top[span]
-        top = Variable(before)
-        with loop(0, count) as key:
-            score = self._score((*index, start + key), self._scores[key, span])
-            self._scores[key, span] = score
-            top.value = values.where(score > top.value, score, top.value)
-        self._top[span] = top.value
-        shift = values.where(top.value == -np.inf, 0, top.value)
-        self._rescale[span] = rescale = values.apply("exp", before - shift)
-        total = Variable(self._scores.zero(span.lanes))
-        with loop(0, count) as key:
-            self._scores[key, span] = weight = values.apply("exp", self._scores[key, span] - shift)
-            total.value += weight
-        self._total[span] = self._total[span] * rescale + total.value
+    def _add_to_total(self, query: Number, powers: Value) -> None:
+        with when(~self._is_last) if self._plan.rounding else contextlib.nullcontext():
+            self._total[query] = self._total[query] * self._rescale[query] + powers
 
     def _add_values(self, columns: Number, start: Value, count: Value) -> None:
         plan, memory = self._plan, self._memory
         spans = indices.split(columns, plan.tiles.lanes)
-        with self._tiles(self._count) as queries:
+        rows = min(plan.tiles.narrowed(indices.lane_count(columns)).rows, plan.block)
+        with self._tiles(self._count, rows) as queries:
             widths = list(map(indices.lane_count, spans))
             tile = [[Variable(self._scores.zero(width)) for width in widths] for _ in queries]
             with loop(0, count) as key:
                 row = self._offset("value") + (start + key) * plan.keys.value
                 vectors = [memory.value[span * plan.columns.value + row,] for span in spans]
-                accumulate(tile, (self._scores[key, query] for query in queries), vectors)
+                weights = (self._scores[self._place(key, KEYS, query)] for query in queries)
+                accumulate(tile, weights, vectors)
             updated = []
             for query, totals in zip(queries, tile, strict=True):
                 row, rescale = self._offset("result", query), self._rescale[query]
@@ -207,14 +220,9 @@ class Writer:
                 memory.result[place,] = total
 
     @contextlib.contextmanager
-    def _tiles(self, count: Value) -> Iterator[list[Value]]:
-        rows = self._plan.tiles.rows
+    def _tiles(self, count: Value, rows: int) -> Iterator[list[Value]]:
         with loop(0, count, rows) as first:
             yield [values.minimum(first + row, count - 1) for row in range(rows)]
-
-    def _spans(self) -> Iterator[Lanes]:
-        with loop(0, self._count, self._plan.tiles.lanes) as first:
-            yield Lanes(first, self._plan.tiles.lanes)
 
     def _results(self) -> Iterator[tuple[Value, Number]]:
         with loop(0, self._count) as query:

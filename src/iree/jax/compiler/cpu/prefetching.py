@@ -7,7 +7,6 @@ from iree.jax.compiler.kernels import values
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Number
 
-_CACHE_LINE = 64
 # A CPU's own prefetcher stops at the end of each page.
 _PAGE = 4096
 
@@ -30,9 +29,8 @@ class Prefetcher:
     def __init__(
         self, panels: Array, stride: Size, width: int, upcoming: Upcoming | None, first: Number = 0
     ) -> None:
-        size = panels.stored_dtype.itemsize
         self._panels, self._width = panels, width
-        self._line, self._page = _CACHE_LINE // size, _PAGE // size
+        self._line, self._page = panels.per_cache_line, _PAGE // panels.stored_dtype.itemsize
         self._is_needed = typical(stride) > self._page
         self._next: Variable | None = None
         if upcoming and self._is_needed:

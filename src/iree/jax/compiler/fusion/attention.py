@@ -18,21 +18,22 @@ from iree.jax.compiler.cpu import (
     views,
 )
 from iree.jax.compiler.cpu.attention_kernel import Mask, Memory, Plan, Strides
+from iree.jax.compiler.cpu.attention_scores import AcrossKeys, AcrossQueries
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.reductions import DOT, REDUCE
 from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern, require_bindings
 from iree.jax.compiler.fusion.regions import Region
-from iree.jax.compiler.ir import contractions, fingerprints, ops, polynomials
+from iree.jax.compiler.ir import contractions, fingerprints, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
 
 _TRANSPOSE = "stablehlo.transpose"
-# With fewer, most lanes would be idle.
-_FEWEST_QUERIES = 8
+# With fewer keys and few queries, the work is too little for a kernel of its own.
+_FEWEST_KEYS = 64
 _MOST_OPERATIONS = 64
 
 
@@ -42,6 +43,7 @@ class _Softmax(NamedTuple):
     scores: ir.Value
     axis: int
     reduced: ir.Value
+    rounding: np.dtype[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ class Attention(Pattern):
             query, key, value = placed
             memory = Memory(query, key, value, elements.bind_flat(result))
             scoring = _Scoring(found, stored)
-            attention_kernel.Writer(plan, memory, scoring.score).write(scoring.mask())
+            writer = AcrossKeys if plan.has_few_queries else AcrossQueries
+            writer(plan, memory, scoring.score).write(scoring.mask())
 
         starts = (choice.start for view in found.views for choice in view.choices)
         work = fingerprints.of([found.scores, *starts], [found.product, *found.given])
@@ -154,15 +157,18 @@ class Attention(Pattern):
         batch = [a for a in long if a != softmax.axis and (a in keys or a in of_values)]
         rest = [a for a in long if a != softmax.axis and a not in batch]
         plan = Plan(
-            self.tiles.narrowed(min(self.tiles.panel, attention_kernel.WIDEST_BLOCK)),
+            self.tiles,
             tuple(map(strides, batch)),
             tuple(map(strides, rest)),
             strides(softmax.axis),
             Strides(sizes[0], query.axes[depth[0][0]].stride, key.axes[depth[0][1]].stride),
             Strides(sizes[1], 0, 0, value.axes[columns[0]].stride, outputs[1][columns[0]]),
+            softmax.rounding,
         )
-        if polynomials.typical(plan.query_count) < _FEWEST_QUERIES:
-            raise Declined("it has too few queries to fill a vector")
+        if plan.has_few_queries and polynomials.typical(plan.keys.size) < _FEWEST_KEYS:
+            raise Declined("it has few queries and few keys")
+        if plan.has_few_queries and (plan.depth.key, plan.columns.value) != (1, 1):
+            raise Declined("it has few queries, and its keys or values are not adjacent in memory")
         starts = [choice.start for view in (query, key, value) for choice in view.choices]
         given = elements.sources([*starts, *_inputs(softmax.scores, product, plan.keys.size)])
         require_bindings(len(given) + 4)
@@ -207,11 +213,23 @@ def _in_result(dot: ir.Operation, side: int) -> dict[int, int]:
 
 def _as_transposed(value: ir.Value) -> tuple[ir.Value, list[Any]]:
     """What it is at last transposed to, and the stride there of each of its axes."""
+    _transpose_before_converting(value)
     match ops.users(value):
         case [user] if user.name == _TRANSPOSE and user.block == ops.home(value):
             last, steps = _as_transposed(user.result)
             return last, [steps[axis] for axis in np.argsort(list(user.attributes["permutation"]))]
     return value, list(indices.row_major(ops.shape(value)))
+
+
+def _transpose_before_converting(value: ir.Value) -> None:
+    match ops.users(value):
+        case [convert] if convert.name == "stablehlo.convert":
+            match ops.users(convert.result):
+                case [user] if user.name == _TRANSPOSE and user.block == convert.block:
+                    with ir.InsertionPoint(user), user.location:
+                        moved = stablehlo.transpose(value, list(user.attributes["permutation"]))
+                        ops.replace(user, ops.build(convert.name, user.result.type, moved))
+                    convert.erase()
 
 
 def _operands(value: ir.Value, name: str, users: int) -> list[ir.Value] | None:
@@ -222,6 +240,12 @@ def _operands(value: ir.Value, name: str, users: int) -> list[ir.Value] | None:
 
 def _softmax(weights: ir.Value) -> _Softmax | None:
     """As `jax.nn.softmax` writes it, and with no other use of any step."""
+    if (rounded := _operands(weights, "convert", 1)) and (
+        exact := _operands(rounded[0], "convert", 1)
+    ):
+        found, dtype = _softmax(exact[0]), ops.dtype(rounded[0])
+        is_half = elementwise.computed_as(dtype) == ops.dtype(weights) != dtype
+        return found._replace(rounding=dtype) if found and is_half and not found.rounding else None
     quotient = _operands(weights, "divide", 1)
     powers = quotient and _operands(quotient[0], "exponential", 2)
     shifted = powers and _operands(powers[0], "subtract", 1)

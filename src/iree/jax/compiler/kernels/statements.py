@@ -16,6 +16,7 @@ from iree.jax.compiler.kernels.values import BOOL, Complex, Lanes, Number, Value
 
 # Stored as integers, bfloat16 needs no ml_dtypes at load and no conversion routine in the module.
 BFLOAT16_BITS = np.dtype(np.uint16)
+_CACHE_LINE = 64
 _WORD = np.dtype(np.uint32)
 # Up to this step, elements are picked from one longer vector.
 _LONGEST_PICKED_STEP = 4
@@ -59,6 +60,10 @@ class Array:
     @property
     def stored_dtype(self) -> np.dtype[Any]:
         return np.dtype(self.planes[0].dtype)
+
+    @property
+    def per_cache_line(self) -> int:
+        return _CACHE_LINE // self.stored_dtype.itemsize
 
     def __getitem__(self, index: Any) -> Number:
         """An element, or with fewer indices than axes, the array that remains."""

@@ -25,7 +25,7 @@ def choose(unit: Unit) -> None:
 def _is_summed_well(op: ir.Operation) -> bool:
     """Our kernels sum a row in blocks themselves, and attention's weights add up to one."""
     if op.name == "stablehlo.dot_general":
-        producers = [ops.producer(x) for x in op.operands]
+        producers = list(map(_before_converting, op.operands))
         powers = (
             ops.producer(x.operands[0]) for x in producers if x and x.name == "stablehlo.divide"
         )
@@ -36,6 +36,11 @@ def _is_summed_well(op: ir.Operation) -> bool:
     # A single row would have one thread.
     has_rows = indices.last_long_axis(op.result.type.shape) is not None
     return has_rows and list(op.attributes["dimensions"]) == [last]
+
+
+def _before_converting(value: ir.Value) -> ir.Operation | None:
+    op = ops.producer(value)
+    return _before_converting(op.operands[0]) if op and op.name == "stablehlo.convert" else op
 
 
 def _erase_unused(value: ir.Value) -> None:
