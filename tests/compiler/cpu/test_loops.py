@@ -6,7 +6,7 @@ from jax import lax
 
 import iree.jax as ij
 
-from helpers import assert_close, kernels_of, normal
+from helpers import assert_close, kernels_of, normal, slow
 
 X, W = normal(5, 20), jnp.asarray(normal(20, 20, seed=1) / 4)
 
@@ -58,6 +58,35 @@ def test_a_short_loop_is_one_kernel(name, at_either_size):
     assert "loop" in kernels_of(artifact)
     assert_close(artifact.load()(x), jax.jit(FUSED[name])(x), 1e-4)
     assert_close(x, X, 0)
+
+
+DYNAMIC = {
+    **{name: FUSED[name] for name in ("swap", "lookup", "softmax", "nested", "update_from_itself")},
+    "recurrence": lambda x: lax.scan(lambda h, v: (jnp.tanh(h @ W + v @ W), h), W[0], x),
+    "gradient": jax.grad(
+        lambda x: lax.scan(lambda h, v: (jnp.tanh(h @ W * v), h), W[0], x)[1].sum()
+    ),
+    "batch": lambda x: lax.scan(lambda h, w: (jnp.tanh(h @ W + w), h.max(1)), x, W[:4]),
+    "points": lambda x: thrice(lambda _, y: jnp.stack([y[:, 1], y[:, 0] / 2], 1), x[:, :2]),
+    "two_sizes": lambda x: thrice(
+        lambda _, s: (s[0] + 1, s[1] * 2 + jnp.pad(s[0], [(0, len(W)), (0, 0)])),
+        (x, jnp.concatenate([x, W])),
+    ),
+    "sort": lambda x: thrice(lambda i, y: jnp.sort(y * (i - 1.5), 0) + x, x),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["gradient", "batch", *slow(*sorted(set(DYNAMIC) - {"gradient", "batch"}))]
+)
+def test_a_loop_over_dynamic_arrays_is_one_kernel_unless_they_are_large(name):
+    least = 2 if name in FUSED else 1
+    artifact = ij.export(DYNAMIC[name], ij.like(X, shape="n, _", constraints=[f"n >= {least}"]))
+    assert "loop" in kernels_of(artifact)
+    module = artifact.load()
+    for rows in (least, 2, 37, 500 if name in ("gradient", "recurrence") else 300_000):
+        x = normal(rows, 20) / 4
+        assert_close(module(x), jax.jit(DYNAMIC[name])(x), 1e-4)
 
 
 @pytest.mark.parametrize(("count", "is_fused"), [(14, True), (15, False)])

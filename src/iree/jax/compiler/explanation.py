@@ -4,7 +4,8 @@ import collections
 from collections.abc import Iterator, Mapping
 
 from iree.jax.compiler.cpu import costs
-from iree.jax.compiler.ir import locations
+from iree.jax.compiler.ir import locations, polynomials
+from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.toolchain.driver import KernelInfo
 from iree.jax.compiler.unit import Remark, Unit
 
@@ -22,13 +23,15 @@ def explain(unit: Unit, kernels: Mapping[str, KernelInfo]) -> str:
 
 
 def _kernels(unit: Unit, kernels: Mapping[str, KernelInfo]) -> Iterator[str]:
-    def nanoseconds(name: str) -> float:
+    def time(name: str) -> Size:
         if name in unit.executables:
-            return unit.executables[name].nanoseconds
+            return unit.executables[name].time
         return sum(map(costs.of_operation, kernels[name].operations))
 
-    for name in sorted(kernels, key=lambda name: -nanoseconds(name) * kernels[name].places):
-        cost = costs.describe(nanoseconds(name))
+    for name in sorted(
+        kernels, key=lambda name: -polynomials.typical(time(name)) * kernels[name].places
+    ):
+        cost = costs.describe(time(name))
         cost += " an iteration, on one thread" if name.startswith("loop_") else ""
         places = kernels[name].places
         yield f"{name}: {cost}" + (f", launched from {places} places" if places > 1 else "")

@@ -15,7 +15,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import hoisting, snapshots
 from iree.jax.compiler.cpu import costs, fft_kernel
-from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs
+from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs, versioning
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.legalize import (
@@ -92,6 +92,7 @@ PASSES = (
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
     Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
+    Pass("version-loops", _on_module(versioning.version_loops), _is_tuned),
     Pass("fuse-loops", _fuse(patterns.Loops), _is_tuned),
     Pass("fuse-rows", _fuse(patterns.Rows), _is_tuned),
     Pass("fuse-updates", _fuse(patterns.Updates), _is_tuned),

@@ -13,6 +13,7 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import locations
+from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global, Storage
@@ -48,7 +49,7 @@ class Executable(NamedTuple):
     """One of our kernels. It has no regions if lowering made it, rather than fusion."""
 
     regions: list[RegionKey]
-    nanoseconds: float
+    time: Size
 
 
 @dataclass

@@ -30,7 +30,7 @@ _RADICES = (4, 2, 3, 5, 7)
 _TASK_ELEMENTS = 2**16
 # Vulkan promises no larger grid.
 _MOST_WORKGROUPS = 2**16 - 1
-_NANOSECONDS_PER_PASS = 0.2
+_PICOSECONDS_PER_PASS = 200
 
 # Loops over the columns of a task.
 Spans = Callable[[], Iterator[Number]]
@@ -77,7 +77,7 @@ def _emit(op: ir.Operation, lanes: int, kernels: calls.KernelTable) -> ir.Operat
     given, types = [*op.operands, *_roots(length, dtype)], list(op.results.types)
     workgroups = size_math.apply("min", tasks, _MOST_WORKGROUPS)
     call = kernels.call(traced, f"fft_{length}", given, types, workgroups, shapes=[shape] * 2)
-    costs.record(call, costs.count(size) * math.log2(length) * _NANOSECONDS_PER_PASS)
+    costs.record(call, costs.elements(op.operands[0]) * length.bit_length() * _PICOSECONDS_PER_PASS)
     return call
 
 

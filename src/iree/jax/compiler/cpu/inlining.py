@@ -39,14 +39,14 @@ class Schedule:
         """The steps in an order, with elementwise ones together where they can share a loop."""
         groups: list[list[ir.Operation]] = []
         # For each shape, the groups since the last other step. That one may overwrite an array.
-        open_groups: dict[tuple[int, ...], list[int]] = {}
+        open_groups: dict[tuple[ops.Size, ...], list[int]] = {}
         earliest: dict[ir.Operation, int] = collections.defaultdict(int)
         for step in self.steps:
             if not elementwise.function_of(step):
                 groups.append([step])
                 open_groups.clear()
                 continue
-            alike = open_groups.setdefault(tuple(step.result.type.shape), [])
+            alike = open_groups.setdefault(ops.shape(step.result), [])
             if not alike or alike[-1] < earliest[step]:
                 alike.append(len(groups))
                 groups.append([])

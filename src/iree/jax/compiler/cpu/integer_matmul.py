@@ -100,7 +100,7 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir
                 excess[place] = values.across(whole, lambda a, b: a + b) * dot.offset
     label, workgroups = calls.label("quantize", [rows, depth]), polynomials.ceil_divide(rows, each)
     call = kernels.call(traced, label, given, types, workgroups)
-    costs.record(call, costs.of_matmul(0, 3 * costs.count(rows * depth)))
+    costs.record(call, costs.of_matmul(0, 3 * rows * depth))
     return list(call.results)
 
 

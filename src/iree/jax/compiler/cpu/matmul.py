@@ -311,7 +311,7 @@ def _call(
     work = fingerprints.of([last, *starts], [epilogue.accumulator, *read])
     traced, _ = kernels.trace(write, plan, work, *(view.placement for view in given))
     call = kernels.call(traced, label, [*bases, *read], types, plan.workgroups)
-    batch, rows, columns, depth = map(costs.count, (*shape, plan.depth_size))
+    batch, rows, columns, depth = *shape, plan.depth_size
     each = batch * depth * columns
     costs.record(call, costs.of_matmul(each * rows, each + batch * rows * columns))
     return call

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, elementwise, indices, map_writer
+from iree.jax.compiler.cpu import costs, elements, elementwise, indices, map_writer
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.inlining import Schedule
 from iree.jax.compiler.cpu.reductions import Reduction
-from iree.jax.compiler.ir import ops, stablehlo
+from iree.jax.compiler.ir import locations, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -26,6 +26,7 @@ _ON_SCALARS = "stablehlo.constant", "stablehlo.return"
 _SIZES = ("arith.constant", "tensor.from_elements")
 _LARGEST_COPY = 2**20
 _MANY_ROWS = 32
+_MOST_OPERATIONS = 20_000
 
 
 def captured(root: ir.Operation) -> list[ir.Value]:
@@ -44,16 +45,36 @@ def _inputs(op: ir.Operation) -> list[ir.Value]:
     return list(op.operands[:-1] if ops.is_call_to(op, calls.KERNEL_CALL) else op.operands)
 
 
-def copies_little(root: ir.Operation) -> bool:
+def against_loop(root: ir.Operation) -> str | None:
+    """Why a loop or a branch cannot run inside a kernel, however short it is."""
+    if (count := len(inner := ops.find(root))) > _MOST_OPERATIONS:
+        return f"it has {count} operations, over {_MOST_OPERATIONS}"
+    for op in inner:
+        if reason := objection(op):
+            return f"it holds `{locations.primitive(op)}`, and {reason}"
+    return None if _copies_little(root) else "each iteration would copy a large array"
+
+
+def _copies_little(root: ir.Operation) -> bool:
     """Whether no large array would be copied on every iteration, where IREE hands its buffer on."""
     for op in ops.find(root, WHILE, *BRANCHES):
         for block in (region.blocks[0] for region in op.regions[op.name == WHILE :]):
             for index, value in enumerate(block.operations[-1].operands):
-                if ops.size(value) <= _LARGEST_COPY:
+                if isinstance(size := ops.size(value), int) and size <= _LARGEST_COPY:
                     continue
-                if op != root or _origin(value, Schedule(block)) != block.arguments[index]:
+                # Such a copy takes no longer than the work that the estimate has counted.
+                if not isinstance(size, int) and size in _computed_sizes(op):
+                    continue
+                if op != root or op.name != WHILE:
+                    return False
+                if _origin(value, Schedule(block)) != block.arguments[index]:
                     return False
     return True
+
+
+def _computed_sizes(root: ir.Operation) -> set[ops.Size]:
+    working = (op for op in ops.find(root) if costs.of_operation(op) != 0)
+    return {ops.size(x) for op in working for x in op.results[calls.updated_operands(op) :]}
 
 
 def _origin(value: ir.Value, schedule: Schedule) -> ir.Value:
@@ -71,11 +92,8 @@ def objection(op: ir.Operation) -> str | None:
     if op.name in _SIZES:
         users = (user.name for user in ops.users(op.result))
         is_listed = all(name in (*_SIZES, "stablehlo.custom_call") for name in users)
-        return None if is_listed else "its size is dynamic"
-    is_dynamic = ops.is_dynamic(*op.results) or (
-        ops.is_dynamic(*op.operands) and not elements.is_view(op)
-    )
-    return "its size is dynamic" if is_dynamic else lacks(op)
+        return None if is_listed else "its size is not known"
+    return lacks(op)
 
 
 def lacks(op: ir.Operation) -> str | None:
@@ -100,13 +118,15 @@ def _is_written(op: ir.Operation) -> bool:
             return all(ops.dtype(x) == ops.dtype(result) for x, result in pairs)
         case "pad":
             return all(amount >= 0 for amounts in stablehlo.padding(op) for amount in amounts)
+        case "dynamic_pad":
+            return map_writer.edges(op) is not None
     return is_scalar or elements.is_view(op) or op.name in _STEPS
 
 
 def _has_many_short_rows(array: ir.Value) -> bool:
     """As an array of points has. A vector along one row would be mostly idle."""
     *rows, last = [size for size in ops.shape(array) if size != 1] or [1]
-    return map_writer.is_short(last) and math.prod(rows) >= _MANY_ROWS
+    return map_writer.is_short(last) and polynomials.typical(math.prod(rows)) >= _MANY_ROWS
 
 
 class Sequencer:
@@ -171,16 +191,16 @@ class Sequencer:
         """Elementwise operations of one shape share a loop, and pass elements on in registers."""
         arrays = {value: self._new(value) for value in kept}
         if kept and _has_many_short_rows(kept[0]):
-            self._write_across_rows(group, kept, list(arrays.values()))
+            self._write_as_map(group, kept, list(arrays.values()))
         else:
-            for index in indices.everywhere(group[0].result.type.shape, self._lanes):
+            for index in indices.everywhere(ops.shape(group[0].result), self._lanes):
                 reader = Reader(self._stored)
                 computed = {op.result: reader.read(op.result, index) for op in group}
                 for value, array in arrays.items():
                     elements.store(array, index, computed[value])
         self._stored.update(arrays)
 
-    def _write_across_rows(
+    def _write_as_map(
         self, group: Sequence[ir.Operation], outputs: Sequence[ir.Value], arrays: Sequence[Array]
     ) -> None:
         map_writer.MapWriter(group, self._stored, arrays, self._lanes, self._buffers).write(outputs)
@@ -188,7 +208,9 @@ class Sequencer:
     def _write(self, op: ir.Operation, results: Sequence[Array]) -> None:
         match op.name.removeprefix("stablehlo."):
             case "concatenate" if _has_many_short_rows(op.result):
-                self._write_across_rows([op], [op.result], results)
+                self._write_as_map([op], [op.result], results)
+            case "dynamic_pad":
+                self._write_as_map([op], [op.result], results)
             case "while":
                 self.run_loop(op, results)
             case "case" | "if":
@@ -204,7 +226,7 @@ class Sequencer:
                 axis, corner = op.attributes["dimension"].value, [0] * op.result.type.rank
                 for value in op.operands:
                     self._place(value, results[0], corner)
-                    corner[axis] += value.type.shape[axis]
+                    corner[axis] += ops.shape(value)[axis]
             case "pad":
                 for index in indices.everywhere(results[0].shape, self._lanes):
                     elements.store(results[0], index, Reader(self._stored).read(op.operands[1], ()))
@@ -212,7 +234,7 @@ class Sequencer:
                 self._place(op.operands[0], results[0], low, [gap + 1 for gap in gaps])
             case "dynamic_update_slice":
                 _, update, *starts = op.operands
-                room = zip(starts, results[0].shape, update.type.shape, strict=True)
+                room = zip(starts, results[0].shape, ops.shape(update), strict=True)
                 read = Reader(self._stored).read
                 window = [elements.clamped(read(start, ()), n - k) for start, n, k in room]
                 self._place(update, results[0], window)
@@ -235,8 +257,9 @@ class Sequencer:
         updates = calls.updated_operands(call)
         given = [self._in_memory(value) for value in _inputs(call)[updates:]]
         arrays = [*results[:updates], *given, *results[updates:]]
-        with statements.loop(0, calls.workgroups(call)) as workgroup:
-            statements.call(self._kernels[call], workgroup, arrays)
+        kernel, (count, *sizes) = self._kernels[call], calls.known_sizes(call) or []
+        with statements.loop(0, count) as workgroup:
+            statements.call(kernel, workgroup, sizes[len(sizes) - len(kernel.sizes) :], arrays)
 
     def _in_memory(self, value: ir.Value) -> Array:
         """Its elements in their order, in any shape."""
@@ -260,7 +283,7 @@ class Sequencer:
         steps: Sequence[int] = (),
     ) -> None:
         """Writes `value` into a window of `target`."""
-        shape, rank = value.type.shape, value.type.rank
+        shape, rank = ops.shape(value), value.type.rank
         corner, steps = list(corner) or [0] * rank, steps or [1] * rank
         last = indices.last_long_axis(shape)
         is_adjacent = (

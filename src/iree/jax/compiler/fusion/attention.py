@@ -104,7 +104,7 @@ class Attention(Pattern):
         with ir.InsertionPoint(region.operations[0]):
             label = calls.label("attention", [plan.query_count, plan.keys.size, plan.depth.size])
             call = self.unit.kernels.call(traced, label, given, [result.type], plan.workgroups)
-        pairs = costs.count(ops.size(found.scores))
+        pairs = ops.size(found.scores)
         costs.record(
             call, costs.of_matmul(pairs * (plan.depth.size + plan.columns.size), 4 * pairs)
         )

@@ -122,11 +122,16 @@ class Loops(Pattern):
         captured = serial_code.captured(seed)
         if reason := elementwise.unsupported(*captured):
             raise Declined(f"it reads an array, and {reason}")
-        require_bindings(len(seed.operands) + len(captured))
+        require_bindings(len(seed.operands) + len(captured) + _dynamic_dtypes(ops.find(seed)))
         return Region([seed])
 
     def emit(self, region: Region) -> ir.Operation:
         return serial_kernel.emit(region.operations[0], self.tiles.lanes, self.unit.kernels)
+
+
+def _dynamic_dtypes(operations: Sequence[ir.Operation]) -> int:
+    """Each needs a binding for scratch."""
+    return len({ops.dtype(x) for op in operations for x in op.results if ops.is_dynamic(x)})
 
 
 class Rows(Pattern):
@@ -156,9 +161,8 @@ class Rows(Pattern):
         spread = (op for op in region.operations if op.name == _BROADCAST and op.operands[0] in own)
         if all(ops.size(op.result) == math.prod(rows) for op in spread):
             return None
-        # Dynamic rows need scratch of each dtype.
-        dtypes = {ops.dtype(x) for x in own if ops.is_dynamic(x)}
-        require_bindings(len(elements.sources(region.inputs)) + len(region.outputs) + len(dtypes))
+        scratch = _dynamic_dtypes(region.operations)
+        require_bindings(len(elements.sources(region.inputs)) + len(region.outputs) + scratch)
         return region
 
     def emit(self, region: Region) -> ir.Operation:

@@ -5,27 +5,26 @@ import math
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs, serial_code
-from iree.jax.compiler.ir import locations, ops, table
+from iree.jax.compiler.ir import ops, polynomials, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls
 
-_MOST_LOOP_OPERATIONS = 20_000
+# An attribute of a loop whose iteration is short at the sizes for which it is chosen.
+SHORT = "iree_jax.short"
+
 _LARGEST = 2**13
-# About what a launch costs.
-_NANOSECONDS = 2000
+_LAUNCH = 2 * costs.MICROSECOND
 _IN_PLACE = "iree_jax.in_place"
 
 
 def against_one_thread(root: ir.Operation) -> str | None:
     """Why a loop or a branch cannot run inside a kernel, or should not."""
-    if (count := len(inner := ops.find(root))) > _MOST_LOOP_OPERATIONS:
-        return f"it has {count} operations, over {_MOST_LOOP_OPERATIONS}"
-    for op in inner:
-        if reason := serial_code.objection(op):
-            return f"it holds `{locations.primitive(op)}`, and {reason}"
-    if not costs.is_short(root):
-        return f"an iteration takes {costs.describe(costs.of(root))}, worth threads"
-    return None if serial_code.copies_little(root) else "each iteration would copy a large array"
+    time = costs.shareable(root)
+    if isinstance(time, int) and time >= costs.WORTH_SHARING:
+        return f"an iteration takes {costs.describe(time)}, worth threads"
+    if (reason := serial_code.against_loop(root)) or isinstance(time, int):
+        return reason
+    return None if SHORT in root.attributes else "at large sizes an iteration is worth threads"
 
 
 def is_small(op: ir.Operation) -> bool:
@@ -38,9 +37,14 @@ def is_small(op: ir.Operation) -> bool:
         return False
     if serial_code.objection(op):
         return False
-    if op.name != WHILE and costs.of(op) > _NANOSECONDS:
+    if op.name != WHILE and polynomials.typical(costs.of(op)) > _LAUNCH:
         return False
-    return not (op.regions and against_one_thread(op))
+    return not op.regions or not (against_one_thread(op) or _holds_dynamic_arrays(op))
+
+
+def _holds_dynamic_arrays(root: ir.Operation) -> bool:
+    """They would need scratch, for which a run keeps no bindings."""
+    return any(ops.is_dynamic(*op.results) for op in ops.find(root))
 
 
 def keep_updates_in_place(array: ir.Value) -> None:

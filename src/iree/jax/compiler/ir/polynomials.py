@@ -117,6 +117,16 @@ def typical(size: Size) -> int:
     return int(size)
 
 
+def least(size: Size) -> int:
+    """Its value if every variable is 1."""
+
+    def value_of(atom: Atom) -> Size:
+        name, a, b = atom.definition or ("mul", 1, 1)
+        return apply(name, least(a), least(b))
+
+    return int(size.evaluate(value_of, apply) if isinstance(size, Polynomial) else size)
+
+
 def divisor(size: Size) -> int:
     """The largest number that is known to divide it."""
     return math.gcd(*(count for _, count in _terms(size)))

@@ -163,6 +163,8 @@ def _as_index(number: ir.Value) -> Size | None:
     if not isinstance(number.type, ir.IndexType):
         cast = ops.producer(number)
         return _as_index(cast.operands[0]) if cast and cast.name == "arith.index_cast" else None
+    if listed := ops.listed_sizes(number):
+        return listed[0]
     op = ops.producer(number)
     return int(op.attributes["value"].value) if op and op.name == "arith.constant" else number
 

@@ -7,6 +7,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
+from iree.jax.compiler.ir.polynomials import Polynomial
 from iree.jax.compiler.kernels import builder, nodes
 from iree.jax.compiler.kernels.builder import Builder
 from iree.jax.compiler.kernels.nodes import Kernel
@@ -103,9 +104,22 @@ def updated_operands(op: ir.Operation) -> int:
 
 
 def can_be_inlined(op: ir.Operation) -> bool:
-    """Whether it calls a kernel that has no sizes, and no memory but its bindings."""
+    """Whether it calls a kernel that has no memory but its bindings, with sizes that are known."""
     is_call = ops.is_call_to(op, KERNEL_CALL)
-    return is_call and _STANDS_ALONE not in op.attributes and workgroups(op) is not None
+    return is_call and _STANDS_ALONE not in op.attributes and known_sizes(op) is not None
+
+
+def known_sizes(call: ir.Operation) -> list[Size] | None:
+    """What its last operand lists, if that is all numbers and polynomials."""
+    if (count := workgroups(call)) is not None:
+        return [count]
+    listing = call.operands[-1].owner.operation
+    if listing.name == ops.SIZES:
+        return list(ops.sizes_in(listing))
+    if listing.name != "tensor.from_elements":
+        return None
+    found = [size_math.known(listing.result, i) for i in range(len(listing.operands))]
+    return found if all(isinstance(size, int | Polynomial) for size in found) else None
 
 
 def workgroups(call: ir.Operation) -> int | None:

@@ -1,6 +1,7 @@
 """Prints the kernel IR as MLIR. The types of a statement choose its operation."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from iree.jax.compiler.kernels import nodes
 from iree.jax.compiler.kernels.nodes import Block, Buffer, Detail, Kernel, Statement, Var
@@ -98,13 +99,21 @@ def type_of(var: Var) -> str:
     return element if var.lanes == 1 else f"vector<{var.lanes}x{element}>"
 
 
+class _Memory(NamedTuple):
+    """A memref, and where in it an array begins."""
+
+    name: str
+    type: str
+    offset: str | None = None
+
+
 class Printer:
-    """`names` and `arrays` have, by number, the values and buffers that are named already."""
+    """In a kernel that is called, `names` and `arrays` have what the caller gives, by number."""
 
     def __init__(
         self,
         names: Mapping[int, str] | None = None,
-        arrays: Mapping[int, str] | None = None,
+        arrays: Mapping[int, _Memory] | None = None,
         prefix: str = "v",
     ) -> None:
         self._names, self._arrays, self._prefix = names or {}, arrays or {}, prefix
@@ -120,12 +129,12 @@ class Printer:
     def subspan(self, buffer: Buffer, binding: Buffer, offset: str) -> str:
         size = f"{{{self.name(buffer.length)}}}" if isinstance(buffer.length, Var) else ""
         return (
-            f"{self._array(buffer)} = stream.binding.subspan %binding{binding.number}[{offset}]"
-            f" : !stream.binding -> {_memref(buffer)}{size}"
+            f"{self._memory(buffer).name} = stream.binding.subspan %binding{binding.number}"
+            f"[{offset}] : !stream.binding -> {_memref(buffer)}{size}"
         )
 
     def declare(self, buffer: Buffer, scratch: Buffer) -> None:
-        name = self._array(buffer)
+        name = self._memory(buffer).name
         if buffer.space == nodes.SCRATCH:
             self._lines.append(f"{name}_offset = arith.constant {buffer.offset} : index")
             self._lines.append(self.subspan(buffer, scratch, f"{name}_offset"))
@@ -134,8 +143,18 @@ class Printer:
             self._lines.append(f"{name}_plain = memref.alloca() : {plain}")
             self._lines.append(f"{name} = memref.cast {name}_plain : {plain} to {_memref(buffer)}")
 
-    def _array(self, buffer: Buffer) -> str:
-        return self._arrays.get(buffer.number) or f"%array{buffer.number}"
+    def _memory(self, buffer: Buffer) -> _Memory:
+        return self._arrays.get(buffer.number) or _Memory(f"%array{buffer.number}", _memref(buffer))
+
+    def _position(self, buffer: Buffer, position: Var) -> str:
+        if (offset := self._memory(buffer).offset) is None:
+            return self.name(position)
+        name, type_ = f"%{self._prefix}place{len(self._lines)}", type_of(position)
+        if position.lanes > 1:
+            self._lines.append(f"{name}_first = vector.broadcast {offset} : index to {type_}")
+            offset = f"{name}_first"
+        self._lines.append(f"{name} = arith.addi {self.name(position)}, {offset} : {type_}")
+        return name
 
     def _list(self, variables: Iterable[Var]) -> str:
         return ", ".join(map(self.name, variables))
@@ -192,7 +211,8 @@ class Printer:
 
     def _access(self, statement: Statement) -> str:
         (buffer,), (position, *stored) = statement.buffers, statement.operands
-        place, type_ = f"{self._array(buffer)}[%zero, {self.name(position)}]", _memref(buffer)
+        array, type_, _ = self._memory(buffer)
+        place = f"{array}[%zero, {self._position(buffer, position)}]"
         if statement.opcode == "prefetch":
             return f"memref.prefetch {place}, read, locality<2>, data : {type_}"
         (value,) = stored or statement.results
@@ -206,9 +226,10 @@ class Printer:
         (buffer,), (places,), (result,) = statement.buffers, statement.operands, statement.results
         x, element, lanes = self.name(result), _ELEMENTS[buffer.dtype], result.lanes
         wide, pointers, mask = (f"vector<{lanes}x{t}>" for t in ("i64", "!llvm.ptr", "i1"))
+        (array, type_, _), given = self._memory(buffer), self._position(buffer, places)
         self._lines.append(f"""
-            {x}_parts:6 = memref.extract_strided_metadata {self._array(buffer)}
-                : {_memref(buffer)} -> memref<{element}>, index, index, index, index, index
+            {x}_parts:6 = memref.extract_strided_metadata {array}
+                : {type_} -> memref<{element}>, index, index, index, index, index
             {x}_base = memref.extract_aligned_pointer_as_index {x}_parts#0
                 : memref<{element}> -> index
             {x}_address = arith.index_castui {x}_base : index to i64
@@ -216,7 +237,7 @@ class Printer:
             {x}_pointer = llvm.inttoptr {x}_address : i64 to !llvm.ptr
             {x}_first = llvm.getelementptr {x}_pointer[{x}_offset]
                 : (!llvm.ptr, i64) -> !llvm.ptr, {element}
-            {x}_places = arith.index_cast {self.name(places)} : {type_of(places)} to {wide}
+            {x}_places = arith.index_cast {given} : {type_of(places)} to {wide}
             {x}_each = llvm.getelementptr {x}_first[{x}_places]
                 : (!llvm.ptr, {wide}) -> {pointers}, {element}
             {x}_all = arith.constant dense<true> : {mask}
@@ -255,13 +276,15 @@ class Printer:
         self._lines.append(f"{terminator} {listing} }}")
 
     def _inline(self, call: Statement, callee: Kernel) -> None:
-        """A call runs one workgroup of a kernel that has only bindings, and no sizes."""
-        names = {
-            nodes.WORKGROUP.number: self.name(call.operands[0]),
-            nodes.HAS_VECTORS.number: self.name(nodes.HAS_VECTORS),
+        """A call runs one workgroup of a kernel that has only bindings."""
+        given = nodes.WORKGROUP, *callee.sizes
+        names = {x.number: self.name(y) for x, y in zip(given, call.operands, strict=False)}
+        names[nodes.HAS_VECTORS.number] = self.name(nodes.HAS_VECTORS)
+        passed = zip(callee.buffers, call.buffers, call.operands[len(given) :], strict=True)
+        arrays = {
+            theirs.number: self._memory(ours)._replace(offset=self._position(ours, offset))
+            for theirs, ours, offset in passed
         }
-        pairs = zip(callee.buffers, call.buffers, strict=True)
-        arrays = {theirs.number: self._array(ours) for theirs, ours in pairs}
         prefix = f"{self._prefix}{len(self._lines)}_"
         self._lines.append(Printer(names, arrays, prefix).text((*callee.prologue, *callee.body)))
 

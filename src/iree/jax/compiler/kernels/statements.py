@@ -151,9 +151,12 @@ def workgroup() -> Value:
     return Value(nodes.WORKGROUP, values.INDEX)
 
 
-def call(kernel: Kernel, workgroup: Value, arrays: Sequence[Array]) -> None:
+def call(
+    kernel: Kernel, workgroup: Value, sizes: Sequence[Number], arrays: Sequence[Array]
+) -> None:
     """Runs one workgroup of another kernel."""
-    _add("call", [workgroup], tuple(array.planes[0] for array in arrays), kernel)
+    given = map(constant, (workgroup, *sizes, *(array.offset for array in arrays)))
+    _add("call", list(given), tuple(array.planes[0] for array in arrays), kernel)
 
 
 def _add(
