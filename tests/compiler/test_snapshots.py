@@ -59,11 +59,21 @@ def test_a_weight_that_cannot_be_quantised_is_still_refused(restored):
     assert len(restored) == 1
 
 
-def test_weights_that_were_equal_may_differ(restored):
-    for a, b in [(X[0], X[0].copy()), (X[0], X[1])]:
-        module = ij.export(lambda x, a=a, b=b: x * a + b, X).load()
-        assert_close(module(X), X * a + b)
-    assert not restored
+def test_small_weights_that_passes_merge_or_join_may_change(restored):
+    def export(tables, large):
+        def step(_, x):
+            for table in tables:
+                x = jnp.where(x > table, x / 2, x + table)
+            return x @ jnp.asarray(large)[:8, :8]
+
+        def function(x):
+            return lax.fori_loop(0, 2, step, x)
+
+        assert_close(ij.export(function, X[:4, :8]).load()(X[:4, :8]), function(X[:4, :8]), 1e-4)
+
+    for seeds, last in [([0] * 40, 0), (range(40), 0), (range(1, 41), 0), (range(1, 41), 1)]:
+        export([normal(8, seed=seed) for seed in seeds], normal(128, 128, seed=last) / 8)
+    assert len(restored) == 1
 
 
 def test_the_backend_still_writes_over_a_donated_argument(restored):

@@ -89,8 +89,8 @@ def test_a_loop_over_dynamic_arrays_is_one_kernel_unless_they_are_large(name):
         assert_close(module(x), jax.jit(DYNAMIC[name])(x), 1e-4)
 
 
-@pytest.mark.parametrize(("count", "is_fused"), [(14, True), (15, False)])
-def test_as_many_arrays_as_a_kernel_takes(count, is_fused, as_if_large):
+@pytest.mark.parametrize("count", [14, 40])
+def test_a_loop_takes_any_number_of_arrays(count, as_if_large):
     def function(x):
         parts = [jnp.resize(x, 70 + n) * n for n in range(count)]
         return thrice(
@@ -98,7 +98,7 @@ def test_as_many_arrays_as_a_kernel_takes(count, is_fused, as_if_large):
         )
 
     artifact = ij.export(function, X)
-    assert ("loop" in kernels_of(artifact)) == is_fused
+    assert "loop" in kernels_of(artifact)
     assert_close(artifact.load()(X), jax.jit(function)(X), 1e-4)
 
 

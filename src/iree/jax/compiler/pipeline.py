@@ -74,10 +74,10 @@ def _runs_shaders(unit: Unit) -> object:
     return unit.machine and unit.machine.runs_shaders
 
 
-# Only the first and the last depend on the weights' values. The cache can stand in for the rest.
+# The cache can stand in for all but the last.
 PASSES = (
-    Pass("merge-weights", declarations.merge_equal, _is_tuned),
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
+    Pass("merge-weights", declarations.merge_equal, _is_tuned),
     Pass("simplify", _on_module(simplify.simplify)),
     Pass("choose-sums", long_sums.choose),
     Pass("lower-checks", _on_module(checks.lower)),
@@ -151,9 +151,8 @@ def repairs(unit: Unit) -> list[Repair]:
 
 def run(unit: Unit, use_cache: bool = False) -> Callable[[], None] | None:
     """If the cache lacks the outcome, returns what adds it. Call that once IREE has accepted it."""
-    first, *cached, last = PASSES
+    *cached, last = PASSES
     unit.dump("link", unit.module)
-    _apply([first], unit)
     keep = None
     if not use_cache:
         _apply(cached, unit)

@@ -1,7 +1,7 @@
 """Keeps what the passes have made of a unit in the cache, so that an equal unit skips them.
 
-A snapshot has no weights, only how to pack them. It has locations, so moving a line runs the
-passes again, though not iree-compile.
+A snapshot has no large weights, only how to pack them. Moving a line or changing a small weight
+runs the passes again, though seldom iree-compile.
 """
 
 import dataclasses
@@ -26,7 +26,8 @@ def key(unit: Unit) -> str:
     declared = [(g.symbol, g.path, g.spec, g.mutable, g.has_data) for g in unit.globals.values()]
     facts = version.VERSION, version.REVISIONS, options, donated, declared
     parts = sources.digest(), repr(facts).encode(), ops.digest(unit.module, with_locations=True)
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+    values = (g.data.tobytes() for g in unit.weights.values() if g.is_readable)
+    return hashlib.sha256(b"".join([*parts, *values])).hexdigest()
 
 
 def take(unit: Unit) -> bytes:

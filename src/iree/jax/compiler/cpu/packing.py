@@ -68,12 +68,12 @@ class Weights:
         return self._packing(view, layout) in self._packings
 
     def pack(self, view: View, layout: Layout) -> Packed:
-        first, packing = self._weight(view).parts[0], self._packing(view, layout)
+        parts, packing = self._weight(view).parts, self._packing(view, layout)
         if packing not in self._packings:
-            source = self._declared[globals_.symbol_of(first)]
+            sources = [self._declared[globals_.symbol_of(part)] for part in parts]
             arrays = layouts.pack(packing, self._declared)
-            self._packings[packing] = [self._declare(source, array) for array in arrays]
-        with ir.InsertionPoint(first):
+            self._packings[packing] = [self._declare(sources, array) for array in arrays]
+        with ir.InsertionPoint(parts[0]):
             loaded, *scales = (globals_.load(self._declared[x]) for x in self._packings[packing])
         return Packed(loaded, scales[0] if scales else None)
 
@@ -90,9 +90,10 @@ class Weights:
         )
         return Packing(weight.source, view.offset, layout, dtype)
 
-    def _declare(self, source: Global, array: Array | Deferred) -> str:
-        symbol = f"{source.symbol}$packed{len(self._declared)}"
-        self._declared[symbol] = Global(symbol, source.path, ArraySpec.of(array), array)
+    def _declare(self, sources: list[Global], array: Array | Deferred) -> str:
+        symbol, path = f"{sources[0].symbol}$packed{len(self._declared)}", sources[0].path
+        is_opaque = not all(source.is_readable for source in sources)
+        self._declared[symbol] = Global(symbol, path, ArraySpec.of(array), array, False, is_opaque)
         return symbol
 
     def _read(self, op: ir.Operation) -> Weight | None:

@@ -22,8 +22,8 @@ def is_constant(value: ir.Value, declared: dict[str, Global]) -> bool:
     # The bindings cannot give the elements of such a table.
     if op.name != globals_.LOAD and ops.dtype(value).name == "bfloat16":
         return False
-    is_state = op.name == globals_.LOAD and declared[globals_.symbol_of(op)].mutable
-    return not is_state and ops.size(value) <= _LARGEST_CONSTANT
+    is_known = op.name != globals_.LOAD or declared[globals_.symbol_of(op)].is_readable
+    return is_known and ops.size(value) <= _LARGEST_CONSTANT
 
 
 def join_constants(arrays: Iterable[ir.Value], declared: dict[str, Global]) -> None:

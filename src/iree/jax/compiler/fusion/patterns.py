@@ -122,7 +122,9 @@ class Loops(Pattern):
         captured = serial_code.captured(seed)
         if reason := elementwise.unsupported(*captured):
             raise Declined(f"it reads an array, and {reason}")
-        require_bindings(len(seed.operands) + len(captured) + _dynamic_dtypes(ops.find(seed)))
+        # Static arrays that are too many will share an arena.
+        if ops.is_dynamic(*captured) or _dynamic_dtypes(ops.find(seed)):
+            require_bindings(len(seed.operands) + len(captured) + _dynamic_dtypes(ops.find(seed)))
         return Region([seed])
 
     def emit(self, region: Region) -> ir.Operation:

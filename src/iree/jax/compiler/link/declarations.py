@@ -10,15 +10,13 @@ from iree.jax.compiler.link.globals import Global
 from iree.jax.compiler.memory.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
 
-_LARGEST_MERGED = 2**12
-
 
 def merge_equal(unit: Unit) -> None:
     """Each layer may make a table of its own, such as frequencies, and repeat all work on it."""
     first: dict[tuple[object, ...], str] = {}
     for load in ops.find(unit.module.operation, globals_.LOAD):
         global_ = unit.globals[globals_.symbol_of(load)]
-        if not global_.mutable and global_.has_data and global_.spec.nbytes <= _LARGEST_MERGED:
+        if global_.is_readable and global_.has_data:
             key = load.result.type, global_.data.tobytes()
             load.attributes["global"] = ir.FlatSymbolRefAttr.get(
                 first.setdefault(key, global_.symbol)

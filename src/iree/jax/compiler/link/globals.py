@@ -14,6 +14,7 @@ from iree.jax.format.manifest import WEIGHTS_SCOPE
 
 LOAD = "ml_program.global_load"
 STORE = "ml_program.global_store"
+_LARGEST_READABLE = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,13 @@ class Global:
     spec: ArraySpec
     value: Array | Deferred | None
     mutable: bool = False
+    # Whether it is made from a global that is not readable.
+    is_opaque: bool = False
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether a pass may depend on its value. The cache's key covers no other values."""
+        return not self.mutable and not self.is_opaque and self.spec.nbytes <= _LARGEST_READABLE
 
     @property
     def has_data(self) -> bool:
