@@ -17,7 +17,7 @@ def in_whole_steps(*shape, seed):
     """Numbers that quantising along the last axis keeps exactly, with the largest in each group."""
     rng = np.random.default_rng(seed)
     steps = rng.choice([-127, 127, 126, -125, 3, 0], shape)
-    steps[..., ::64] = 127
+    steps[..., ::32] = 127
     return np.float32(steps * 2.0 ** rng.integers(-9, -6, (*shape[:-1], 1)))
 
 

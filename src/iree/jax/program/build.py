@@ -26,7 +26,7 @@ from iree.jax.program.tracing import Traced
 WeightStorage = Literal["auto", "embedded", "external"]
 
 _EMBEDDING_LIMIT = 16 * 2**20
-_WEIGHT_DTYPES = ("float32", "float16", "bfloat16", "int8")
+_WEIGHT_DTYPES = ("float32", "float16", "bfloat16", "int8", "int4")
 _ACTIVATION_DTYPES = ("float32", "int8")
 # The runtime's own modules. One of the same name would hide them.
 _TAKEN_NAMES = ("hal", "io_parameters", "vmvx")
@@ -56,8 +56,10 @@ def options(
             f"weight_dtype={dtype.name!r} needs a CPU target, not {found.platform.name}."
         )
     activations = _dtype("activation_dtype", activation_dtype, _ACTIVATION_DTYPES)
-    if activations == np.int8 and dtype != np.int8:
-        raise OptionError(f"activation_dtype='int8' needs weight_dtype='int8', not {dtype.name!r}.")
+    if activations == np.int8 and dtype.name not in ("int8", "int4"):
+        raise OptionError(
+            f"activation_dtype='int8' needs weight_dtype='int8' or 'int4', not {dtype.name!r}."
+        )
     return Options(found, weights, dtype, activations)
 
 

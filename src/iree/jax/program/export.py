@@ -35,12 +35,13 @@ def export(
         weights: "embedded" in the module, "external" in a file beside it, or "auto": external
             above 16 MiB.
         weight_dtype: How the immutable weights of matmuls and convolutions are stored:
-            "float32", "float16", "bfloat16" or "int8". By default the arithmetic stays float32.
+            "float32", "float16", "bfloat16", "int8" or "int4". By default the arithmetic stays
+            float32.
         static_argnums: As for `jax.jit`.
         static_argnames: As for `jax.jit`.
         **example_kwargs: Examples of the function's keyword arguments, and two more options,
             unless the function takes an argument of the same name. `sizes=[{"n": 4}, {"n": 33}]`
-            compiles a variant for each of these values of the symbolic sizes. With int8 weights,
+            compiles a variant for each of these values of the symbolic sizes. With integer weights,
             `activation_dtype="int8"` quantises each matmul's input, and sums in integers.
     """
     activations = take_activation_dtype(what, example_args, example_kwargs, static_argnames)

@@ -4,7 +4,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import views
 from iree.jax.compiler.cpu.layouts import Layout
-from iree.jax.compiler.cpu.packing import Weights
+from iree.jax.compiler.cpu.packing import Packed, Weights
 from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 
@@ -21,20 +21,28 @@ def find(module: ir.Module, weights: Weights) -> list[ir.Operation]:
     return found
 
 
-def rewrite(gather: ir.Operation, weights: Weights, panel: int) -> None:
+def rewrite(gather: ir.Operation, weights: Weights) -> None:
     """Reads the panels that a matmul has left, or else a low-precision copy if one is wanted."""
     table, indices = gather.operands
     view = views.of(table)
     (rows, columns), weight = view.axes, weights.find(view.base)
     assert weight is not None
-    layout = Layout(views.merged([]), views.merged([rows]), views.merged([columns]), panel, 0)
-    if not weights.is_packed(view, layout):
+    plain = Layout(views.merged([]), views.merged([rows]), views.merged([columns]), 1, columns.size)
+    layout = weights.layout_like(view, plain)
+    # A row would be scattered over the panels of a matmul whose groups are others.
+    if layout is None or layout.run not in (0, columns.size):
         if weights.dtype_for(weight) == weight.dtype:
             return
-        layout = layout._replace(panel=1)
+        layout = plain
     with ir.InsertionPoint(gather), gather.location:
-        packed = weights.pack(view, layout)
-        ops.replace(gather, _look_up(packed.panels, indices, rows.size, gather.result.type))
+        found = _look_up(weights.pack(view, layout), indices, rows.size)
+        ops.replace(
+            gather,
+            _converted(
+                stablehlo.window(found, [0] * found.type.rank, ops.shape(gather.result)),
+                gather.result.type.element_type,
+            ),
+        )
 
 
 def _looks_up_rows(gather: ir.Operation) -> bool:
@@ -53,35 +61,54 @@ def _looks_up_rows(gather: ir.Operation) -> bool:
     )
 
 
-def _look_up(packed: ir.Value, indices: ir.Value, n: int, result: ir.Type) -> ir.Value:
-    """Rows of the weight `[N, K]`. Indices are clamped, as in a gather."""
-    _, _, k, panel = packed.type.shape
-    shape = ops.shape(indices)
-    whole = ops.build(
-        "stablehlo.convert", ops.array_type(shape, ir.IntegerType.get_signless(64)), indices
-    )
-
-    def apply(name: str, x: ir.Value, number: int) -> ir.Value:
-        other = stablehlo.broadcast(stablehlo.splat(ops.reshaped_type(x, []), number), shape, [])
-        return ops.build(f"stablehlo.{name}", x.type, x, other)
-
-    row, last = apply("minimum", apply("maximum", whole, 0), n - 1), len(shape) - 1
+def _look_up(packed: Packed, indices: ir.Value, count: int) -> ir.Value:
+    """Rows of the weight, perhaps with padding. Indices are clamped, as in a gather."""
+    layout, last = packed.layout, indices.type.rank - 1
+    row = _converted(indices, ir.IntegerType.get_signless(64))
+    row = _apply("minimum", _apply("maximum", row, 0), count - 1)
     places = ops.build(
         "stablehlo.concatenate",
-        ops.reshaped_type(row, [*shape[:-1], 2]),
-        *(apply(name, row, panel) for name in ("divide", "remainder")),
+        ops.reshaped_type(row, [*ops.shape(row)[:-1], 2]),
+        *(_apply(name, row, layout.panel) for name in ("divide", "remainder")),
         dimension=ops.integer(last),
     )
-    numbers = f"""#stablehlo.gather<offset_dims = [{last}], collapsed_slice_dims = [0, 1, 3],
-        start_index_map = [1, 3], index_vector_dim = {last}>"""
-    rows = ops.build(
+    found = _columns(packed.panels, places, layout.terms or 1)
+    if packed.scales is None:
+        return found
+    # Adding 128 in a byte has flipped its highest bit.
+    steps = _converted(_apply("xor", found, -layout.offset), ir.F32Type.get())
+    scales = _converted(_columns(packed.scales, places, 1), ir.F32Type.get())
+    *outer, groups = ops.shape(scales)
+    spread = stablehlo.broadcast(scales, [*outer, groups, layout.group], range(last + 1))
+    spread = stablehlo.reshape(spread, [*outer, groups * layout.group])
+    cropped = stablehlo.window(spread, [0] * (last + 1), ops.shape(steps))
+    return ops.build("stablehlo.multiply", steps.type, steps, cropped)
+
+
+def _columns(panels: ir.Value, places: ir.Value, terms: int) -> ir.Value:
+    """Each place has a panel and a column in it."""
+    (_, count, k, panel), (*outer, _) = panels.type.shape, ops.shape(places)
+    last = len(outer)
+    numbers = f"""#stablehlo.gather<offset_dims = [{last}, {last + 1}],
+        collapsed_slice_dims = [0, 2], start_index_map = [0, 2], index_vector_dim = {last}>"""
+    found = ops.build(
         "stablehlo.gather",
-        ops.reshaped_type(packed, [*shape[:-1], k]),
-        *(packed, places),
+        ops.reshaped_type(panels, [*outer, k // terms, terms]),
+        *(stablehlo.reshape(panels, [count, k // terms, panel, terms]), places),
         dimension_numbers=ir.Attribute.parse(numbers),
-        slice_sizes=ops.ints([1, 1, k, 1]),
+        slice_sizes=ops.ints([1, k // terms, 1, terms]),
     )
-    if ops.dtype(packed) == BFLOAT16_BITS:
-        halves = ops.array_type(ops.shape(rows), ir.BF16Type.get())
-        rows = ops.build("stablehlo.bitcast_convert", halves, rows)
-    return ops.build("stablehlo.convert", result, rows)
+    found = stablehlo.reshape(found, [*outer, k])
+    if ops.dtype(panels) != BFLOAT16_BITS:
+        return found
+    halves = ops.array_type(ops.shape(found), ir.BF16Type.get())
+    return ops.build("stablehlo.bitcast_convert", halves, found)
+
+
+def _apply(name: str, x: ir.Value, number: int) -> ir.Value:
+    other = stablehlo.broadcast(stablehlo.splat(ops.reshaped_type(x, []), number), ops.shape(x), [])
+    return ops.build(f"stablehlo.{name}", x.type, x, other)
+
+
+def _converted(x: ir.Value, element: ir.Type) -> ir.Value:
+    return ops.build("stablehlo.convert", ops.array_type(ops.shape(x), element), x)

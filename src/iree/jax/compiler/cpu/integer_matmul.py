@@ -13,8 +13,10 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs, elements, indices
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.layouts import GROUP
+from iree.jax.compiler.cpu.matmul_kernel import nibbles
 from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
+from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET
+from iree.jax.compiler.cpu.quantizing import SHORT_GROUP as GROUP
 from iree.jax.compiler.ir import ops, polynomials
 from iree.jax.compiler.kernels import builder, calls, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -22,7 +24,7 @@ from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
 
-_FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
+_FLOAT32, _INT32, _INT16 = map(np.dtype, (np.float32, np.int32, np.int16))
 _WORKGROUP_ELEMENTS = 2**14
 _FEWEST_ROWS = 4
 
@@ -30,7 +32,8 @@ _FEWEST_ROWS = 4
 class DotProduct(NamedTuple):
     """A microkernel. It multiplies `terms` pairs in each lane of 32 bits, and sums them.
 
-    It wants `offset` added to each weight. Some `accumulate` into a first operand.
+    It wants `offset` added to each weight. Some `accumulate` into a first operand. One that
+    has a `widening` intrinsic sums in 16 bits, which a group of int4 weights cannot overflow.
     """
 
     feature: str
@@ -39,33 +42,56 @@ class DotProduct(NamedTuple):
     intrinsic: str
     accumulates: bool = False
     offset: int = 0
+    widening: str = ""
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(f"i{4 // self.terms}")
 
+    def start(self, excess: Value) -> Value:
+        if self.widening:
+            return values.filled(0, _INT16, 2 * self.lanes)
+        return values.filled(-excess if self.offset else 0, _INT32, self.lanes)
+
     def add(self, total: Value, weights: Value, word: Value) -> Number:
         """`word` holds one activation for each term."""
+        weights, words = (
+            values.convert(weights, self.dtype),
+            values.filled(word, _INT32, self.lanes),
+        )
         if not self.intrinsic:
-            return total + weights * word
-        pair = weights, values.reinterpreted(values.like(total, word), self.dtype)
+            return total + weights * words
+        pair = weights, values.reinterpreted(words, self.dtype)
         if self.accumulates:
             return values.intrinsic(self.intrinsic, total, total, *pair)
         return total + values.intrinsic(self.intrinsic, total, *pair)
 
+    def finish(self, total: Value, excess: Value) -> Number:
+        if not self.widening:
+            return total
+        wide = values.filled(excess, _INT32, self.lanes)
+        return values.intrinsic(self.widening, wide, total, values.like(total, 1)) - wide
 
-# The best first. `vpmaddubsw` is not among them, since it saturates.
+
+_WIDE_PAIRS, _PAIRS = "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx2.pmadd.wd"
+# The best first.
 _DOT_PRODUCTS = (
     DotProduct("avx512vnni", 16, 4, "llvm.x86.avx512.vpdpbusd.512", accumulates=True, offset=128),
-    DotProduct("avx512bw", 16, 2, "llvm.x86.avx512.pmaddw.d.512"),
-    DotProduct("avx2", 8, 2, "llvm.x86.avx2.pmadd.wd"),
+    DotProduct("avx512bw", 16, 4, "llvm.x86.avx512.pmaddubs.w.512", widening=_WIDE_PAIRS),
+    DotProduct("avx512bw", 16, 2, _WIDE_PAIRS),
+    DotProduct("avx2", 8, 4, "llvm.x86.avx2.pmadd.ub.sw", widening=_PAIRS),
+    DotProduct("avx2", 8, 2, _PAIRS),
     DotProduct("dotprod", 4, 4, "llvm.aarch64.neon.sdot", accumulates=True),
 )
 
 
-def dot_product(features: Container[str], lanes: int) -> DotProduct:
+def dot_product(features: Container[str], lanes: int, dtype: np.dtype[Any]) -> DotProduct:
+    """`dtype` is the weights'."""
     usable = (x for x in _DOT_PRODUCTS if x.feature in features and x.lanes == lanes)
-    return next(usable, DotProduct("", lanes, 1, ""))
+    found = next(
+        (x for x in usable if dtype == INT4 or not x.widening), DotProduct("", lanes, 1, "")
+    )
+    return found._replace(offset=INT4_OFFSET) if dtype == INT4 else found
 
 
 def tiles_for(tiles: Tiles) -> Tiles:
@@ -115,10 +141,14 @@ def _in_steps(group: Value) -> tuple[Value, Number]:
 
 @dataclass(frozen=True)
 class Operands:
-    """What `quantize` has made, and a weight's flat panels with their scales."""
+    """What `quantize` has made, and a weight's flat panels with their scales.
+
+    A panel is stored `width` columns wide, which for int4 is half of them.
+    """
 
     dot: DotProduct
     panel: int
+    width: int
     words: Array
     row_scales: Array
     excess: Array
@@ -136,15 +166,16 @@ class Operands:
         panels = [column // self.panel + span.start // self.panel for span in spans]
         within = [Lanes(span.start % self.panel, dot.lanes) for span in spans]
         tile = [[Variable(self.scales.zero(dot.lanes)) for _ in spans] for _ in rows]
-        width = self.panel * dot.terms
-        prefetcher = Prefetcher(self.weights, groups * GROUP * self.panel, width, upcoming)
+        stride = groups * GROUP * self.width
+        prefetcher = Prefetcher(self.weights, stride, self.width * dot.terms, upcoming)
         with loop(0, groups) as group:
-            starts = [(panel * groups + group) * self.panel for panel in panels]
+            starts = [panel * groups + group for panel in panels]
             sums = self._sum_group(rows, group, starts, within, prefetcher)
-            scales = [self.scales[a + b] for a, b in zip(within, starts, strict=True)]
+            scales = [self.scales[x + n * self.panel] for x, n in zip(within, starts, strict=True)]
             for row, totals, found in zip(rows, tile, sums, strict=True):
                 for total, whole, scale in zip(totals, found, scales, strict=True):
-                    scaled = values.convert(whole.value, _FLOAT32) * scale
+                    exact = dot.finish(whole.value, self.excess[row, group])
+                    scaled = values.convert(exact, _FLOAT32) * scale
                     total.value = values.multiply_add(
                         scaled, self.row_scales[row, group], total.value
                     )
@@ -162,15 +193,16 @@ class Operands:
         prefetcher: Prefetcher,
     ) -> list[list[Variable]]:
         dot, count = self.dot, GROUP // self.dot.terms
-        first = (-self.excess[row, group] if dot.offset else 0 for row in rows)
-        sums = [[Variable(values.filled(x, _INT32, dot.lanes)) for _ in starts] for x in first]
+        sums = [[Variable(dot.start(self.excess[row, group])) for _ in starts] for row in rows]
         with loop(0, count) as step:
             places = [
-                (start * count + step * self.panel + lanes.start) * dot.terms
+                ((start * count + step) * self.width + lanes.start % self.width) * dot.terms
                 for start, lanes in zip(starts, within, strict=True)
             ]
             prefetcher.step(places[:: self.panel // dot.lanes])
             vectors = [self.weights[Lanes(place, dot.lanes * dot.terms)] for place in places]
+            if self.width != self.panel:
+                vectors = [nibbles(*x, self.panel) for x in zip(vectors, within, strict=True)]
             for row, totals in zip(rows, sums, strict=True):
                 word = self.words[row, group * count + step]
                 for total, vector in zip(totals, vectors, strict=True):

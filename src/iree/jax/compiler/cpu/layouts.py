@@ -6,25 +6,28 @@ through it once, straight from the mapped file.
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from iree.jax.compiler.cpu import quantizing
+from iree.jax.compiler.cpu.quantizing import INT4, INT8
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 from iree.jax.compiler.link.globals import Global
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array, ArraySpec, Deferred, is_frozen
 
-# How many int8 weights along the summed axis share a scale.
-GROUP = 64
+# So many weights are quantised at a time, within the second-level cache.
+_CHUNK = 2**16
 
 
 class Layout(NamedTuple):
-    """A view's axes, merged. No group of scales crosses a `run` of the innermost summed axis.
+    """A view's axes, merged. A `group` shares a scale, within a `run` of the last summed axis.
 
-    For sums in integers, a column has `terms` adjacent weights, and `offset` is added to each.
+    For sums in integers, a column has `terms` adjacent weights, in whole groups. `offset` is added
+    to each integer. With int4, a byte also holds the column that lies half a panel further.
     """
 
     batch: tuple[Axis, ...]
@@ -32,6 +35,7 @@ class Layout(NamedTuple):
     depth: tuple[Axis, ...]
     panel: int
     run: int
+    group: int = 0
     terms: int = 0
     offset: int = 0
 
@@ -61,14 +65,24 @@ def first_global(source: Source) -> str:
 
 
 def pack(packing: Packing, declared: Mapping[str, Global]) -> Sequence[Array | Deferred]:
-    """The panels, and for int8 their scales."""
-    data, layout = _data(packing.source, declared), packing.layout
-    make = functools.partial(_in_panels, data, packing.offset, layout)
-    if packing.dtype == data.dtype == np.float32 and is_frozen(data):
-        return [Deferred(ArraySpec(_panels_shape(layout), data.dtype), make)]
-    path = declared[first_global(packing.source)].path
-    stored = _as_stored(make(), packing.dtype, layout.run, path)
-    return [_interleaved(stored[0], layout), stored[1]] if layout.terms else stored
+    """The panels, and for integers their scales."""
+    source, offset, layout, dtype = packing
+    data, path = _data(source, declared), declared[first_global(source)].path
+    matrices = _strided(data, offset, [*layout.batch, *layout.free, *layout.depth])
+    if dtype == data.dtype == np.float32 and is_frozen(data):
+        make = functools.partial(_in_panels, matrices, layout)
+        return [Deferred(ArraySpec(_panels_shape(layout), dtype), make)]
+    stored: list[Array] = []
+    for index, chunk in _chunks(matrices, layout):
+        parts = _as_stored(chunk, dtype, layout, path)
+        stored = stored or [
+            np.empty(_panels_shape(layout)[:2] + x.shape[1:], x.dtype) for x in parts
+        ]
+        for whole, part in zip(stored, parts, strict=True):
+            whole[index] = part
+    for array in stored:
+        array.flags.writeable = False
+    return [x.view(BFLOAT16_BITS) if x.dtype.name == "bfloat16" else x for x in stored]
 
 
 def _data(source: Source, declared: Mapping[str, Global]) -> Array:
@@ -89,52 +103,55 @@ def _panels_shape(layout: Layout) -> tuple[int, ...]:
     return count, math.ceil(n / layout.panel), k, layout.panel
 
 
-def _in_panels(data: Array, offset: int, layout: Layout) -> Array:
-    packed = np.zeros(_panels_shape(layout), data.dtype)
-    count, _, k, panel = packed.shape
-    matrices = _strided(data, offset, [*layout.batch, *layout.free, *layout.depth])
-    matrices = matrices.reshape(count, -1, k)
-    whole, rest = divmod(n := matrices.shape[1], panel)
-    packed[:, :whole] = matrices[:, : n - rest].reshape(count, whole, panel, k).swapaxes(2, 3)
-    packed[:, whole:, :, :rest] = matrices[:, None, n - rest :].swapaxes(2, 3)
+def _in_panels(matrices: Array, layout: Layout) -> Array:
+    packed = np.empty(_panels_shape(layout), matrices.dtype)
+    for index, chunk in _chunks(matrices, layout):
+        packed[index] = chunk
     return packed
 
 
-def _as_stored(panels: Array, dtype: np.dtype[Any], run: int, path: str) -> list[Array]:
-    """The panels as they are stored, and for int8 their scales."""
-    if dtype == np.int8:
-        stored = _quantized(panels, run) if np.isfinite(panels).all() else None
-    elif dtype == panels.dtype:
-        stored = [panels]
+def _chunks(matrices: Array, layout: Layout) -> Iterator[tuple[tuple[int, slice], Array]]:
+    """A few panels at a time, so that no whole weight is copied on the way."""
+    _, panels, k, panel = _panels_shape(layout)
+    each = math.ceil(_CHUNK / (k * panel))
+    for item, index in enumerate(np.ndindex(matrices.shape[: len(layout.batch)])):
+        matrix = matrices[index].reshape(-1, k)
+        for first in range(0, panels, each):
+            rows = matrix[first * panel : (first + each) * panel]
+            rows = np.pad(rows, [(0, -len(rows) % panel), (0, 0)]) if len(rows) % panel else rows
+            yield (item, slice(first, first + each)), rows.reshape(-1, panel, k).swapaxes(1, 2)
+
+
+def _as_stored(panels: Array, dtype: np.dtype[Any], layout: Layout, path: str) -> list[Array]:
+    if dtype == panels.dtype:
+        return [panels]
+    wide = np.ascontiguousarray(panels, np.float32)
+    if dtype in (INT4, INT8):
+        if np.isfinite(wide).all():
+            return _quantized(wide, dtype, layout)
     else:
         with np.errstate(over="ignore"):
-            rounded = panels.astype(dtype)
-        stored = [rounded] if np.array_equal(np.isinf(rounded), np.isinf(panels)) else None
-    if stored is None:
-        raise CompileError(
-            f"The weight {path} reaches {float(np.abs(panels).max()):g}, which "
-            f"{dtype.name} cannot hold. Export it with weight_dtype='float32'."
-        )
-    for array in stored:
-        array.flags.writeable = False
-    return [x.view(BFLOAT16_BITS) if x.dtype.name == "bfloat16" else x for x in stored]
+            rounded = wide.astype(dtype)
+        if np.array_equal(np.isinf(rounded), np.isinf(wide)):
+            return [rounded]
+    raise CompileError(
+        f"The weight {path} reaches {float(np.abs(wide).max()):g}, which "
+        f"{dtype.name} cannot hold. Export it with weight_dtype='float32'."
+    )
 
 
-def _interleaved(panels: Array, layout: Layout) -> Array:
-    """In whole groups."""
-    padded = np.pad(panels, [(0, 0), (0, 0), (0, -panels.shape[2] % GROUP), (0, 0)])
-    split = padded.reshape(*padded.shape[:2], -1, layout.terms, layout.panel).swapaxes(3, 4)
-    stored = (split.reshape(padded.shape).view(np.uint8) + np.uint8(layout.offset)).view(np.int8)
-    stored.flags.writeable = False
-    return stored
-
-
-def _quantized(panels: Array, run: int) -> list[Array]:
-    k = panels.shape[2]
-    starts = np.add.outer(np.arange(0, k, run), np.arange(0, run, GROUP)).ravel()
-    wide = panels.astype(np.float32, copy=False)
-    scales = np.maximum.reduceat(np.abs(wide), starts, 2) / np.float32(127)
-    # A CPU may flush a scale that is smaller to zero.
-    scales = np.maximum(scales, np.finfo(np.float32).tiny)
-    steps = np.repeat(scales, np.diff(starts, append=k), 2)
-    return [np.rint(wide / steps).astype(np.int8), scales]
+def _quantized(panels: Array, dtype: np.dtype[Any], layout: Layout) -> list[Array]:
+    count, _, panel = panels.shape
+    runs = panels.reshape(-1, layout.run, panel)
+    if rest := -layout.run % layout.group:
+        runs = np.pad(runs, [(0, 0), (0, rest), (0, 0)])
+    steps, scales = quantizing.quantize(runs.reshape(-1, layout.group, panel), dtype)
+    if layout.terms:
+        steps = steps.reshape(-1, layout.terms, panel).swapaxes(1, 2)
+    else:
+        steps = steps.reshape(runs.shape)[:, : layout.run].reshape(-1, panel)
+    stored: Array = steps.view(np.uint8) + np.uint8(layout.offset)
+    if dtype == INT4:
+        stored = stored[:, : panel // 2] | stored[:, panel // 2 :] << 4
+    width = panel * quantizing.bits(dtype) // 8
+    return [stored.reshape(count, -1, width).view(np.int8), scales.reshape(count, -1, panel)]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,14 +19,15 @@ from iree.jax.compiler.cpu import (
     views,
 )
 from iree.jax.compiler.cpu.elements import Reader
+from iree.jax.compiler.cpu.float_matmul import FloatTile, Panels
 from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.cpu.layouts import Layout
-from iree.jax.compiler.cpu.matmul_kernel import FloatTile, Plan, Results, Tile
+from iree.jax.compiler.cpu.matmul_kernel import Plan, Results, Tile
 from iree.jax.compiler.cpu.matmul_operands import Operand
-from iree.jax.compiler.cpu.packing import Packed, Weights
+from iree.jax.compiler.cpu.packing import Weights
+from iree.jax.compiler.cpu.quantizing import INT4, INT8
 from iree.jax.compiler.cpu.views import Axis, Choice, View
 from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo
-from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
@@ -147,7 +148,7 @@ class Planner:
         if not self._is_weight(right) and not self._is_ready(right, left.typical(left.free)):
             reason = "it is not an immutable weight, and does not lie in the order of reading"
             self._unit.remark(root, f"packs an operand at each call: {reason}")
-        right, panel_stride, scales = self._arranged(left, right)
+        right, panels, scales = self._arranged(left, right)
         columns, panel = right.size(right.free), self._tiles.panel
         plan = Plan(
             self._tiles,
@@ -157,22 +158,32 @@ class Planner:
             views.merged(left.axes(left.free)),
             views.merged_alike(left.axes(left.batch), right.axes(right.batch)),
             views.merged_alike(left.axes(left.depth), right.axes(right.depth)),
-            panel_stride,
             self._cores,
         )
         given = [left.view, right.view, *([scales] if scales else [])]
-        return _call(self._unit.kernels, plan, given, functools.partial(FloatTile, plan), epilogue)
+        return _call(
+            self._unit.kernels,
+            plan,
+            given,
+            functools.partial(FloatTile, plan, panels),
+            epilogue,
+            panels,
+        )
 
     def _has_integers(self, left: Operand, right: Operand) -> bool:
         if self._unit.activation_dtype != np.int8 or not self._is_weight(right):
             return False
         weight = self._weights.find(right.view.base)
         is_plain = not left.is_windows and left.size(left.batch) == 1
-        return bool(weight and is_plain and self._weights.dtype_for(weight) == np.int8)
+        return bool(weight and is_plain and self._weights.dtype_for(weight) in (INT4, INT8))
 
     def _multiply_integers(self, left: Operand, right: Operand, epilogue: Epilogue) -> ir.Operation:
         tiles = integer_matmul.tiles_for(self._tiles)
-        dot = integer_matmul.dot_product(self._features, tiles.lanes)
+        weight = self._weights.find(right.view.base)
+        assert weight
+        dot = integer_matmul.dot_product(
+            self._features, tiles.lanes, self._weights.dtype_for(weight)
+        )
         rows, depth = left.size(left.free), left.size(left.depth)
         order = [*left.batch, *left.free, *left.depth]
         matrix = left.value if order == sorted(order) else stablehlo.transpose(left.value, order)
@@ -192,39 +203,46 @@ class Planner:
                 dataclasses.replace(array, dtype=ops.dtype(x), shape=ops.shape(x))
                 for array, x in zip(arrays, quantized, strict=False)
             )
-            weights = dataclasses.replace(arrays[3], dtype=dot.dtype)
+            weights = dataclasses.replace(arrays[3], dtype=INT8)
             return integer_matmul.Operands(
-                dot, tiles.panel, words, row_scales, excess, weights, arrays[4]
+                dot,
+                tiles.panel,
+                packed.panels.type.shape[-1],
+                words,
+                row_scales,
+                excess,
+                weights,
+                arrays[4],
             ).tile
 
         one, along = (views.merged([]),) * 2, ((Axis(depth, 1),),) * 2
-        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, 0, self._cores)
-        return _call(self._unit.kernels, plan, given, tile_of, epilogue)
+        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, self._cores)
+        return _call(self._unit.kernels, plan, given, tile_of, epilogue, dot)
 
-    def _arranged(self, left: Operand, right: Operand) -> tuple[Operand, Size, View | None]:
-        """The right operand as the kernel reads it, the stride of its panels, and its scales."""
-        panel, choices = self._tiles.panel, right.view.choices
+    def _arranged(self, left: Operand, right: Operand) -> tuple[Operand, Panels, View | None]:
+        """The right operand as the kernel reads it, how its panels lie, and its scales."""
+        panel, choices, scales, group = self._tiles.panel, right.view.choices, None, 0
         if self._is_weight(right):
             run = views.merged(left.axes(left.depth))[-1].size
-            packed = self._weights.pack(right.view, _layout(right, panel, run))
+            array, scales, layout = self._weights.pack(right.view, _layout(right, panel, run))
+            group = layout.group
         elif self._is_ready(right, left.typical(left.free)):
-            return right, panel, None
+            return right, Panels(panel, panel), None
         else:
-            packed, choices = Packed(_packed_at_run_time(right, panel), None), ()
-
-        def view_of(array: ir.Value) -> View:
-            """Its axes are the batch, the summed ones, and one that only counts the columns."""
-            stack = _in_stack(array, choices, right.shape(right.batch))
-            depth = views.row_major(right.shape(right.depth), panel)
-            axes = *stack.axes, *depth, Axis(right.size(right.free), 1)
-            return dataclasses.replace(stack, axes=axes)
-
-        batch, free = len(right.batch), len(right.batch) + len(right.depth)
-        operand = Operand(
-            packed.panels, view_of(packed.panels), range(batch), [free], range(batch, free)
+            array, choices = _packed_at_run_time(right, panel), ()
+        width = array.type.shape[-1]
+        # The view's axes are the batch, the summed ones, and one that only counts the columns.
+        stack = _in_stack(array, choices, right.shape(right.batch))
+        depth = views.row_major(right.shape(right.depth), width)
+        view = dataclasses.replace(
+            stack, axes=(*stack.axes, *depth, Axis(right.size(right.free), 1))
         )
-        scales = None if packed.scales is None else view_of(packed.scales)
-        return operand, right.size(right.depth) * panel, scales
+        batch, free = len(right.batch), len(right.batch) + len(right.depth)
+        return (
+            Operand(array, view, range(batch), [free], range(batch, free)),
+            Panels(right.size(right.depth) * width, width, group),
+            None if scales is None else _in_stack(scales, choices, right.shape(right.batch)),
+        )
 
 
 def _layout(weight: Operand, panel: int, run: int) -> Layout:
@@ -282,7 +300,9 @@ def _call(
     given: Sequence[View],
     tile_of: Callable[[Sequence[Array], Value], Tile],
     epilogue: Epilogue,
+    kind: Hashable,
 ) -> ir.Operation:
+    """`kind` has all that `tile_of` depends on, apart from the plan and the arrays."""
     starts = [choice.start for view in given for choice in view.choices]
     read = elements.sources([*starts, *epilogue.inputs])
     shape = plan.batch_size, plan.row_count, plan.columns
@@ -309,7 +329,7 @@ def _call(
 
     label, bases = calls.label("matmul", [*shape, plan.depth_size]), [view.base for view in given]
     work = fingerprints.of([last, *starts], [epilogue.accumulator, *read])
-    traced, _ = kernels.trace(write, plan, work, *(view.placement for view in given))
+    traced, _ = kernels.trace(write, plan, kind, work, *(view.placement for view in given))
     call = kernels.call(traced, label, [*bases, *read], types, plan.workgroups)
     batch, rows, columns, depth = *shape, plan.depth_size
     each = batch * depth * columns

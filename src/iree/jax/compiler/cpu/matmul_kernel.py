@@ -1,19 +1,17 @@
-"""The kernel of matmuls and convolutions that are summed in float32.
+"""The kernel of matmuls and convolutions. `float_matmul` and `integer_matmul` have its tiles.
 
 It keeps a tile of accumulators in registers. Each step broadcasts one element of some rows of the
 left operand, which may lie anywhere, against adjacent columns of the right one. A workgroup takes a
 block of rows through a few strips of columns, so that a strip is reused while it is in the cache.
 """
 
-import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from iree.jax.compiler.cpu import indices, views
+from iree.jax.compiler.cpu import indices
 from iree.jax.compiler.cpu.indices import Index
-from iree.jax.compiler.cpu.layouts import GROUP
-from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
+from iree.jax.compiler.cpu.prefetching import Upcoming
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide, divisor, typical
 from iree.jax.compiler.kernels import statements, values
@@ -37,8 +35,7 @@ _FINISHED_VECTORS = 2
 class Plan:
     """The result is [batch, rows, columns], row-major. Axes are those of the two operands.
 
-    `panel_stride` is the distance between the right operand's panels. If the number of columns is
-    dynamic, they fill whole panels.
+    If the number of columns is dynamic, they fill whole panels.
     """
 
     tiles: Tiles
@@ -46,7 +43,6 @@ class Plan:
     rows: tuple[Axis, ...]
     batch: tuple[tuple[Axis, ...], ...]
     depth: tuple[tuple[Axis, ...], ...]
-    panel_stride: Size
     cores: int
 
     @property
@@ -184,63 +180,6 @@ class _Block:
                 memory.result[place] = memory.finish(place, memory.accumulators[place])
 
 
-class FloatTile:
-    """Its arrays are flat, and are read as float32."""
-
-    def __init__(self, plan: Plan, arrays: Sequence[Array], item: Value) -> None:
-        self._plan, self._item = plan, item
-        self._elements, self._panels, *scales = arrays
-        self._scales = scales[0] if scales else None
-        self._left, self._right = (_offset(item, axes) for axes in plan.batch)
-
-    def __call__(
-        self,
-        rows: Sequence[Value],
-        column: Number,
-        spans: Sequence[Lanes],
-        upcoming: Upcoming | None,
-    ) -> list[list[Value]]:
-        plan = self._plan
-        starts = [self._left + _offset(row, plan.rows) for row in rows]
-        tile = [[Variable(self._panels.zero(span.lanes)) for span in spans] for _ in rows]
-        places = [self._place(column, span, plan.panel_stride) + self._right for span in spans]
-        panel = plan.tiles.panel
-        prefetcher = Prefetcher(self._panels, plan.panel_stride, panel, upcoming, self._right)
-        with self._summing(column, spans) as (left, right, scales):
-            prefetcher.step([place.start + right for place in places[:: panel // plan.tiles.lanes]])
-            vectors = [self._panels[place + right] for place in places]
-            if scales:
-                vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
-            accumulate(tile, (self._elements[start + left] for start in starts), vectors)
-        return [[total.value for total in totals] for totals in tile]
-
-    def _place(self, column: Number, span: Lanes, panel_stride: Size) -> Lanes:
-        panel = self._plan.tiles.panel
-        start = (column // panel + span.start // panel) * panel_stride + span.start % panel
-        return Lanes(start, span.lanes)
-
-    @contextlib.contextmanager
-    def _summing(
-        self, column: Number, spans: Sequence[Lanes]
-    ) -> Iterator[tuple[Number, Number, list[Value]]]:
-        """Loops over the summed axes. Gives the offsets in the operands, and the scales."""
-        plan, stored_scales = self._plan, self._scales
-        *outer, run = (axis.size for axis in plan.depth[0])
-        with contextlib.ExitStack() as stack:
-            index, scales = stack.enter_context(statements.loops(outer)), []
-            start, end = values.constant(0), values.constant(run)
-            if stored_scales:
-                start = stack.enter_context(loop(0, run, GROUP))
-                end = values.minimum(start + GROUP, run)
-                groups = views.row_major([*outer, _ceil(run, GROUP)], plan.tiles.panel)
-                stride = groups[0].size * groups[0].stride
-                first = self._item * _ceil(plan.columns, plan.tiles.panel) * stride
-                first += _dot([*index, start // GROUP], groups)
-                scales = [stored_scales[self._place(column, s, stride) + first] for s in spans]
-            index.append(stack.enter_context(loop(start, end)))
-            yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
-
-
 def accumulate(
     tile: Sequence[Sequence[Variable]], elements: Iterable[Value], vectors: Sequence[Value]
 ) -> None:
@@ -250,12 +189,11 @@ def accumulate(
             total.value = values.multiply_add(element, vector, total.value)
 
 
-def _offset(position: Number, axes: Sequence[Axis]) -> Number:
-    return _dot(indices.unravel(position, [axis.size for axis in axes]), axes)
-
-
-def _dot(index: Sequence[Number], axes: Sequence[Axis]) -> Number:
-    return sum(i * axis.stride for i, axis in zip(index, axes, strict=True))
+def nibbles(pairs: Value, span: Lanes, panel: int) -> Number:
+    """The int4 weights of a span, with their offset, from the bytes that they share."""
+    if span.start % panel >= panel // 2:
+        pairs = values.apply("shift_right_logical", pairs, values.like(pairs, 4))
+    return pairs & 15
 
 
 def _ceil(a: Number, b: int) -> Number:

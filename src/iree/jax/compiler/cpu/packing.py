@@ -4,13 +4,14 @@ Any other use keeps a weight's plain form.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import layouts, views
 from iree.jax.compiler.cpu.layouts import Joined, Layout, Packing, Source
+from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET, INT8, LONG_GROUP, SHORT_GROUP, bits
 from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.link import globals as globals_
@@ -30,17 +31,20 @@ class Weight:
     dtype: np.dtype[Any]
 
 
-@dataclass(frozen=True)
-class Packed:
+class Packed(NamedTuple):
     """`panels` is [choices and batch, panels, K, panel]. `scales` has groups in place of K."""
 
     panels: ir.Value
     scales: ir.Value | None
+    layout: Layout
 
 
 class Weights:
     def __init__(self, unit: Unit) -> None:
         self._declared, self._packings, self._dtype = unit.globals, unit.packings, unit.weight_dtype
+        # A table is also a language model's head, whose errors reach the logits undamped.
+        has_floats = self._dtype == INT8 and unit.activation_dtype != INT8
+        self._table_dtype = np.dtype(np.float16) if has_floats else max(self._dtype, INT8, key=bits)
         self._found: dict[ir.Value, Weight | None] = {}
         self._tables: set[str] = set()
 
@@ -53,19 +57,19 @@ class Weights:
         return self._found[base]
 
     def note_table(self, weight: Weight) -> None:
-        """Keeps 16 bits for a weight whose rows are looked up.
-
-        Such a table is also a language model's head, where int8 changes one top token in 14.
-        """
+        """A weight whose rows are looked up keeps more bits."""
         self._tables.update(map(globals_.symbol_of, weight.parts))
 
     def dtype_for(self, weight: Weight) -> np.dtype[Any]:
         is_table = any(globals_.symbol_of(part) in self._tables for part in weight.parts)
-        dtype = np.dtype(np.float16) if is_table and self._dtype == np.int8 else self._dtype
-        return weight.dtype if weight.dtype.itemsize <= dtype.itemsize else dtype
+        dtype = self._table_dtype if is_table else self._dtype
+        return weight.dtype if bits(weight.dtype) <= bits(dtype) else dtype
 
-    def is_packed(self, view: View, layout: Layout) -> bool:
-        return self._packing(view, layout) in self._packings
+    def layout_like(self, view: View, model: Layout) -> Layout | None:
+        """One with these axes in which a weight has been packed."""
+        wanted = self._packing(view, model)
+        alike = (x for x in self._packings if (*x[:2], x.layout[:3]) == (*wanted[:2], model[:3]))
+        return next((packing.layout for packing in alike), None)
 
     def pack(self, view: View, layout: Layout) -> Packed:
         parts, packing = self._weight(view).parts, self._packing(view, layout)
@@ -75,7 +79,7 @@ class Weights:
             self._packings[packing] = [self._declare(sources, array) for array in arrays]
         with ir.InsertionPoint(parts[0]):
             loaded, *scales = (globals_.load(self._declared[x]) for x in self._packings[packing])
-        return Packed(loaded, scales[0] if scales else None)
+        return Packed(loaded, scales[0] if scales else None, packing.layout)
 
     def _weight(self, view: View) -> Weight:
         weight = self.find(view.base)
@@ -86,7 +90,10 @@ class Weights:
         weight = self._weight(view)
         dtype, stacks = self.dtype_for(weight), (choice.axis for choice in view.choices)
         layout = layout._replace(
-            batch=(*stacks, *layout.batch), run=layout.run * (dtype == np.int8)
+            batch=(*stacks, *layout.batch),
+            run=layout.run if dtype in (INT4, INT8) else 0,
+            group=SHORT_GROUP if dtype == INT4 or layout.terms else LONG_GROUP,
+            offset=INT4_OFFSET if dtype == INT4 else layout.offset,
         )
         return Packing(weight.source, view.offset, layout, dtype)
 

@@ -70,7 +70,7 @@ class Matmuls(Pattern):
 
     def finish(self) -> None:
         for gather in self._embeddings:
-            embeddings.rewrite(gather, self._weights, self.tiles.panel)
+            embeddings.rewrite(gather, self._weights)
 
 
 def _without_epilogue(root: ir.Operation, reason: str) -> Region:

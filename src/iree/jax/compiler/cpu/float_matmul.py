@@ -1,0 +1,104 @@
+"""The tile of a matmul that is summed in float32, whatever its weights are stored as."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from iree.jax.compiler.cpu import indices, views
+from iree.jax.compiler.cpu.matmul_kernel import Plan, accumulate, nibbles
+from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
+from iree.jax.compiler.cpu.quantizing import INT4_OFFSET
+from iree.jax.compiler.cpu.views import Axis
+from iree.jax.compiler.ir.polynomials import Size, ceil_divide
+from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels.statements import Array, Variable, loop
+from iree.jax.compiler.kernels.values import Lanes, Number, Value
+
+
+class Panels(NamedTuple):
+    """How the right operand lies. Each step of a sum has `width` elements of a panel.
+
+    With int4, that is half a panel's columns. Integers have a scale for each `group`.
+    """
+
+    stride: Size
+    width: int
+    group: int = 0
+
+
+class FloatTile:
+    """Its arrays are flat, and are read as float32."""
+
+    def __init__(self, plan: Plan, panels: Panels, arrays: Sequence[Array], item: Value) -> None:
+        self._plan, self._panels, self._item = plan, panels, item
+        self._elements, self._weights, *scales = arrays
+        self._scales = scales[0] if scales else None
+        self._left, self._right = (_offset(item, axes) for axes in plan.batch)
+
+    def __call__(
+        self,
+        rows: Sequence[Value],
+        column: Number,
+        spans: Sequence[Lanes],
+        upcoming: Upcoming | None,
+    ) -> list[list[Value]]:
+        plan, (stride, width, _) = self._plan, self._panels
+        starts = [self._left + _offset(row, plan.rows) for row in rows]
+        tile = [[Variable(self._weights.zero(span.lanes)) for span in spans] for _ in rows]
+        places = [self._place(column, span, stride, width) + self._right for span in spans]
+        prefetcher = Prefetcher(self._weights, stride, width, upcoming, self._right)
+        with self._summing(column, spans) as (left, right, scales):
+            prefetcher.step(
+                [x.start + right for x in places[:: plan.tiles.panel // plan.tiles.lanes]]
+            )
+            vectors = [self._read(x + right, span) for x, span in zip(places, spans, strict=True)]
+            if scales:
+                vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
+            accumulate(tile, (self._elements[start + left] for start in starts), vectors)
+        return [[total.value for total in totals] for totals in tile]
+
+    def _read(self, place: Lanes, span: Lanes) -> Number:
+        if self._panels.width == self._plan.tiles.panel:
+            return self._weights[place]
+        pairs = dataclasses.replace(self._weights, dtype=np.dtype(np.int32))[place]
+        steps = nibbles(pairs, span, self._plan.tiles.panel) - INT4_OFFSET
+        return values.convert(steps, self._weights.dtype)
+
+    def _place(self, column: Number, span: Lanes, stride: Size, width: int) -> Lanes:
+        panel = self._plan.tiles.panel
+        start = (column // panel + span.start // panel) * stride + span.start % width
+        return Lanes(start, span.lanes)
+
+    @contextlib.contextmanager
+    def _summing(
+        self, column: Number, spans: Sequence[Lanes]
+    ) -> Iterator[tuple[Number, Number, list[Value]]]:
+        """Loops over the summed axes. Gives the offsets in the operands, and the scales."""
+        plan, group, panel = self._plan, self._panels.group, self._plan.tiles.panel
+        *outer, run = (axis.size for axis in plan.depth[0])
+        with contextlib.ExitStack() as stack:
+            index, scales = stack.enter_context(statements.loops(outer)), []
+            start, end = values.constant(0), values.constant(run)
+            if self._scales:
+                start = stack.enter_context(loop(0, run, group))
+                end = values.minimum(start + group, run)
+                groups = views.row_major([*outer, ceil_divide(run, group)], panel)
+                stride = groups[0].size * groups[0].stride
+                first = self._item * ceil_divide(plan.columns, panel) * stride
+                first += _dot([*index, start // group], groups)
+                scales = [
+                    self._scales[self._place(column, x, stride, panel) + first] for x in spans
+                ]
+            index.append(stack.enter_context(loop(start, end)))
+            yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
+
+
+def _offset(position: Number, axes: Sequence[Axis]) -> Number:
+    return _dot(indices.unravel(position, [axis.size for axis in axes]), axes)
+
+
+def _dot(index: Sequence[Number], axes: Sequence[Axis]) -> Number:
+    return sum(i * axis.stride for i, axis in zip(index, axes, strict=True))

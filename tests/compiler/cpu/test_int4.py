@@ -1,0 +1,82 @@
+"""`weight_dtype="int4"`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import iree.jax as ij
+from iree.jax.format import envelope
+from iree.jax.runtime import cpu
+
+from helpers import assert_close, kernels_of, normal
+
+
+def in_sixteen_steps(*shape, seed=0):
+    """Weights that int4 keeps exactly along the last axis. Some groups need a negative scale."""
+    rng = np.random.default_rng(seed)
+    steps = rng.integers(-8, 8, shape)
+    steps[..., ::32] = -8
+    scales = rng.choice([-0.25, 0.125, 0], (*shape[:-1], -(-shape[-1] // 32)))
+    return jnp.float32(steps * scales.repeat(32, -1)[..., : shape[-1]])
+
+
+def in_whole_bytes(*shape):
+    x = np.random.default_rng(1).choice([-127, 127, 126, 3, 0], shape)
+    x[..., ::32] = 127
+    return np.float32(x / 64)
+
+
+@pytest.mark.parametrize(
+    ("level", "activations"),
+    [
+        ("host", None),
+        ("host", "int8"),
+        ("x86-64-v3", "int8"),
+        *(
+            pytest.param(*case, marks=pytest.mark.conformance)
+            for case in [("x86-64-v2", None), ("x86-64-v2", "int8"), ("x86-64-v4", "int8")]
+        ),
+    ],
+)
+def test_sums_are_exact(level, activations):
+    w, stack = in_sixteen_steps(173, 150), in_sixteen_steps(3, 70, 150, seed=2)
+
+    def model(x):
+        return x @ w.T, x[0] @ w.T, lax.scan(lambda _, w: (None, x @ w.T), None, stack)[1]
+
+    is_usable = cpu.architecture() == "x86_64" and (
+        "v4" not in level or "avx512bw" in cpu.features()
+    )
+    options = {"target": ij.Target(cpu=level if is_usable else None), "weight_dtype": "int4"}
+    x = in_whole_bytes(19, 150)
+    artifact = ij.export(model, x, activation_dtype=activations, **options)
+    assert_close(artifact.load()(x), jax.jit(model)(x), 1e-5)
+
+
+def test_scales_that_are_chosen_by_error_beat_those_from_the_largest_weight():
+    w, rows = normal(256, 200), np.eye(256, dtype=np.float32)
+    found = ij.export(lambda x: x @ w, rows, weight_dtype="int4").load()(rows)
+    groups = w.reshape(8, 32, 200)
+    scales = np.take_along_axis(groups, np.abs(groups).argmax(1)[:, None], 1) / -8
+    plain = np.clip(np.rint(groups / scales), -8, 7) * scales
+    assert np.square(found - w).mean() < 0.92 * np.square(plain - groups).mean()
+
+
+@pytest.mark.parametrize("activations", [None, "int8"])
+def test_a_tied_embedding_is_stored_once_in_8_bits(activations, tmp_path):
+    table, inner = jnp.asarray(normal(1000, 72)), in_sixteen_steps(72, 72) / 8
+
+    def model(i):
+        return table[i], table[i] @ inner.T @ table.T / 30
+
+    example = ij.like(np.int32([0]), shape="n")
+    options = {"weight_dtype": "int4", "activation_dtype": activations, "weights": "external"}
+    artifact = ij.export(model, example, **options)
+    artifact.save(tmp_path / "m.vmfb")
+    manifest, _ = envelope.unseal((tmp_path / "m.vmfb").read_bytes(), "m.vmfb")
+    assert sum(spec.nbytes for spec in manifest.weights.values()) < 1.6 * table.size
+    assert ("quantize" in kernels_of(artifact)) == bool(activations)
+    i = np.int32([0, 999, 37, 63, 64])
+    assert_close(artifact.load()(i), model(i), 0.03)
