@@ -10,8 +10,8 @@ import types
 from iree.compiler._mlir_libs import _mlir
 
 _DIALECTS = """
-    affine arith cf flow func hal iree_tensor_ext linalg math memref ml_program scf stablehlo stream
-    tensor util vector"""
+    affine arith cf flow func hal iree_jax iree_tensor_ext linalg math memref ml_program scf shape
+    stablehlo stream tensor util vector"""
 
 
 def skip_imports() -> None:

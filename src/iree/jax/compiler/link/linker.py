@@ -100,14 +100,14 @@ def add_manifest(module: ir.Module, text: str) -> None:
 
 
 def _inline(module: ir.Module) -> None:
-    """Leaves one function, `main`."""
+    """Leaves one function, `main`. Merging equal work now makes every later walk shorter."""
     for composite in ops.find(module.operation, "stablehlo.composite"):
         callee = {"callee": composite.attributes["decomposition"]}
         with ir.InsertionPoint(composite), composite.location:
             operands = list(composite.operands)
             call = ir.Operation.create("func.call", composite.results.types, operands, callee)
         ops.replace(composite, *call.results)
-    ops.run_passes(module, "inline{default-pipeline=},symbol-dce")
+    ops.run_passes(module, "inline{default-pipeline=},symbol-dce,cse")
 
 
 def _add_function(
