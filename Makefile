@@ -9,19 +9,22 @@ TESTS ?= tests
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test conformance exhaustive harnesses lint bench aarch64-runtime
+.PHONY: demo test conformance exhaustive transformers-check harnesses lint bench aarch64-runtime
 
 demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
 
 test: $(VENV)/installed
-	$(PYTEST) -m 'not conformance and not exhaustive' $(TESTS)
+	$(PYTEST) -m 'not conformance and not exhaustive and not transformers' $(TESTS)
 
 conformance: $(VENV)/installed
 	$(PYTEST) -m 'conformance and not exhaustive' --part $(PART)
 
 exhaustive: $(VENV)/installed
 	$(PYTEST) -m exhaustive
+
+transformers-check: $(VENV)/installed .venv-transformers/bin/python
+	$(PYTEST) -m transformers tests/lm
 
 harnesses: $(VENV)/installed
 	$(VENV)/bin/python tests/conformance/harnesses.py --write-docs $(if $(SAMPLE),--sample $(SAMPLE))
@@ -39,6 +42,10 @@ bench: .venv-bench/installed
 aarch64-runtime: $(VENV)/installed
 	$(VENV)/bin/pip install -q --upgrade --no-deps --only-binary :all: --target build/aarch64 \
 		--platform manylinux_2_28_aarch64 $$($(VENV)/bin/pip freeze | grep '^iree.base.runtime==')
+
+# conda-forge's PyTorch comes without CUDA's gigabytes.
+.venv-transformers/bin/python:
+	micromamba create -q -y -p $(CURDIR)/.venv-transformers -c conda-forge pytorch-cpu 'transformers>=5'
 
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench

@@ -17,7 +17,8 @@ from contest import JAX, ONNX, Contest, Rival
 
 import iree.jax as ij
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint, source
+from iree.jax.models.gpt2 import checkpoint
+from iree.jax.models.lm import source
 
 _CHUNK, _PROMPT, _PREFILL, _POSITIONS = 32, 96, 64, 1000
 # Few enough that the whole contest fits the 256 slots of JAX's cache.

@@ -4,15 +4,12 @@ import pytest
 from safetensors.numpy import save_file
 
 import iree.jax as ij
-from iree.jax.models.gpt2 import model
 from iree.jax.models.gpt2.config import Config
 
+from checkpoints import BYTES, PIECES
 from helpers import normal
 
 _SIZES = {"n_layer": 1, "n_head": 2, "n_embd": 8, "n_positions": 32, "vocab_size": 264}
-# The characters that byte-level BPE writes the 256 bytes with: "a" is 64, and a space 220.
-_PIECES = [*map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)]), "<|endoftext|>"]
-_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
 
 
 class Tiny:
@@ -21,8 +18,8 @@ class Tiny:
     def __init__(self, path):
         self.path = path
         self.config = _SIZES | {"model_type": "gpt2", "eos_token_id": 256}
-        self.vocabulary = {piece: index for index, piece in enumerate(_PIECES)}
-        shapes = model.parameter_shapes(Config(**_SIZES))
+        self.vocabulary = {piece: index for index, piece in enumerate(PIECES)}
+        shapes = Config(**_SIZES).shapes()
         self.weights = {name: normal(*shapes[name], seed=i) for i, name in enumerate(shapes)}
         path.mkdir()
         (path / "merges.txt").write_text("#version: 0.2\n")
@@ -33,7 +30,7 @@ class Tiny:
         """Writes JSON files. `tokenizer` holds only what differs from GPT-2's tokenizer.json."""
         if "tokenizer" in files:
             bpe = {"type": "BPE", "vocab": self.vocabulary, "merges": []}
-            usual = {"version": "1.0", "pre_tokenizer": _BYTES, "decoder": _BYTES, "model": bpe}
+            usual = {"version": "1.0", "pre_tokenizer": BYTES, "decoder": BYTES, "model": bpe}
             files["tokenizer"] = usual | {"added_tokens": []} | files["tokenizer"]
         for name, content in files.items():
             (self.path / f"{name}.json").write_text(json.dumps(content))

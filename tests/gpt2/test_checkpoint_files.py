@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 import iree.jax as ij
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint, model, store, training
+from iree.jax.models.gpt2 import checkpoint, store, training
 
 A, B, SPACE, END = 64, 65, 220, 256
 SPACED = {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
@@ -187,8 +187,8 @@ def test_a_head_that_differs_is_not_tied(tiny):
     tiny.write_weights(tiny.weights | {"lm_head.weight": -tiny.weights["wte.weight"]})
     config, hidden = checkpoint.read_config(str(tiny.path)), tiny.weights["wpe.weight"]
     np.testing.assert_array_equal(
-        model.logits(config, read_weights(tiny.path), hidden),
-        -model.logits(config, tiny.weights, hidden),
+        config.logits(read_weights(tiny.path), hidden),
+        -config.logits(tiny.weights, hidden),
     )
 
 

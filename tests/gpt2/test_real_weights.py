@@ -15,7 +15,8 @@ from tokenizers import Tokenizer
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint, model, program, source, training
+from iree.jax.models.gpt2 import checkpoint, program, training
+from iree.jax.models.lm import kv_cache, source
 
 import c_programs
 from helpers import ROOT, run_command
@@ -30,10 +31,10 @@ def greedy_under_jit(name, prompt, count, **options):
 
     @functools.partial(jax.jit, donate_argnums=1, **options)
     def step(params, cache, tokens, start):
-        hidden, cache = model.forward(config, params, cache, tokens[None], start[None])
-        return model.logits(config, params, hidden[:, -1]).argmax(), cache
+        hidden, cache = kv_cache.forward(config, params, cache, tokens[None], start[None])
+        return config.logits(params, hidden[:, -1]).argmax(), cache
 
-    cache = jax.tree.map(jnp.zeros_like, model.cache_type(config, 1, 1))
+    cache = jax.tree.map(jnp.zeros_like, kv_cache.types(config, 1, config.n_positions + 1))
     tokens, start = list(prompt), 0
     for _ in range(count):
         token, cache = step(params, cache, np.int32(tokens[start:]), np.int32(start))
@@ -129,9 +130,9 @@ def test_int8_weights_keep_the_top_token(tmp_path):
 
     @jax.jit
     def top_tokens(params):
-        cache = jax.tree.map(jnp.zeros_like, model.cache_type(config, 1, 1))
-        hidden, _ = model.forward(config, params, cache, tokens[None], jnp.zeros(1, int))
-        return model.logits(config, params, hidden[0]).argmax(-1)
+        cache = jax.tree.map(jnp.zeros_like, kv_cache.types(config, 1, config.n_positions + 1))
+        hidden, _ = kv_cache.forward(config, params, cache, tokens[None], jnp.zeros(1, int))
+        return config.logits(params, hidden[0]).argmax(-1)
 
     expected = top_tokens(checkpoint.read_weights(gpt2.DEFAULT_MODEL, config))
     assert np.equal(found, expected).mean() >= 0.97
@@ -153,7 +154,7 @@ def test_distilgpt2_learns_a_sentence_with_jaxs_losses(tmp_path):
 
     @jax.jit
     def step(params, state):
-        loss, grads = jax.value_and_grad(model.loss, 1)(
+        loss, grads = jax.value_and_grad(program.cross_entropy, 1)(
             config, params, tokens, np.int32([tokens.size])
         )
         updates, state = optimizer.update(grads, state, params)

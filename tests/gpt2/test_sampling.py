@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from iree.jax.models.gpt2.sampling import Sampling, choose
+from iree.jax.models.lm.sampling import Sampling, choose
 
 CHANCES = np.float32([0.1, 0.4, 0.2, 0.3])
 

@@ -14,7 +14,6 @@ from safetensors.numpy import save_file
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import model
 from iree.jax.models.gpt2.config import Config
 
 from helpers import normal, run_command
@@ -32,7 +31,7 @@ CONFIG = {
 }
 WEIGHTS = {
     name: normal(*shape, seed=seed, dtype=np.float16)
-    for seed, (name, shape) in enumerate(model.parameter_shapes(Config(**CONFIG)).items())
+    for seed, (name, shape) in enumerate(Config(**CONFIG).shapes().items())
 }
 
 

@@ -65,6 +65,18 @@ def test_a_token_is_decoded_over_a_cache_of_any_size():
         assert_close(module(q, kv, position), jax.jit(decode)(q, kv, position))
 
 
+def test_a_cache_of_16_bits_is_read_as_it_is():
+    def decode(q, cache, position):
+        cache = jax.lax.dynamic_update_slice(cache, q[:1].astype(cache.dtype), (position, 0))
+        scores = jnp.where(jnp.arange(len(cache)) <= position, q @ cache.T, -np.inf)
+        return jax.nn.softmax(scores) @ cache
+
+    given = normal(2, 32), normal(999, 32, seed=1, dtype=np.float16), 500
+    artifact = ij.export(decode, *given)
+    assert "attention" in kernels_of(artifact) and "map" not in kernels_of(artifact)
+    assert_close(artifact.load()(*given), jax.jit(decode)(*given))
+
+
 @pytest.mark.parametrize(("dtype", "queries"), [("bfloat16", 200), ("float16", 1)])
 def test_weights_are_rounded_after_the_softmax_as_in_jax(dtype, queries):
     def function(q, k, v):

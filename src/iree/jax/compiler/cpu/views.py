@@ -15,6 +15,8 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.link.globals import LOAD
 
+_LASTING = LOAD, "stablehlo.dynamic_update_slice"
+
 
 class Origin(NamedTuple):
     """An operand's axis is read at `start + step * index[axis]`, plus `moved` after clamping.
@@ -119,7 +121,7 @@ def of(value: ir.Value) -> View:
         # A weight or a cache is widened as it is read. Other arrays are read too often for that.
         is_widened = elementwise.computed_as(ops.dtype(op.operands[0])) == ops.dtype(value)
         source = ops.producer((narrow := of(op.operands[0])).base)
-        return narrow if is_widened and source and source.name == LOAD else whole(value)
+        return narrow if is_widened and source and source.name in _LASTING else whole(value)
     if op is None or op.name not in (*table.named(Trait.VIEW), "stablehlo.pad"):
         return whole(value)
     if any(map(ops.is_unknown, (*op.operands, value))) or ops.size(value) == 0:

@@ -1,24 +1,12 @@
-"""The sizes and options of one GPT-2 model."""
+"""GPT-2 with the tokens that end its texts."""
 
 from dataclasses import dataclass
 
+from iree.jax.models.lm.architectures.gpt2 import Gpt2
+
 
 @dataclass(frozen=True)
-class Config:
-    """The fields of Hugging Face's config.json that inference depends on, with its defaults."""
-
-    n_layer: int = 12
-    n_head: int = 12
-    n_embd: int = 768
-    n_inner: int | None = None
-    n_positions: int = 1024
-    vocab_size: int = 50257
-    layer_norm_epsilon: float = 1e-5
-    activation_function: str = "gelu_new"
-    scale_attn_weights: bool = True
-    scale_attn_by_inverse_layer_idx: bool = False
-    tie_word_embeddings: bool = True
-    eos_token_id: int | list[int] | None = 50256
+class Config(Gpt2):
     # Those of generation_config.json, if there is one.
     generation_ends: list[int] | None = None
 

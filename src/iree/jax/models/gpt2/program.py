@@ -9,28 +9,29 @@ import optax
 from jax import Array
 
 import iree.jax as ij
-from iree.jax.models.gpt2 import model
 from iree.jax.models.gpt2.config import Config
+from iree.jax.models.lm import kv_cache
+from iree.jax.models.lm.architectures.base import Params
 
 
-def gpt2_program(
-    config: Config, weights: model.Params, batch_size: int, chunk: int
-) -> type[ij.Program]:
+def gpt2_program(config: Config, weights: Params, batch_size: int, chunk: int) -> type[ij.Program]:
     """A Program that continues `batch_size` texts, and reads prompts `chunk` tokens at a time."""
     per_row = jax.ShapeDtypeStruct((batch_size,), np.int32)
     per_token = jax.ShapeDtypeStruct((batch_size, chunk), np.int32)
     per_token_of_two = jax.ShapeDtypeStruct((batch_size, 2 * chunk), np.int32)
+    # The spare slots take the padding of a last chunk.
+    slots = config.n_positions + chunk
 
     def read(self: Any, tokens: Array, start: Array, lengths: Array) -> Array:
         starts = jnp.full(batch_size, start)
-        hidden, self.cache = model.forward(config, self.params, self.cache, tokens, starts)
+        hidden, self.cache = kv_cache.forward(config, self.params, self.cache, tokens, starts)
         self.positions = lengths
         last = jnp.take_along_axis(hidden, (lengths - 1 - start)[:, None, None], 1, mode="clip")
-        return model.logits(config, self.params, last[:, 0])
+        return config.logits(self.params, last[:, 0])
 
     class Gpt2(ij.Program):
         params = weights
-        cache = ij.Program.export_global(model.cache_type(config, batch_size, chunk))
+        cache = ij.Program.export_global(kv_cache.types(config, batch_size, slots))
         positions = ij.Program.export_global(per_row)
 
         def encode(
@@ -57,13 +58,32 @@ def gpt2_program(
 
         def decode(self, tokens: Array = ij.like(per_row)) -> Array:
             """Appends one token to each row, and returns the logits of the next."""
-            hidden, self.cache = model.forward(
+            hidden, self.cache = kv_cache.forward(
                 config, self.params, self.cache, tokens[:, None], self.positions
             )
             self.positions += 1
-            return model.logits(config, self.params, hidden[:, 0])
+            return config.logits(self.params, hidden[:, 0])
 
     return Gpt2
+
+
+def cross_entropy(config: Config, params: Params, tokens: Array, lengths: Array) -> Array:
+    """The mean over each token after the first, in rows that have `lengths` tokens."""
+    inputs, wanted = tokens[:, :-1], tokens[:, 1:]
+    positions = jnp.arange(inputs.shape[1])[None]
+
+    def attend(
+        layer: int, queries: Array, keys: Array, values: Array, window: int | None = None
+    ) -> Array:
+        return kv_cache.attention(
+            queries, keys.swapaxes(1, 2), values.swapaxes(1, 2), positions, window
+        )
+
+    hidden = config.hidden(params, inputs, positions, attend)
+    scores = jax.nn.log_softmax(config.logits(params, hidden.reshape(-1, config.n_embd)))
+    found = jnp.take_along_axis(scores, wanted.reshape(-1, 1), 1, mode="clip").reshape(wanted.shape)
+    counts = positions < lengths[:, None] - 1
+    return -jnp.where(counts, found, 0).sum() / jnp.maximum(counts.sum(), 1)
 
 
 def optimizer(learning_rate: float | Array) -> optax.GradientTransformation:
@@ -72,7 +92,7 @@ def optimizer(learning_rate: float | Array) -> optax.GradientTransformation:
 
 
 def training_program(
-    config: Config, weights: model.Params, batch_size: int, length: int
+    config: Config, weights: Params, batch_size: int, length: int
 ) -> type[ij.Program]:
     """A Program that trains on `batch_size` rows, and predicts `length` tokens in each."""
 
@@ -88,7 +108,7 @@ def training_program(
         ) -> Array:
             """Takes one step, and returns the loss before it. Rows are padded after `lengths`."""
             params = self.params
-            loss, grads = jax.value_and_grad(model.loss, 1)(config, params, tokens, lengths)
+            loss, grads = jax.value_and_grad(cross_entropy, 1)(config, params, tokens, lengths)
             updates, self.opt_state = optimizer(learning_rate).update(grads, self.opt_state, params)
             self.params = optax.apply_updates(params, updates)
             return jnp.asarray(loss)

@@ -52,8 +52,9 @@ def finetune(
     if folder.exists() and Path(model).exists() and folder.samefile(model):
         raise OptionError(f"{folder} holds the model that training starts from. Choose another.")
     with needs_extra("gpt2", "Fine-tuning GPT-2"):
-        from iree.jax.models.gpt2 import checkpoint, program, tokenizer_files
-        from iree.jax.models.gpt2.source import Source
+        from iree.jax.models.gpt2 import checkpoint, program
+        from iree.jax.models.lm import tokenizer_files
+        from iree.jax.models.lm.source import Source
 
     source = Source(model)
     config, folded = checkpoint.read_config(source), tokenizer_files.read(source)

@@ -1,6 +1,7 @@
 """Chooses the next token from the logits. This runs on the host, in NumPy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,3 +50,10 @@ def choose(logits: NDArray[np.float32], sampling: Sampling, rng: np.random.Gener
         mass = np.exp((scores - scores.max()) / sampling.temperature).cumsum()
     mass = mass[: mass.searchsorted(sampling.top_p * mass[-1]) + 1]
     return int(candidates[mass.searchsorted(rng.random() * mass[-1], side="right")])
+
+
+def penalize(logits: NDArray[np.float32], tokens: Sequence[int], penalty: float) -> None:
+    """Makes the tokens that a text already has less likely, in place."""
+    if penalty != 1:
+        seen = logits[tokens]
+        logits[tokens] = np.where(seen < 0, seen * penalty, seen / penalty)

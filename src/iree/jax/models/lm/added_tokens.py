@@ -5,7 +5,7 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken
 
-from iree.jax.models.gpt2.source import Source, read_json, reading
+from iree.jax.models.lm.source import Source, read_json, reading
 
 # In the order in which transformers numbers those that are new.
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))

@@ -6,12 +6,12 @@ from typing import Any
 
 import tokenizers
 
-from iree.jax.models.gpt2 import added_tokens
-from iree.jax.models.gpt2.source import Source, read_json, reading, refuse_settings
+from iree.jax.models.lm import added_tokens
+from iree.jax.models.lm.source import Source, read_json, reading, refuse_settings
 
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 
-_GPT2_CLASS = "GPT2Tokenizer"
+_GPT2_CLASS, _LLAMA_CLASS = "GPT2Tokenizer", "LlamaTokenizer"
 # These take tokenizer.json as it is.
 _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _GPT2_DEFAULTS = {
@@ -37,6 +37,14 @@ class Folded:
     tokenizer: str
     settings: dict[str, Any]
 
+    @property
+    def special_tokens(self) -> dict[str, str]:
+        """By their roles, such as eos_token."""
+        named = self.settings.items()
+        return {
+            key: text for key, text in named if key.endswith("_token") and isinstance(text, str)
+        }
+
     def texts(self) -> dict[str, str]:
         return {_WHOLE: self.tokenizer, _SETTINGS: json.dumps(self.settings, indent=2)}
 
@@ -47,11 +55,10 @@ def read(source: Source) -> Folded:
     path = source.find(_SETTINGS)
     settings = read_json(path)
     refuse_settings(path, settings, _UNSUPPORTED)
-    settings["tokenizer_class"] = named = (
-        settings.get("tokenizer_class")
-        or read_json(source.find("config.json")).get("tokenizer_class")
-        or _GPT2_CLASS
-    )
+    config = {} if settings.get("tokenizer_class") else read_json(source.find("config.json"))
+    usual = _GPT2_CLASS if config.get("model_type", "gpt2") == "gpt2" else _PLAIN_CLASSES[0]
+    named = settings.get("tokenizer_class") or config.get("tokenizer_class") or usual
+    settings["tokenizer_class"] = named
     kind = str(named).removesuffix("Fast")
     if kind == _GPT2_CLASS:
         settings = _GPT2_DEFAULTS | settings
@@ -68,6 +75,8 @@ def read(source: Source) -> Folded:
         described["added_tokens"] = [{"id": int(i), **token} for i, token in decoder.items()]
         if kind not in _PLAIN_CLASSES and "add_prefix_space" in settings:
             _set_prefix_space(described, _flag(settings, "add_prefix_space"))
+        if kind == _LLAMA_CLASS and settings.get("add_prefix_space") is False:
+            _remove_prefix_space(described)
         # A tokenizer.json says itself what goes around a text, and these settings are ignored.
         if not whole:
             described["post_processor"] = _describe_ends(described, settings)
@@ -78,6 +87,20 @@ def read(source: Source) -> Folded:
             if lowers != _flag(settings, "do_lower_case"):
                 raise ValueError(f"do_lower_case contradicts {_WHOLE}")
     return Folded(text, settings)
+
+
+def read_chat_template(source: Source, folded: Folded) -> str | None:
+    """A file of its own replaces the setting, which may list several by name."""
+    if path := source.find("chat_template.jinja"):
+        with reading(path):
+            return path.read_text(encoding="utf-8-sig")
+    found = folded.settings.get("chat_template")
+    with reading(f"The chat_template of {source.model}"):
+        if isinstance(found, list):
+            found = {entry["name"]: entry["template"] for entry in found}.get("default")
+        if not isinstance(found, str | None):
+            raise ValueError("it is not a text")
+    return found
 
 
 def _describe_older_files(source: Source) -> dict[str, Any]:
@@ -111,6 +134,13 @@ def _set_prefix_space(described: dict[str, Any], wanted: bool) -> None:
         described["pre_tokenizer"] = splitter | {"add_prefix_space": wanted}
     elif wanted and not _has_prefix_space(described):
         raise ValueError("add_prefix_space is implemented only for a ByteLevel pre_tokenizer")
+
+
+def _remove_prefix_space(described: dict[str, Any]) -> None:
+    if (splitter := described.get("pre_tokenizer") or {}).get("type") == "Metaspace":
+        described["pre_tokenizer"] = splitter | {"prepend_scheme": "never"}
+    elif "Prepend" in json.dumps(described.get("normalizer")):
+        raise ValueError(f"add_prefix_space contradicts the normalizer of {_WHOLE}")
 
 
 def _has_prefix_space(described: dict[str, Any]) -> bool:

@@ -1,0 +1,97 @@
+"""`iree-jax generate` and `iree-jax chat`"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from iree.jax.cli import common, generating
+from iree.jax.errors import OptionError
+from iree.jax.models import lm
+from iree.jax.models.lm.generation import DEFAULT_NEW_TOKENS, check_prompt
+from iree.jax.models.lm.generator import DEFAULT_REPLY_TOKENS
+from iree.jax.models.lm.store import WEIGHT_DTYPES
+
+_EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def add_commands(commands: Any) -> None:
+    example = f'iree-jax generate {_EXAMPLE} "Once upon a time"'
+    summary = "continue a text with a language model"
+    generate = common.add_command(commands, "generate", summary, _generate, example)
+    _add_model(generate)
+    generate.add_argument("prompt", metavar="PROMPT")
+    generating.add_options(generate, DEFAULT_NEW_TOKENS)
+
+    example = f"iree-jax chat {_EXAMPLE} --weight-dtype int8"
+    summary = "talk to a language model, one message a line"
+    chat = common.add_command(commands, "chat", summary, _chat, example)
+    _add_model(chat)
+    chat.add_argument("--system", metavar="TEXT", help="the system message")
+    generating.add_options(chat, DEFAULT_REPLY_TOKENS)
+
+
+def _add_model(parser: Any) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a Hugging Face name, a checkpoint's folder or an exported one",
+    )
+    parser.add_argument(
+        "--weight-dtype",
+        choices=WEIGHT_DTYPES,
+        help="fewer bits are smaller and faster (default: float32, the checkpoint's precision)",
+    )
+    parser.add_argument(
+        "--context", type=int, metavar="N", help="the most tokens in a text (default: up to 2048)"
+    )
+
+
+def _load(arguments: argparse.Namespace) -> lm.Generator:
+    if arguments.max_new_tokens < 0:
+        raise OptionError(f"max_new_tokens is {arguments.max_new_tokens}, expected 0 or more.")
+    return lm.load(
+        arguments.model,
+        arguments.weight_dtype,
+        context=arguments.context,
+        on_progress=lambda step: print(f"{step}.", file=sys.stderr),
+    )
+
+
+def _generate(arguments: argparse.Namespace) -> None:
+    check_prompt(arguments.prompt)
+    sampling = generating.sampling_of(arguments)
+    generating.print_continuation(_load(arguments), arguments, sampling)
+
+
+def _chat(arguments: argparse.Namespace) -> None:
+    sampling, generator = generating.sampling_of(arguments), _load(arguments)
+    messages = [{"role": "system", "content": arguments.system}] if arguments.system else []
+    # A model that cannot chat says so before anyone has typed.
+    generator.tokenize_chat([*messages, {"role": "user", "content": ""}])
+    for line in _lines():
+        asked = [*messages, {"role": "user", "content": line}]
+        try:
+            used = len(generator.tokenize_chat(asked))
+        except OptionError as error:
+            if not sys.stdin.isatty():
+                raise
+            print(f"{error} The message was dropped.", file=sys.stderr)
+            continue
+        pieces = generator.stream_chat(asked, arguments.max_new_tokens, sampling)
+        reply = generating.print_stream(pieces, generator.context, used)
+        messages = [*asked, {"role": "assistant", "content": reply}]
+
+
+def _lines() -> Iterator[str]:
+    """Until the input ends. Blank ones are passed over."""
+    while True:
+        print("> " * sys.stdin.isatty(), end="", file=sys.stderr, flush=True)
+        try:
+            line = sys.stdin.readline()
+        except UnicodeDecodeError as error:
+            raise OptionError(f"The input is not text in {error.encoding}.") from None
+        if not line:
+            return
+        if message := line.strip("\ufeff \t\r\n"):
+            yield message

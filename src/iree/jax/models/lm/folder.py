@@ -1,0 +1,61 @@
+"""The folder that holds a compiled model: the module, its weights, the tokenizer and settings."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import iree.jax as ij
+from iree.jax.errors import needs_extra
+from iree.jax.format import files
+
+S = TypeVar("S")
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Its files are named after `stem`, which is "lm" or "gpt2"."""
+
+    path: Path
+    stem: str
+
+    @property
+    def module(self) -> Path:
+        return self.path / f"{self.stem}.vmfb"
+
+    @property
+    def _settings(self) -> Path:
+        return self.path / f"{self.stem}.json"
+
+    @property
+    def _tokenizer(self) -> Path:
+        return self.path / f"{self.stem}-tokenizer.json"
+
+    def is_exported(self) -> bool:
+        return self._settings.exists() or self.module.exists()
+
+    def write(self, artifact: "ij.Artifact", tokenizer: str, settings: Any) -> None:
+        described = json.dumps({"format": _FORMAT_VERSION, **asdict(settings)}, indent=2)
+        texts = {self._tokenizer.name: tokenizer, self._settings.name: described}
+        with files.writing(self.module), files.replacing_texts(self.path, texts):
+            artifact.save(self.module)
+
+    def read_settings(self, kind: type[S]) -> S:
+        path = self._settings
+        try:
+            fields = json.loads(path.read_bytes())
+            if (version := fields.pop("format")) > _FORMAT_VERSION:
+                raise ij.ArtifactError(f"{path} has format {version}. Upgrade iree-jax to read it.")
+            return kind(**fields)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ij.ArtifactError(f"{path} is missing or damaged: {error}") from None
+
+    def read_tokenizer(self) -> Any:
+        with needs_extra("tokenizer", "Running a language model"):
+            import tokenizers
+        try:
+            return tokenizers.Tokenizer.from_file(self._tokenizer).compile()
+        except Exception as error:  # It raises plain Exception.
+            raise ij.ArtifactError(f"{self._tokenizer} is missing or damaged: {error}") from None

@@ -1,0 +1,113 @@
+"""Generates text and chats with a compiled language model. Needs neither JAX nor the compiler."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import iree.jax as ij
+from iree.jax.errors import OptionError, needs_extra
+from iree.jax.models.lm.folder import Folder
+from iree.jax.models.lm.generation import Logits, TextGenerator
+from iree.jax.models.lm.sampling import GREEDY, Sampling, penalize
+
+if TYPE_CHECKING:
+    from iree.jax.models.lm.chat_template import ChatTemplate
+
+STEM = "lm"
+DEFAULT_REPLY_TOKENS = 512
+
+# A longer prompt is read in pieces, which bounds the memory on the way.
+_LONGEST_PIECE = 256
+
+Messages = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    context: int
+    vocabulary: int
+    end_tokens: list[int]
+    repetition_penalty: float
+    weight_dtype: str
+    chat_template: str | None
+    special_tokens: dict[str, str]
+
+
+class Generator(TextGenerator):
+    """What `load` returns. It has one KV cache, and so runs one generation at a time.
+
+    A prompt that begins as the last text did is read only from where the two differ.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        files = Folder(folder, STEM)
+        self._settings = files.read_settings(Settings)
+        super().__init__(files, self._settings, batch_size=1)
+        self._cached: list[int] = []
+
+    def chat(
+        self,
+        messages: Messages,
+        max_new_tokens: int = DEFAULT_REPLY_TOKENS,
+        sampling: Sampling = GREEDY,
+    ) -> str:
+        """The assistant's reply to messages such as `{"role": "user", "content": "Hi"}`."""
+        return self._text([token for _, token in self._reply(messages, max_new_tokens, sampling)])
+
+    def stream_chat(
+        self,
+        messages: Messages,
+        max_new_tokens: int = DEFAULT_REPLY_TOKENS,
+        sampling: Sampling = GREEDY,
+    ) -> Iterator[str]:
+        """The text of each token of the reply as it comes."""
+        return self._pieces(self._reply(messages, max_new_tokens, sampling))
+
+    def tokenize_chat(self, messages: Messages) -> list[int]:
+        """The tokens of a conversation, up to where the reply begins."""
+        return self._tokenize(self._template.prompt(messages), add_special_tokens=False)
+
+    @functools.cached_property
+    def _template(self) -> "ChatTemplate":
+        if self._settings.chat_template is None:
+            raise OptionError("The model has no chat template, so it can only continue a text.")
+        with needs_extra("tokenizer", "Chatting"):
+            from iree.jax.models.lm.chat_template import ChatTemplate
+        return ChatTemplate(self._settings.chat_template, self._settings.special_tokens)
+
+    def _reply(
+        self, messages: Messages, limit: int, sampling: Sampling
+    ) -> Iterator[tuple[int, int]]:
+        return self._tokens([self.tokenize_chat(messages)], limit, sampling)
+
+    def _prefill(self, rows: list[list[int]]) -> Logits:
+        (tokens,) = rows
+        # The last token is always read, for its logits.
+        alike = itertools.takewhile(bool, map(operator.eq, self._cached, tokens[:-1]))
+        del self._cached[sum(alike) :]
+        for start in range(len(self._cached), len(tokens), _LONGEST_PIECE):
+            piece = tokens[start : start + _LONGEST_PIECE]
+            logits = self._module.prefill(np.array(piece, np.int32), start)
+            self._cached += piece
+        return self._checked(logits)
+
+    def _decode(self, tokens: NDArray[np.int32]) -> Logits:
+        logits = self._module.decode(tokens[0], len(self._cached))
+        self._cached.append(int(tokens[0]))
+        return self._checked(logits)
+
+    def _checked(self, logits: NDArray[np.float32]) -> Logits:
+        if np.isnan(logits.max()):
+            raise ij.Error(
+                "The model's logits are NaN: its weights are damaged, or too large for "
+                f"weight_dtype={self._settings.weight_dtype!r}. Load it again before you go on."
+            )
+        penalize(logits, self._cached, self._settings.repetition_penalty)
+        return logits[None]

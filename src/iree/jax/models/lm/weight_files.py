@@ -1,0 +1,69 @@
+"""Maps the weights of a checkpoint into memory. Each is read only as it is packed."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+import iree.jax as ij
+from iree.jax.models.lm.architectures.base import HEAD, Architecture
+from iree.jax.models.lm.source import Source, read_json, reading
+
+_DTYPES = {"BF16": ml_dtypes.bfloat16, "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+
+
+def read(source: Source, model: Architecture) -> dict[str, NDArray[Any]]:
+    """The parameters, in the files' dtypes. They hold a head only if it is not the embedding."""
+    shapes, embedding, weights = model.shapes(), model.EMBEDDING, {}
+    for path in _paths(source):
+        with reading(path):
+            for key, entry, data in _entries(path):
+                if (name := key.removeprefix(model.PREFIX)) in shapes or name == HEAD:
+                    if entry["dtype"] not in _DTYPES:
+                        raise ValueError(f"{key} is {entry['dtype']}, which is not implemented")
+                    weights[name] = data.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    # A file may keep either name of a tied pair. As in transformers, two that differ stay apart.
+    is_one = embedding not in weights or np.array_equal(weights[embedding], weights.get(HEAD, ()))
+    if model.tie_word_embeddings and HEAD in weights and is_one:
+        weights[embedding] = weights.pop(HEAD)
+    if HEAD in weights or not model.tie_word_embeddings:
+        shapes[HEAD] = shapes[embedding]
+    for name, shape in shapes.items():
+        if name not in weights or weights[name].shape != shape:
+            raise ij.ArtifactError(
+                f"{source.model} has no weight {name} of shape {shape}, as its config needs."
+            )
+    return weights
+
+
+def _entries(path: Path) -> Iterator[tuple[str, dict[str, Any], NDArray[np.uint8]]]:
+    """safetensors checks the file, but would copy each array out of it."""
+    with safetensors.safe_open(path, "numpy") as file:
+        keys = file.keys()
+    whole = np.asarray(np.memmap(path, mode="r"))
+    end_of_header = 8 + int.from_bytes(whole[:8].tobytes(), "little")
+    header, data = json.loads(whole[8:end_of_header].tobytes()), whole[end_of_header:]
+    for key in keys:
+        yield key, header[key], data[slice(*header[key]["data_offsets"])]
+
+
+def _paths(source: Source) -> list[Path]:
+    if whole := source.find("model.safetensors"):
+        return [whole]
+    if (index := source.find("model.safetensors.index.json")) is None:
+        raise source.lacks(
+            "model.safetensors",
+            f"{source.model} has no model.safetensors. A pytorch_model.bin is a pickle, and is not "
+            "read: convert it with the `save_pretrained` of the transformers library.",
+        )
+    with reading(index):
+        names = sorted(set(read_json(index)["weight_map"].values()))
+        shards = [source.find(name) for name in names]
+    if unanswered := [name for name in names if name in source.unanswered]:
+        raise source.lacks(unanswered[0], f"{source.model} has no {unanswered[0]}.")
+    return [path for path in shards if path]

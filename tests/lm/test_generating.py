@@ -1,0 +1,199 @@
+"""A small random Llama, from its checkpoint to the command and to C."""
+
+import functools
+import json
+import shutil
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import iree.jax as ij
+from iree.jax.models import lm
+from iree.jax.models.lm import config_files, kv_cache, weight_files
+from iree.jax.models.lm.chat_template import ChatTemplate
+from iree.jax.models.lm.source import Source
+
+import c_programs
+import checkpoints
+from checkpoints import LLAMA
+from helpers import run_command
+
+HELLO = [{"role": "user", "content": "Hello"}]
+WITHOUT_JAX = "jax", "iree.compiler", "huggingface_hub"
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return checkpoints.write(tmp_path_factory.mktemp("llama"), dtype="bfloat16", shards=2)
+
+
+@pytest.fixture(scope="module")
+def exported(checkpoint, tmp_path_factory):
+    lm.export(folder := tmp_path_factory.mktemp("exported"), checkpoint)
+    return folder
+
+
+def logits_of_jax(checkpoint, tokens):
+    model = config_files.read(source := Source(str(checkpoint)))
+
+    @jax.jit
+    def run(params, tokens):
+        cache = jax.tree.map(jnp.zeros_like, kv_cache.types(model, 1, len(tokens)))
+        hidden, _ = kv_cache.forward(model, params, cache, tokens[None], jnp.zeros(1, int))
+        return model.logits(params, hidden[0])
+
+    return np.asarray(run(weight_files.read(source, model), np.int32(tokens)))
+
+
+@pytest.mark.parametrize("length", [1, 300])
+def test_the_greedy_text_is_jaxs(length, checkpoint, exported):
+    generator, prompt = lm.load(exported), ("The quick brown fox. " * 20)[:length]
+    (found,) = generator.generate_tokens([prompt], 12)
+    expected = logits_of_jax(checkpoint, generator.tokenize(prompt) + found[:-1]).argmax(1)
+    assert len(found) == 12 and found == expected[length - 1 :].tolist()
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("int8", 0.05), ("int4", 0.5)])
+def test_quantised_weights_stay_near(dtype, error, checkpoint, tmp_path):
+    lm.export(tmp_path, checkpoint, weight_dtype=dtype, context=100)
+    module, tokens = ij.load(tmp_path / "lm.vmfb"), np.arange(70, dtype=np.int32)
+    found = np.stack([module.prefill(tokens[:-1], 0), module.decode(69, 69)])
+    expected = logits_of_jax(checkpoint, tokens)[-2:]
+    assert np.linalg.norm(found - expected) < error * np.linalg.norm(expected)
+
+
+def test_a_chat_reads_only_what_is_new(exported):
+    generator, lengths = lm.load(exported), []
+    prefill = generator._module.prefill
+    generator._module.prefill = lambda x, start: lengths.append(len(x)) or prefill(x, start)
+    generator.chat(HELLO, 3)
+    messages = [*HELLO, {"role": "assistant", "content": "Yes"}, {"role": "user", "content": "So"}]
+    reply = generator.chat(messages, 8)
+    assert sum(lengths) <= len(generator.tokenize_chat(messages))
+    assert reply == lm.load(exported).chat(messages, 8) == generator.chat(messages, 8)
+    assert lengths[-1] == 1
+
+
+def test_the_context_bounds_a_text(exported):
+    generator = lm.load(exported)
+    assert len(generator.generate_tokens(["a" * 398], 50)[0]) == 3
+    for call in (lambda: generator.generate(["a" * 401]), lambda: generator.chat(HELLO * 40)):
+        with pytest.raises(ij.Error, match="tokens, and the model reads 1 to 400"):
+            call()
+    module = ij.load(exported / "lm.vmfb")
+    for token, position in [(0, 400), (0, -1), (264, 0)]:
+        assert np.isnan(module.decode(token, position)).all()
+
+
+def test_the_commands_run_an_exported_folder_without_jax(exported):
+    run = functools.partial(run_command, without=WITHOUT_JAX)
+    generator = lm.load(exported)
+    generated = run("generate", exported, "Hi", "--max-new-tokens", 9, encoding="utf-8")
+    assert generated.stdout.split() == ("Hi" + "".join(generator.stream("Hi", 9))).split()
+    assert "9 tokens" in generated.stderr
+    chatted = run(
+        "chat", exported, "--max-new-tokens", 5, input="\ufeffHello\r\n\n", encoding="utf-8"
+    )
+    assert chatted.stdout.split() == "".join(generator.stream_chat(HELLO, 5)).split()
+    too_long = run("chat", exported, input="a" * 500)
+    assert too_long.returncode == 1 and "reads 1 to 400" in too_long.stderr
+
+
+def test_a_checkpoint_is_compiled_once(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(ij, "cache_dir", lambda: tmp_path)
+    steps = []
+    first, second = (lm.load(checkpoint, on_progress=steps.append) for _ in range(2))
+    assert first.generate(["Hi"], 4) == second.generate(["Hi"], 4)
+    assert [step.split()[0] for step in steps] == ["Reading", "Compiling"]
+
+
+def test_the_c_example_gives_the_same_tokens(checkpoint, exported, tmp_path):
+    library = lm.export_c(tmp_path, checkpoint)
+    files = "lm_example.c", library.source, library.kernels
+    c_programs.run(["cc", *c_programs.WARNINGS, "-fopenmp", *files, "-lm"], cwd=tmp_path)
+    generator = lm.load(exported)
+    tokens = map(str, generator.tokenize("Hello"))
+    printed = c_programs.run([tmp_path / "a.out", library.weights, "6", *tokens])
+    assert [list(map(int, printed.split()))] == generator.generate_tokens(["Hello"], 6)
+
+
+@pytest.mark.conformance
+def test_an_export_holds_no_copy_of_the_checkpoint(tmp_path):
+    sizes = {"hidden_size": 1024, "intermediate_size": 8192, "num_hidden_layers": 3}
+    model = checkpoints.write(tmp_path / "model", LLAMA | sizes)
+    tracemalloc.start()
+    lm.export(tmp_path / "out", model, weight_dtype="int4")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 0.35 * (model / "model.safetensors").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "cause"),
+    [
+        ("config", {"model_type": "gemma"}, "'gemma', which iree-jax does not implement"),
+        ("config", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("config", {"rope_scaling": {"rope_type": "longrope"}}, "'longrope' is not implemented"),
+        ("config", {"rope_scaling": {"rope_type": "linear"}}, "needs a factor"),
+        ("config", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("config", {"hidden_act": "mish"}, "mish"),
+        ("config", {"num_key_value_heads": 3}, "num_key_value_heads"),
+        ("config", {"hidden_size": "32"}, "hidden_size"),
+        ("config", {"model_type": "mistral", "sliding_window": 0}, "sliding_window"),
+        ("config", {"model_type": "qwen2"}, "no weight layers.0.self_attn.q_proj.bias"),
+        ("generation_config", {"num_beams": 4}, "num_beams"),
+        ("generation_config", {"repetition_penalty": 0}, "repetition_penalty"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(file, settings, cause, checkpoint, tmp_path):
+    model = shutil.copytree(checkpoint, tmp_path / "model")
+    checkpoints.write_json(model, **{file: LLAMA | settings})
+    with pytest.raises(ij.ArtifactError, match=cause):
+        lm.export(tmp_path / "out", model)
+    assert not (tmp_path / "out").exists()
+
+
+def test_wrong_options_and_damaged_files_are_refused(checkpoint, exported, tmp_path):
+    with pytest.raises(ij.Error, match="reads at most 400"):
+        lm.export(tmp_path, checkpoint, context=401)
+    with pytest.raises(ij.Error, match="weight_dtype is 'int3'"):
+        lm.load(checkpoint, "int3")
+    with pytest.raises(ij.Error, match="exported with weight_dtype float32"):
+        lm.load(exported, "int4")
+    shard = shutil.copytree(checkpoint, tmp_path / "cut") / "part1.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-1])
+    with pytest.raises(ij.ArtifactError, match=r"part1\.safetensors cannot be read"):
+        lm.export(tmp_path, shard.parent)
+
+
+def test_a_model_without_a_template_cannot_chat(exported, tmp_path):
+    folder = shutil.copytree(exported, tmp_path / "plain")
+    settings = json.loads((folder / "lm.json").read_text())
+    checkpoints.write_json(folder, lm=settings | {"chat_template": None})
+    with pytest.raises(ij.Error, match="no chat template"):
+        lm.load(folder).chat(HELLO)
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "cause"),
+    [
+        ("{{ raise_exception('Roles must alternate') }}", HELLO, "Roles must alternate"),
+        ("{{ messages.append(1) }}", HELLO, "unsafe"),
+        ("{{ messages.__class__.__mro__ }}", HELLO, "unsafe"),
+        ("{% if %}", HELLO, "cannot be read"),
+        ("", "Hello", "Expected a list of messages"),
+        ("", [], "Expected a list of messages"),
+    ],
+)
+def test_a_template_stays_in_its_sandbox_and_may_refuse(template, messages, cause):
+    with pytest.raises(ij.Error, match=cause):
+        ChatTemplate(template, {}).prompt(messages)
+
+
+def test_a_message_is_text_and_no_template():
+    template = "{% generation %}{{ messages[0].content }}{% endgeneration %}{{ '<é' | tojson }}"
+    messages = [{"role": "user", "content": "{{ 6 * 7 }}"}]
+    assert ChatTemplate(template, {}).prompt(messages) == '{{ 6 * 7 }}"<é"'
