@@ -29,9 +29,10 @@ CONFIG = {
     "scale_attn_by_inverse_layer_idx": True,
     "tie_word_embeddings": False,
 }
+SHAPES = Config(**CONFIG).shapes() | {"lm_head.weight": (257, 16)}
 WEIGHTS = {
     name: normal(*shape, seed=seed, dtype=np.float16)
-    for seed, (name, shape) in enumerate(Config(**CONFIG).shapes().items())
+    for seed, (name, shape) in enumerate(SHAPES.items())
 }
 
 
