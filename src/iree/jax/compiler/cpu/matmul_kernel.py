@@ -5,6 +5,7 @@ left operand, which may lie anywhere, against adjacent columns of the right one.
 block of rows through a few strips of columns, so that a strip is reused while it is in the cache.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -26,8 +27,8 @@ _FEWEST_BLOCK_ROWS = 64
 _WORKGROUP = 2**19
 # Reading an element from memory takes as long as multiplying it by this many rows.
 _ROWS_PER_READ = 32
-# Two multipliers, each of which takes four cycles.
-_FEWEST_ACCUMULATORS = 8
+# What one core reads with so many streams, beside one.
+_BANDWIDTH_OF_STREAMS = {1: 1, 2: 1.1, 3: 1.15, 4: 1.2}
 _FINISHED_VECTORS = 2
 
 
@@ -70,12 +71,19 @@ class Plan:
             ).rows,
         )
 
-    @property
+    @functools.cached_property
     def strip(self) -> int:
-        """With few rows, a second panel gives the accumulators that keep the multipliers busy."""
-        accumulators = self.tile_rows * self.tiles.panel // self.tiles.lanes
-        is_wide = accumulators < _FEWEST_ACCUMULATORS and isinstance(self.columns, int)
-        return self.tiles.panel * (2 if is_wide else 1)
+        """Few rows leave registers for several panels, and memory serves several streams faster."""
+        if not isinstance(self.columns, int):
+            return self.tiles.panel
+        panels = _ceil(self.columns, self.tiles.panel)
+
+        def time(count: int) -> float:
+            rounds = _ceil(_ceil(panels, count), self.cores)
+            return float(rounds * count / _BANDWIDTH_OF_STREAMS[count])
+
+        fitting = (n for n in _BANDWIDTH_OF_STREAMS if n * self.tile_rows <= self.tiles.rows)
+        return self.tiles.panel * min(fitting, key=time, default=1)
 
     @property
     def block_rows(self) -> int:

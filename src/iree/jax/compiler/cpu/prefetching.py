@@ -8,7 +8,7 @@ from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Number
 
 # A CPU's own prefetcher stops at the end of each page.
-_PAGE = 4096
+_PAGE, _AHEAD = 4096, 2048
 
 
 class Upcoming(NamedTuple):
@@ -23,15 +23,16 @@ class Prefetcher:
     """For one tile, which reads `width` adjacent elements of a panel in each step.
 
     The first tile of a panel would wait for memory and the others would leave it idle, so all of
-    them share the fetching of the upcoming panel. Without one, a tile looks a page ahead.
+    them share the fetching of the upcoming panel. Without one, a tile looks a little ahead.
     """
 
     def __init__(
         self, panels: Array, stride: Size, width: int, upcoming: Upcoming | None, first: Number = 0
     ) -> None:
         self._panels, self._width = panels, width
-        self._line, self._page = panels.per_cache_line, _PAGE // panels.stored_dtype.itemsize
-        self._is_needed = typical(stride) > self._page
+        size = panels.stored_dtype.itemsize
+        self._line, self._ahead = panels.per_cache_line, _AHEAD // size
+        self._is_needed = typical(stride) * size > _PAGE
         self._next: Variable | None = None
         if upcoming and self._is_needed:
             share = (upcoming.tiles + (width - 1)) // upcoming.tiles
@@ -47,4 +48,4 @@ class Prefetcher:
         elif self._is_needed:
             for start in starts:
                 for offset in range(0, self._width, self._line):
-                    self._panels.prefetch(start + (offset + self._page))
+                    self._panels.prefetch(start + (offset + self._ahead))
