@@ -204,12 +204,27 @@ def test_training_on_aarch64(tmp_path, losses):
     assert_close(found, losses[:10], 1e-4)
 
 
-def test_integer_dot_products_on_aarch64(tmp_path):
-    x, w = (127 * np.sign(normal(*shape)) for shape in ((5, 70), (70, 37)))
+@pytest.mark.parametrize(("dtype", "extreme"), [("int8", 127), ("int4", 8)])
+def test_integer_dot_products_on_aarch64(dtype, extreme, tmp_path):
+    x, w = 127 * np.sign(normal(5, 70)), extreme * np.float32(normal(70, 37) > -1)
     path, target = tmp_path / "m.vmfb", ij.Target("aarch64-linux", cpu="cortex-a76")
-    options = {"weights": "external", "weight_dtype": "int8", "activation_dtype": "int8"}
+    options = {"weights": "external", "weight_dtype": dtype, "activation_dtype": "int8"}
     ij.export(lambda x: x @ w, x, target=target, **options).save(path)
     assert_close(call_on_aarch64(path, "main", x, cpu="cortex-a76"), x @ w)
+
+
+@pytest.mark.parametrize("target", ["aarch64-linux", *slow("riscv64-linux", "wasm32")])
+def test_gathers_and_fourier_transforms_on_other_cpus(target, tmp_path):
+    table, path = jnp.asarray(normal(5000)), tmp_path / "m.vmfb"
+
+    def model(indices):
+        return jnp.fft.fft2(table[indices]).real / 100
+
+    indices = np.random.default_rng(0).integers(0, 5000, (100, 90), np.int32)
+    ij.export(model, indices, target=target, weights="external").save(path)
+    assert ij.inspect(path).target == target
+    if target == "aarch64-linux":
+        assert_close(call_on_aarch64(path, "main", indices), model(indices))
 
 
 @pytest.mark.parametrize("dtype", ["int8", *slow("float16", "bfloat16")])

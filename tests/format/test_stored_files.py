@@ -6,7 +6,10 @@ from iree.runtime import version
 
 import iree.jax as ij
 from iree.jax.format import envelope, trees
-from iree.jax.runtime import weights
+from iree.jax.models import lm
+from iree.jax.models.lm.folder import Folder
+from iree.jax.models.lm.generator import Settings
+from iree.jax.runtime import cpu, weights
 
 from helpers import ROOT
 
@@ -56,3 +59,14 @@ def test_format_2_with_variants_a_fixed_leaf_and_packed_weights():
         assert module.add({"x": [1]}).tolist() == [11, -22, 33]
         with pytest.raises(ij.SignatureError, match="fixed at export as 'max'"):
             module.add({"how": "min", "x": [1]})
+
+
+def test_a_language_models_folder_of_format_1():
+    folder = COUNTER.with_name("lm")
+    settings = Folder(folder, "lm").read_settings(Settings)
+    assert (settings.context, settings.end_tokens, settings.weight_dtype) == (64, [256], "int4")
+    info = ij.inspect(folder / "lm.vmfb")
+    if info.producer["iree"] == version.VERSION and cpu.architecture() == "x86_64":
+        generator = lm.load(folder)
+        assert generator.generate_tokens(["Hi there"], 3) == [[33, 194, 249]]
+        assert generator.tokenize_chat([{"role": "user", "content": "Hi"}]).count(256) == 1

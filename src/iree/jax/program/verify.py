@@ -65,8 +65,9 @@ def verify(
     Without calls, or for abstract arguments, it draws random ones, at three sizes if symbolic.
 
     Integers must be equal, and NaNs in the same places. Floats must be within
-    `atol + rtol * abs(JAX's)`. By default `rtol` is 1e-9, 1e-4 or 2e-2 for floats of 64, 32 or 16
-    bits, and `atol` is `rtol` times the array's median size, or times 1 if that is more.
+    `atol + rtol * abs(JAX's)`. By default `rtol` is 1e-9, 1e-4, 2e-2 or 0.25 for floats of 64, 32,
+    16 or 8 bits, and at least 2e-2 with a `weight_dtype`. `atol` is `rtol` times the array's median
+    absolute value, or times 1 if that is more.
     """
     activations = export.take_activation_dtype(what, args, kwargs, static_argnames)
     options = build.options(target, weights, weight_dtype, activations)

@@ -20,7 +20,7 @@ from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.matmul_kernel import accumulate
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
@@ -178,7 +178,7 @@ class Writer(abc.ABC):
             yield start, count
 
     def _may_count(self, score: Value) -> Number:
-        lowest = values.across(self._top[Lanes.of(0, self._plan.block)], values.minimum)
+        lowest = shuffles.across(self._top[Lanes.of(0, self._plan.block)], values.minimum)
         return ~(lowest - score >= _NEGLIGIBLE)
 
     def _raise_top(self, query: Number, top: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from iree.jax.compiler.cpu import indices
 from iree.jax.compiler.cpu.attention_kernel import KEYS, Mask, Writer
 from iree.jax.compiler.cpu.matmul_kernel import accumulate
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 
@@ -24,7 +24,7 @@ class AcrossQueries(Writer):
                 index = self._index(span)
                 with loop(start, start + count) as key:
                     seen.value |= mask.is_visible((*index, key))
-            return values.across(seen.value, operator.or_)
+            return shuffles.across(seen.value, operator.or_)
 
     def _multiply_keys(self, start: Value, count: Value) -> None:
         plan, lanes = self._plan, self._plan.tiles.lanes
@@ -73,7 +73,7 @@ class AcrossKeys(Writer):
                 index = self._index(query)
                 for keys in self._spans(count):
                     seen.value |= mask.is_visible((*index, keys + start))
-            return values.across(seen.value, operator.or_)
+            return shuffles.across(seen.value, operator.or_)
 
     def _multiply_keys(self, start: Value, count: Value) -> None:
         plan, depth = self._plan, self._plan.depth.size
@@ -87,7 +87,7 @@ class AcrossKeys(Writer):
                     product = vector * self._queries[self._place(span, depth, query)]
                     earlier = sums.get(product.lanes)
                     sums[product.lanes] = product if earlier is None else earlier + product
-                first, *rest = (values.across(x, operator.add) for x in sums.values())
+                first, *rest = (shuffles.across(x, operator.add) for x in sums.values())
                 self._scores[self._place(key, KEYS, query)] = sum(rest, first)
             # Values are read next, and a page holds too few for the CPU's own prefetcher.
             row = self._offset("value") + (start + key) * plan.keys.value
@@ -103,14 +103,14 @@ class AcrossKeys(Writer):
                 place = self._place(keys, KEYS, query)
                 score = self._score((*index, keys + start), self._scores[place])
                 self._scores[place], top.value = score, _larger(score, top.value)
-            shift = self._raise_top(query, values.across(top.value, _larger))
+            shift = self._raise_top(query, shuffles.across(top.value, _larger))
             totals = {width: Variable(self._scores.zero(width)) for width in (lanes, 1)}
             for keys in self._spans(count):
                 place = self._place(keys, KEYS, query)
                 power = values.apply("exp", self._scores[place] - shift)
                 self._scores[place] = self._weight(query, power)
                 totals[power.lanes].value += power
-            whole = values.across(totals[lanes].value, operator.add)
+            whole = shuffles.across(totals[lanes].value, operator.add)
             self._add_to_total(query, whole + totals[1].value)
 
     def _spans(self, count: Value) -> Iterator[Number]:

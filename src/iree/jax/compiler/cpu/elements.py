@@ -16,7 +16,7 @@ from iree.jax.compiler.cpu import elementwise, indices, views
 from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 
@@ -162,7 +162,7 @@ class Reader:
             with statements.scope():
                 dtype = elementwise.computed_as(ops.dtype(choice))
                 result = Variable(values.filled(0, dtype, lanes))
-                with statements.when(values.across(~truth if side else truth, operator.or_)):
+                with statements.when(shuffles.across(~truth if side else truth, operator.or_)):
                     result.value = Reader({}, known).read(choice, (0,) * choice.type.rank)
             choices.append(result.value)
         chosen: Value = values.where(truth, *choices)

@@ -18,7 +18,7 @@ from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET
 from iree.jax.compiler.cpu.quantizing import SHORT_GROUP as GROUP
 from iree.jax.compiler.ir import ops, polynomials
-from iree.jax.compiler.kernels import builder, calls, statements, values
+from iree.jax.compiler.kernels import builder, calls, shuffles, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
@@ -118,12 +118,12 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir
             for span in indices.cover(depth, GROUP):
                 found = values.filled(Reader(stored).read(matrix, (row, span)), _FLOAT32, 2)
                 # A short group repeats itself, and the weights there are zero.
-                whole, scale = _in_steps(values.shuffled(found, np.arange(GROUP) % found.lanes))
+                whole, scale = _in_steps(shuffles.shuffled(found, np.arange(GROUP) % found.lanes))
                 place = row, indices.start_of(span) // GROUP
                 packed = values.reinterpreted(values.convert(whole, dot.dtype), _INT32)
                 words[row, Lanes(place[1] * packed.lanes, packed.lanes)] = packed
                 scales[place] = scale
-                excess[place] = values.across(whole, lambda a, b: a + b) * dot.offset
+                excess[place] = shuffles.across(whole, lambda a, b: a + b) * dot.offset
     label, workgroups = calls.label("quantize", [rows, depth]), polynomials.ceil_divide(rows, each)
     call = kernels.call(traced, label, given, types, workgroups)
     costs.record(call, costs.of_matmul(0, 3 * rows * depth))
@@ -133,7 +133,7 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir
 def _in_steps(group: Value) -> tuple[Value, Number]:
     """A NaN or an infinity gives a scale that makes the row's results NaN."""
     # Magnitudes are ordered as their bits are, with NaN above all.
-    top = values.across(values.bitcast(abs(group), _INT32), values.maximum)
+    top = shuffles.across(values.bitcast(abs(group), _INT32), values.maximum)
     scale = values.maximum(values.bitcast(top, _FLOAT32) / 127, np.finfo(np.float32).tiny)
     steps = values.where(scale < np.inf, group * (1 / scale), 0)
     return values.convert(values.apply("round_half_even", steps), _INT32), scale
@@ -180,7 +180,7 @@ class Operands:
                         scaled, self.row_scales[row, group], total.value
                     )
         return [
-            [values.part(total.value, 0, x.lanes) for total, x in zip(totals, spans, strict=True)]
+            [shuffles.part(total.value, 0, x.lanes) for total, x in zip(totals, spans, strict=True)]
             for totals in tile
         ]
 

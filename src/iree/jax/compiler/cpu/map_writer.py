@@ -15,7 +15,7 @@ from iree.jax.compiler.cpu.indices import Grid, Index, Shape
 from iree.jax.compiler.cpu.reductions import ReducingReader, Reduction
 from iree.jax.compiler.ir import ops, polynomials, stablehlo
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 
@@ -229,7 +229,7 @@ class MapWriter:
                 for tile, value in zip(tiles, computed, strict=True):
                     tile[row, Lanes(0, along.lanes)] = value
         whole = Lanes(0, rows * along.lanes)
-        turned = [values.transposed(tile.reshape(-1)[whole], rows) for tile in tiles]
+        turned = [shuffles.transposed(tile.reshape(-1)[whole], rows) for tile in tiles]
         if rows == shape[-1] and shape[2] == 1 and not piece.corner:
             start = (before * shape[1] + along.start) * rows
             self._store(piece, [math.prod(shape)], (whole + start,), turned)

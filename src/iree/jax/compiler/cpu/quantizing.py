@@ -13,7 +13,7 @@ INT4_OFFSET = 8
 # How many weights along the summed axis share a scale, which is then bfloat16 or float32.
 SHORT_GROUP, LONG_GROUP = 32, 64
 # In how many steps from zero the extreme weight may lie. Beyond 8 it is clipped.
-_INT4_REACHES = (7, 7.5, 8, 8.4, 8.8)
+_INT4_REACHES = (8, 7, 7.5, 8.4, 8.8)
 # A CPU may flush a scale that is smaller to zero.
 _LEAST_SCALE = np.finfo(np.float32).tiny
 
@@ -46,9 +46,9 @@ def _int4_scales(groups: Array) -> Array:
     for reach in _INT4_REACHES:
         steps = _steps(relative * np.float32(reach), 4)
         overlap, length = (np.einsum("gkc,gkc->gc", x, steps)[:, None] for x in (relative, steps))
-        step = overlap / np.maximum(length, 1)
-        best_step = np.where(step * overlap > best_fit, step, best_step)
-        best_fit = np.maximum(step * overlap, best_fit)
+        step = _stored(overlap / np.maximum(length, 1) * extreme).astype(np.float32) / extreme
+        fit = step * (2 * overlap - step * length)
+        best_step, best_fit = np.where(fit > best_fit, step, best_step), np.maximum(fit, best_fit)
     return best_step * extreme
 
 

@@ -13,7 +13,7 @@ from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.ir import contractions, ops, polynomials, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Value
 
@@ -112,7 +112,7 @@ class Reduction:
                     total = totals[indices.lane_count(span)]
                     total.value = combine(total.value, term)
             for total in totals.values():
-                sums.value = combine(sums.value, values.across(total.value, combine))
+                sums.value = combine(sums.value, shuffles.across(total.value, combine))
         result: Value = sums.value
         return result
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from iree.jax.compiler.kernels import builder, nodes, values
+from iree.jax.compiler.kernels import builder, nodes, shuffles, values
 from iree.jax.compiler.kernels.nodes import Block, Buffer, Kernel, Statement, Var
 from iree.jax.compiler.kernels.values import BOOL, Complex, Lanes, Number, Value, constant, like
 
@@ -84,7 +84,7 @@ class Array:
                 _add("store", [position, part], (plane,))
             else:
                 for lane in range(position.lanes):
-                    pair = [values.part(x, lane, 1) for x in (values.listed(position), part)]
+                    pair = [shuffles.part(x, lane, 1) for x in (values.listed(position), part)]
                     _add("store", pair, (plane,))
 
     def prefetch(self, *index: Number) -> None:
@@ -121,9 +121,11 @@ class Array:
             vectors = (load(position.start + (lowest + first), lanes) for first in firsts)
             read = [first + lane for first in firsts for lane in range(lanes)]
             picked = [read.index(lane * step - lowest) for lane in range(lanes)]
-            return values.shuffled(functools.reduce(values.joined, vectors), picked)
+            return shuffles.shuffled(functools.reduce(shuffles.joined, vectors), picked)
         if step is not None:
-            return values.gathered([load(position.start + lane * step, 1) for lane in range(lanes)])
+            return shuffles.gathered(
+                [load(position.start + lane * step, 1) for lane in range(lanes)]
+            )
         return values.define("gather", [position], dtype, lanes, buffers=(plane,))
 
     def _decoded(self, stored: Value) -> Number:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -296,45 +296,6 @@ def _cast(opcode: str, value: Value, dtype: np.dtype[Any] | None) -> Value:
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c`, in one instruction if the target has one."""
     return apply("multiply_add", a, b, c) if c.lanes > 1 else a * b + c
-
-
-def gathered(scalars: Sequence[Value]) -> Value:
-    return define("from_lanes", scalars, scalars[0].dtype, len(scalars))
-
-
-def part(vector: Value, start: int, count: int) -> Value:
-    """Some adjacent lanes."""
-    return vector if count == vector.lanes else shuffled(vector, range(start, start + count))
-
-
-def shuffled(vector: Value, lanes: Iterable[int]) -> Value:
-    picked = tuple(map(int, lanes))
-    return define("lanes", [vector], vector.dtype, len(picked), detail=picked)
-
-
-def joined(first: Value, second: Value) -> Value:
-    """The lanes of two vectors, one after the other."""
-    lanes = first.lanes + second.lanes
-    return define("lanes", [first, second], first.dtype, lanes, detail=tuple(range(lanes)))
-
-
-def across(vector: Value, combine: Callable[..., Any]) -> Any:
-    """Combines a vector's lanes."""
-    if vector.lanes == 1:
-        return vector
-    half = vector.lanes // 2
-    folded = across(combine(part(vector, 0, half), part(vector, half, half)), combine)
-    return combine(folded, part(vector, 2 * half, 1)) if vector.lanes % 2 else folded
-
-
-def transposed(matrix: Value, rows: int) -> Value:
-    """Of a row-major matrix in a vector."""
-    # Interleaving two halves is what every CPU has an instruction for.
-    while rows > 1:
-        factor = rows if rows % 2 else 2
-        order = np.arange(matrix.lanes).reshape(factor, -1).T.ravel().tolist()
-        matrix, rows = shuffled(matrix, order), rows // factor
-    return matrix
 
 
 def as_index(value: Value) -> Value:
