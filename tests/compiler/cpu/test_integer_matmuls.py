@@ -1,5 +1,7 @@
 """`activation_dtype="int8"`."""
 
+import inspect
+
 import jax
 import numpy as np
 import pytest
@@ -63,3 +65,8 @@ def test_an_argument_of_that_name_stays_the_functions_own():
         lambda x, activation_dtype: x * activation_dtype, X, activation_dtype=X
     ).load()
     assert_close(module(X, activation_dtype=X), X * X)
+
+
+@pytest.mark.parametrize("name", ["explain", "export", "export_c", "verify"])
+def test_a_signature_shows_it(name):
+    assert inspect.signature(getattr(ij, name)).parameters["activation_dtype"].default is None

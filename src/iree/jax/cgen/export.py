@@ -17,7 +17,7 @@ from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError, OptionError
 from iree.jax.format.files import StrPath
 from iree.jax.program import build
-from iree.jax.program.export import take_activation_dtype, trace
+from iree.jax.program.export import showing_options, take_activation_dtype, trace
 from iree.jax.program.program import Program
 from iree.jax.program.tracing import Traced
 
@@ -27,6 +27,7 @@ _EMBEDDING_LIMIT = 2**20
 _ABI_VERSION = 6
 
 
+@showing_options
 def export_c(
     what: Callable[..., Any] | Program | type[Program],
     /,

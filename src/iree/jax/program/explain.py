@@ -6,10 +6,11 @@ from typing import Any
 
 from iree.jax.compiler.targets import Target
 from iree.jax.program import build
-from iree.jax.program.export import take_activation_dtype, trace
+from iree.jax.program.export import showing_options, take_activation_dtype, trace
 from iree.jax.program.program import Program
 
 
+@showing_options
 def explain(
     what: Callable[..., Any] | Program | type[Program],
     /,

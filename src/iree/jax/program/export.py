@@ -1,8 +1,9 @@
 """`export`."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,7 +14,23 @@ from iree.jax.program import build, program, symbols, tracing, values, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.program import Program
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+def showing_options(function: Function) -> Function:
+    """Has `help` and `inspect` show the options that come among the keyword examples.
+
+    They are no parameters, since a keyword of that name may be the exported function's own.
+    """
+    signature = inspect.signature(function)
+    *named, rest = signature.parameters.values()
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    options = (keyword(name, default=None) for name in ("sizes", "activation_dtype"))
+    vars(function)["__signature__"] = signature.replace(parameters=[*named, *options, rest])
+    return function
+
+
+@showing_options
 def export(
     what: Callable[..., Any] | Program | type[Program],
     /,

@@ -45,6 +45,7 @@ class Report:
         return "\n  ".join((headline, *self.differences))
 
 
+@export.showing_options
 def verify(
     what: Any,
     /,

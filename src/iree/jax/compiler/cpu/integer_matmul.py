@@ -4,6 +4,7 @@ Each group of a row gets a scale when the row is quantised, as each group of a w
 """
 
 import math
+import operator
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,8 +18,8 @@ from iree.jax.compiler.cpu.matmul_kernel import nibbles
 from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET
 from iree.jax.compiler.cpu.quantizing import SHORT_GROUP as GROUP
-from iree.jax.compiler.ir import ops, polynomials
-from iree.jax.compiler.kernels import builder, calls, shuffles, statements, values
+from iree.jax.compiler.ir import fingerprints, ops, polynomials
+from iree.jax.compiler.kernels import calls, shuffles, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
@@ -26,7 +27,7 @@ from iree.jax.compiler.toolchain.machines import Tiles
 
 _FLOAT32, _INT32, _INT16 = map(np.dtype, (np.float32, np.int32, np.int16))
 _WORKGROUP_ELEMENTS = 2**14
-_FEWEST_ROWS = 4
+_FEWEST_ROWS, _UNROLLED = 4, 8
 
 
 class DotProduct(NamedTuple):
@@ -48,10 +49,20 @@ class DotProduct(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(f"i{4 // self.terms}")
 
-    def start(self, excess: Value) -> Value:
+    @property
+    def steps(self) -> int:
+        """In a group."""
+        return GROUP // self.terms
+
+    @property
+    def record(self) -> int:
+        """The words of a quantised group: one for each step, its scale, and its correction."""
+        return self.steps + 2
+
+    def start(self, correction: Value) -> Value:
         if self.widening:
             return values.filled(0, _INT16, 2 * self.lanes)
-        return values.filled(-excess if self.offset else 0, _INT32, self.lanes)
+        return values.filled(correction if self.offset else 0, _INT32, self.lanes)
 
     def add(self, total: Value, weights: Value, word: Value) -> Number:
         """`word` holds one activation for each term."""
@@ -66,11 +77,11 @@ class DotProduct(NamedTuple):
             return values.intrinsic(self.intrinsic, total, total, *pair)
         return total + values.intrinsic(self.intrinsic, total, *pair)
 
-    def finish(self, total: Value, excess: Value) -> Number:
+    def finish(self, total: Value, correction: Value) -> Number:
         if not self.widening:
             return total
-        wide = values.filled(excess, _INT32, self.lanes)
-        return values.intrinsic(self.widening, wide, total, values.like(total, 1)) - wide
+        wide = values.filled(correction, _INT32, self.lanes)
+        return values.intrinsic(self.widening, wide, total, values.like(total, 1)) + wide
 
 
 _WIDE_PAIRS, _PAIRS = "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx2.pmadd.wd"
@@ -100,34 +111,36 @@ def tiles_for(tiles: Tiles) -> Tiles:
     return Tiles(tiles.lanes, 2 * tiles.lanes, max(accumulators // 2, _FEWEST_ROWS))
 
 
-def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> list[ir.Value]:
-    """Its rows in words of 32 bits, and each group's scale and the sum that `offset` adds."""
+def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Value:
+    """A record for each group of each row. Its correction undoes the weights' offset."""
     (rows, depth), given = ops.shape(matrix), elements.sources([matrix])
     groups, each = math.ceil(depth / GROUP), math.ceil(_WORKGROUP_ELEMENTS / depth)
-    integers = ir.IntegerType.get_signless(32)
-    types = [
-        ops.array_type([rows, groups * GROUP // dot.terms], integers),
-        ops.reshaped_type(matrix, [rows, groups]),
-        ops.array_type([rows, groups], integers),
-    ]
-    with builder.building() as traced:
-        stored = {value: elements.bind(value) for value in given}
-        words, scales, excess = map(elements.bind_type, types)
+    type_ = ops.array_type([rows, groups, dot.record], ir.IntegerType.get_signless(32))
+
+    def write() -> None:
+        stored, records = (
+            {value: elements.bind(value) for value in given},
+            elements.bind_type(type_),
+        )
         first = statements.workgroup() * each
         with loop(first, values.minimum(first + each, rows)) as row:
             for span in indices.cover(depth, GROUP):
                 found = values.filled(Reader(stored).read(matrix, (row, span)), _FLOAT32, 2)
                 # A short group repeats itself, and the weights there are zero.
                 whole, scale = _in_steps(shuffles.shuffled(found, np.arange(GROUP) % found.lanes))
-                place = row, indices.start_of(span) // GROUP
-                packed = values.reinterpreted(values.convert(whole, dot.dtype), _INT32)
-                words[row, Lanes(place[1] * packed.lanes, packed.lanes)] = packed
-                scales[place] = scale
-                excess[place] = shuffles.across(whole, lambda a, b: a + b) * dot.offset
+                record = records[row, indices.start_of(span) // GROUP]
+                words = values.reinterpreted(values.convert(whole, dot.dtype), _INT32)
+                record[Lanes(0, dot.steps)], record[dot.steps] = (
+                    words,
+                    values.bitcast(scale, _INT32),
+                )
+                record[dot.steps + 1] = shuffles.across(whole, operator.add) * -dot.offset
+
+    traced, _ = kernels.trace(write, fingerprints.of([matrix], given), dot)
     label, workgroups = calls.label("quantize", [rows, depth]), polynomials.ceil_divide(rows, each)
-    call = kernels.call(traced, label, given, types, workgroups)
+    call = kernels.call(traced, label, given, [type_], workgroups)
     costs.record(call, costs.of_matmul(0, 3 * rows * depth))
-    return list(call.results)
+    return call.result
 
 
 def _in_steps(group: Value) -> tuple[Value, Number]:
@@ -149,9 +162,7 @@ class Operands:
     dot: DotProduct
     panel: int
     width: int
-    words: Array
-    row_scales: Array
-    excess: Array
+    records: Array
     weights: Array
     scales: Array
 
@@ -162,7 +173,7 @@ class Operands:
         spans: Sequence[Lanes],
         upcoming: Upcoming | None,
     ) -> Any:
-        dot, groups = self.dot, self.row_scales.shape[1]
+        dot, groups = self.dot, self.records.shape[1]
         panels = [column // self.panel + span.start // self.panel for span in spans]
         within = [Lanes(span.start % self.panel, dot.lanes) for span in spans]
         tile = [[Variable(self.scales.zero(dot.lanes)) for _ in spans] for _ in rows]
@@ -170,15 +181,15 @@ class Operands:
         prefetcher = Prefetcher(self.weights, stride, self.width * dot.terms, upcoming)
         with loop(0, groups) as group:
             starts = [panel * groups + group for panel in panels]
-            sums = self._sum_group(rows, group, starts, within, prefetcher)
+            records = [self.records[row, group] for row in rows]
+            sums = self._sum_group(records, starts, within, prefetcher)
             scales = [self.scales[x + n * self.panel] for x, n in zip(within, starts, strict=True)]
-            for row, totals, found in zip(rows, tile, sums, strict=True):
+            for record, totals, found in zip(records, tile, sums, strict=True):
+                own = values.bitcast(record[dot.steps], _FLOAT32)
                 for total, whole, scale in zip(totals, found, scales, strict=True):
-                    exact = dot.finish(whole.value, self.excess[row, group])
+                    exact = dot.finish(whole.value, record[dot.steps + 1])
                     scaled = values.convert(exact, _FLOAT32) * scale
-                    total.value = values.multiply_add(
-                        scaled, self.row_scales[row, group], total.value
-                    )
+                    total.value = values.multiply_add(scaled, own, total.value)
         return [
             [shuffles.part(total.value, 0, x.lanes) for total, x in zip(totals, spans, strict=True)]
             for totals in tile
@@ -186,25 +197,26 @@ class Operands:
 
     def _sum_group(
         self,
-        rows: Sequence[Value],
-        group: Value,
+        records: Sequence[Array],
         starts: Sequence[Value],
         within: Sequence[Lanes],
         prefetcher: Prefetcher,
     ) -> list[list[Variable]]:
-        dot, count = self.dot, GROUP // self.dot.terms
-        sums = [[Variable(dot.start(self.excess[row, group])) for _ in starts] for row in rows]
-        with loop(0, count) as step:
-            places = [
-                ((start * count + step) * self.width + lanes.start % self.width) * dot.terms
-                for start, lanes in zip(starts, within, strict=True)
-            ]
-            prefetcher.step(places[:: self.panel // dot.lanes])
-            vectors = [self.weights[Lanes(place, dot.lanes * dot.terms)] for place in places]
-            if self.width != self.panel:
-                vectors = [nibbles(*x, self.panel) for x in zip(vectors, within, strict=True)]
-            for row, totals in zip(rows, sums, strict=True):
-                word = self.words[row, group * count + step]
-                for total, vector in zip(totals, vectors, strict=True):
-                    total.value = dot.add(total.value, vector, word)
+        dot = self.dot
+        sums = [[Variable(dot.start(x[dot.steps + 1])) for _ in starts] for x in records]
+        # Unrolled, a step needs no arithmetic on addresses.
+        with loop(0, dot.steps, _UNROLLED) as first:
+            for step in (first + i for i in range(_UNROLLED)):
+                places = [
+                    ((start * dot.steps + step) * self.width + lanes.start % self.width) * dot.terms
+                    for start, lanes in zip(starts, within, strict=True)
+                ]
+                prefetcher.step(places[:: self.panel // dot.lanes])
+                vectors = [self.weights[Lanes(place, dot.lanes * dot.terms)] for place in places]
+                if self.width != self.panel:
+                    vectors = [nibbles(*x, self.panel) for x in zip(vectors, within, strict=True)]
+                for record, totals in zip(records, sums, strict=True):
+                    word = record[step]
+                    for total, vector in zip(totals, vectors, strict=True):
+                        total.value = dot.add(total.value, vector, word)
         return sums

@@ -194,25 +194,21 @@ class Planner:
         packed = self._weights.pack(right.view, layout)
         assert packed.scales
         given = [
-            *map(views.whole, quantized),
+            views.whole(quantized),
             *(_in_stack(x, right.view.choices, []) for x in (packed.panels, packed.scales)),
         ]
 
         def tile_of(arrays: Sequence[Array], _: Value) -> Tile:
-            words, row_scales, excess = (
-                dataclasses.replace(array, dtype=ops.dtype(x), shape=ops.shape(x))
-                for array, x in zip(arrays, quantized, strict=False)
-            )
-            weights = dataclasses.replace(arrays[3], dtype=INT8)
+            records, weights, scales = arrays
             return integer_matmul.Operands(
                 dot,
                 tiles.panel,
                 packed.panels.type.shape[-1],
-                words,
-                row_scales,
-                excess,
-                weights,
-                arrays[4],
+                dataclasses.replace(
+                    records, dtype=ops.dtype(quantized), shape=ops.shape(quantized)
+                ),
+                dataclasses.replace(weights, dtype=INT8),
+                scales,
             ).tile
 
         one, along = (views.merged([]),) * 2, ((Axis(depth, 1),),) * 2
