@@ -61,7 +61,8 @@ def test_scales_that_are_chosen_by_error_beat_those_from_the_largest_weight():
     groups = w.reshape(8, 32, 200)
     scales = np.take_along_axis(groups, np.abs(groups).argmax(1)[:, None], 1) / -8
     plain = np.clip(np.rint(groups / scales), -8, 7) * scales
-    assert np.square(found - w).mean() < 0.92 * np.square(plain - groups).mean()
+    errors = [np.average(np.square(x.reshape(w.shape) - w), weights=w * w) for x in (found, plain)]
+    assert errors[0] < 0.92 * errors[1]
 
 
 @pytest.mark.parametrize("activations", [None, "int8"])

@@ -37,15 +37,18 @@ def quantize(groups: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
 def _int4_scales(groups: Array) -> Array:
     """Of a few ways to round a group, takes the one with the least squared error.
 
-    A scale's sign lets the extreme weight have -8, which has no positive counterpart.
+    Each error counts by its weight's square. Otherwise the choice clips large weights, which harms
+    a language model. A scale's sign lets the extreme weight have -8.
     """
     low, high = groups.min(1, keepdims=True), groups.max(1, keepdims=True)
     extreme = _stored(np.where(high > -low, -high, -low)).astype(np.float32)
     relative = groups / extreme
+    importance = np.square(relative)
     best_fit, best_step = np.zeros_like(extreme), np.zeros_like(extreme)
     for reach in _INT4_REACHES:
         steps = _steps(relative * np.float32(reach), 4)
-        overlap, length = (np.einsum("gkc,gkc->gc", x, steps)[:, None] for x in (relative, steps))
+        counted = steps * importance
+        overlap, length = (np.einsum("gkc,gkc->gc", x, counted)[:, None] for x in (relative, steps))
         step = _stored(overlap / np.maximum(length, 1) * extreme).astype(np.float32) / extreme
         fit = step * (2 * overlap - step * length)
         best_step, best_fit = np.where(fit > best_fit, step, best_step), np.maximum(fit, best_fit)
