@@ -28,8 +28,8 @@ def read(source: Source, model: Architecture) -> dict[str, NDArray[Any]]:
                         raise ValueError(f"{key} is {entry['dtype']}, which is not implemented")
                     weights[name] = data.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
     # A file may keep either name of a tied pair. As in transformers, two that differ stay apart.
-    is_one = embedding not in weights or np.array_equal(weights[embedding], weights.get(HEAD, ()))
-    if model.tie_word_embeddings and HEAD in weights and is_one:
+    is_tied = model.tie_word_embeddings and HEAD in weights
+    if is_tied and (embedding not in weights or np.array_equal(weights[embedding], weights[HEAD])):
         weights[embedding] = weights.pop(HEAD)
     if HEAD in weights or not model.tie_word_embeddings:
         shapes[HEAD] = shapes[embedding]
