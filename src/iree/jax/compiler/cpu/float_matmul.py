@@ -27,6 +27,8 @@ class Panels(NamedTuple):
     stride: Size
     width: int
     group: int = 0
+    # Whether they stay in the caches between calls, where looking ahead only costs time.
+    are_cached: bool = False
 
 
 class FloatTile:
@@ -45,15 +47,15 @@ class FloatTile:
         spans: Sequence[Lanes],
         upcoming: Upcoming | None,
     ) -> list[list[Value]]:
-        plan, (stride, width, _) = self._plan, self._panels
+        plan, (stride, width, _, are_cached) = self._plan, self._panels
         starts = [self._left + _offset(row, plan.rows) for row in rows]
         tile = [[Variable(self._weights.zero(span.lanes)) for span in spans] for _ in rows]
         places = [self._place(column, span, stride, width) + self._right for span in spans]
         prefetcher = Prefetcher(self._weights, stride, width, upcoming, self._right)
         with self._summing(column, spans) as (left, right, scales):
-            prefetcher.step(
-                [x.start + right for x in places[:: plan.tiles.panel // plan.tiles.lanes]]
-            )
+            if upcoming or not are_cached:
+                firsts = places[:: plan.tiles.panel // plan.tiles.lanes]
+                prefetcher.step([x.start + right for x in firsts])
             vectors = [self._read(x + right, span) for x, span in zip(places, spans, strict=True)]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]

@@ -40,6 +40,8 @@ _FLOAT32 = np.dtype(np.float32)
 _FEWEST_COLUMNS = 4
 # A right operand that spans no more elements stays in the cache as it is.
 _CACHED_ELEMENTS = 2**17
+# All weights of a smaller module stay in the last-level cache.
+_CACHED_WEIGHT_BYTES = 2**23
 # With this many, a copy of the left operand is a small part of the work.
 _MANY_COLUMNS = 256
 _PAGE_ELEMENTS = 1024
@@ -76,6 +78,7 @@ class Planner:
         assert unit.machine
         self._unit, self._weights, self._tiles = unit, weights, tiles
         self._features, self._cores = unit.machine.features, unit.machine.cores
+        self._are_cached = unit.weight_bytes <= _CACHED_WEIGHT_BYTES
 
     def plan(self, op: ir.Operation) -> Matmul | str:
         """The matmul that an operation is, or why the kernel does not take it."""
@@ -236,7 +239,7 @@ class Planner:
         batch, free = len(right.batch), len(right.batch) + len(right.depth)
         return (
             Operand(array, view, range(batch), [free], range(batch, free)),
-            Panels(right.size(right.depth) * width, width, group),
+            Panels(right.size(right.depth) * width, width, group, self._are_cached),
             None if scales is None else _in_stack(scales, choices, right.shape(right.batch)),
         )
 
