@@ -85,7 +85,7 @@ def random_product(rng):
 
 
 @pytest.mark.parametrize("seed", [0, *slow(1, 2), *sliced(range(3, 60), 100)[1:]])
-def test_random_products(seed):
+def test_random_products(seed, as_if_large):
     rng = random.Random(seed)
     arrays, functions = zip(*(random_product(rng) for _ in range(12)), strict=True)
 
