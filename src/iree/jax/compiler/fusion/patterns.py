@@ -123,8 +123,9 @@ class Loops(Pattern):
         if reason := elementwise.unsupported(*captured):
             raise Declined(f"it reads an array, and {reason}")
         # Static arrays that are too many will share an arena.
-        if ops.is_dynamic(*captured) or _dynamic_dtypes(ops.find(seed)):
-            require_bindings(len(seed.operands) + len(captured) + _dynamic_dtypes(ops.find(seed)))
+        scratch = _dynamic_dtypes(ops.find(seed))
+        if scratch or ops.is_dynamic(*captured):
+            require_bindings(len(seed.operands) + len(captured) + scratch)
         return Region([seed])
 
     def emit(self, region: Region) -> ir.Operation:
