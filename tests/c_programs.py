@@ -1,14 +1,16 @@
 """Builds and runs C programs against exported libraries, with warnings and sanitizers on."""
 
 import subprocess
+import tempfile
 
 import jax
 import numpy as np
 
 import iree.jax as ij
 
+from systems import HOST, SYSTEMS
+
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
-SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 PRELUDE = """
 #undef NDEBUG
 #include <assert.h>
@@ -41,13 +43,13 @@ static void on_free(const volatile void *p) { (void)p; }
 """
 
 
-def build(text, *libraries, compiler="cc", flags=SANITIZERS):
+def build(text, *libraries, compiler=HOST.compiler):
     """A program of `text`, which comes after the libraries' headers."""
     folder = libraries[0].header.parent
     includes = "".join(f'#include "{library.header}"\n' for library in libraries)
     (folder / "caller.c").write_text(PRELUDE + includes + text)
     files = [file for library in libraries for file in (library.source, library.kernels)]
-    command = [compiler, "-std=c11", *WARNINGS, *flags, "caller.c", *files, "-lm", "-o", "caller"]
+    command = [*compiler, "-std=c11", *WARNINGS, "caller.c", *files, "-lm", "-o", "caller"]
     run(command, cwd=folder)
     return folder / "caller"
 
@@ -55,16 +57,20 @@ def build(text, *libraries, compiler="cc", flags=SANITIZERS):
 def run(command, **options):
     """The output of a command that succeeds, with nothing on stderr."""
     done = subprocess.run(command, capture_output=True, check=False, **options)
-    assert not done.returncode and not done.stderr, done.stderr.decode()
+    assert not done.returncode and not done.stderr, (done.stderr or done.stdout).decode(
+        errors="replace"
+    )
     return done.stdout
 
 
-def run_main(body, *libraries, before="", **options):
-    program = build(f"{before}\nint main(void) {{\n{body}\n}}\n", *libraries, **options)
-    return run([program], cwd=program.parent).decode()
+def run_main(body, *libraries, before="", system=HOST):
+    program = build(
+        f"{before}\nint main(void) {{\n{body}\n}}\n", *libraries, compiler=system.compiler
+    )
+    return run([*system.runner, program], cwd=program.parent, stdin=subprocess.DEVNULL).decode()
 
 
-def results_of(library, calls):
+def results_of(library, calls, system=HOST):
     """Makes calls on one instance. Each is a procedure, sizes, arguments and results like its own.
 
     It checks that the arguments stay as they were, and that a call without sizes allocates nothing.
@@ -92,8 +98,13 @@ def results_of(library, calls):
         expected.append((inputs, outputs))
     hooks = "__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);"
     body = "\n".join([hooks, *lines, f"{name}_destroy(m);"])
-    program = build(f"{_CALLER}\nint main(void) {{\n{body}\n}}\n", library)
-    data, results = run([program], input=b"".join(x.tobytes() for x in given)), []
+    text = f"{_CALLER}\nint main(void) {{\n{body}\n}}\n"
+    program, results = build(text, library, compiler=system.compiler), []
+    # Node's WASI does not wait for a pipe.
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(b"".join(x.tobytes() for x in given))
+        stdin.seek(0)
+        data = run([*system.runner, program], stdin=stdin)
     for inputs, outputs in expected:
         found = []
         for x in (*inputs, *outputs):
@@ -108,7 +119,8 @@ def from_c(folder, function, *args, **options):
     """A function's results from C, and those from JAX."""
     expected = jax.jit(function)(*args)
     library = ij.export_c(function, *args, path=folder / "model", **options)
-    (actual,) = results_of(library, [("main", (), args, expected)])
+    system = SYSTEMS.get(options.get("target"), HOST)
+    (actual,) = results_of(library, [("main", (), args, expected)], system)
     return actual, [*map(_plain, jax.tree.leaves(expected))]
 
 

@@ -4,13 +4,14 @@ import textwrap
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from iree import runtime as rt
 from iree.compiler import compile_str
 
 import iree.jax as ij
-from iree.jax.format import envelope
+from iree.jax.format.trailer import Trailer
 
 ROOT = Path(__file__).parents[1]
 needs_vulkan = pytest.mark.skipif(
@@ -20,6 +21,21 @@ needs_vulkan = pytest.mark.skipif(
 
 def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def in_sixteen_steps(*shape, seed=0):
+    """Weights that int4 keeps exactly along the last axis. Some groups need a negative scale."""
+    rng = np.random.default_rng(seed)
+    steps = rng.integers(-8, 8, shape)
+    steps[..., ::32] = -8
+    scales = rng.choice([-0.25, 0.125, 0], (*shape[:-1], -(-shape[-1] // 32)))
+    return jnp.float32(steps * scales.repeat(32, -1)[..., : shape[-1]])
+
+
+def in_whole_bytes(*shape):
+    x = np.random.default_rng(1).choice([-127, 127, 126, 3, 0], shape)
+    x[..., ::32] = 127
+    return np.float32(x / 64)
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -41,7 +57,8 @@ def assert_matches_jax(function, *args, tolerance=1e-5, **options):
 
 def kernels_of(artifact):
     """The first word of each kernel's name. IREE's own begin with a procedure's."""
-    return [name.partition("_")[0] for name in envelope.kernel_lines(artifact._compiled)]
+    lines = Trailer(artifact._compiled).best_level(tuple).kernel_lines
+    return [name.partition("_")[0] for name in lines]
 
 
 def slow(*cases):

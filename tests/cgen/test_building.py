@@ -2,7 +2,6 @@
 
 import platform
 import re
-import shutil
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,8 @@ from iree.jax.cgen import names
 from iree.jax.cli import main
 
 from c_programs import WARNINGS, build, results_of, run
-from helpers import ROOT, assert_close, normal, on_aarch64
+from helpers import ROOT, assert_close, on_aarch64
+from systems import needs
 
 X = np.float32([1, 2])
 KEYS = [
@@ -54,11 +54,6 @@ int main() {
   std::printf("%d %g %g %g", failed, a[1], b[1], x[1]);
 }
 """
-
-
-def needs(*programs):
-    missing = [name for name in programs if not shutil.which(name)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 class Counter(ij.Program):
@@ -151,24 +146,6 @@ def test_a_cpu_that_lacks_a_feature_is_told_so(target, compiler, old, new, lacke
       m_destroy(m_create_from_file(NULL, &error));
       printf("%d %s", error.code, error.message);
     }"""
-    program = build(text, library, compiler=compiler, flags=["-O2"])
+    program = build(text, library, compiler=[compiler, "-O2"])
     assert run([*old, program]).startswith(f"4 This CPU lacks {lacked}.".encode())
     assert run([*new, program]) == b"0 "
-
-
-@pytest.mark.conformance
-@pytest.mark.parametrize(
-    ("target", "mark"),
-    [
-        ("x86_64-windows", b"\x64\x86"),
-        ("aarch64-android", b"\x7fELF"),
-        ("aarch64-macos", b"\xcf\xfa\xed\xfe"),
-        ("aarch64-ios", b"\xcf\xfa\xed\xfe"),
-        ("riscv64-linux", b"\x7fELF"),
-        ("wasm32", b"\0asm"),
-    ],
-)
-def test_a_target_gets_its_systems_kind_of_object_file(target, mark, tmp_path):
-    w = normal(2, 32)
-    library = ij.export_c(lambda x: jnp.tanh(x @ w), X, path=tmp_path / "m", target=target)
-    assert library.kernels.read_bytes().startswith(mark)

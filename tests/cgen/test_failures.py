@@ -12,8 +12,9 @@ import iree.jax as ij
 from iree.jax.cgen import reading
 from iree.jax.compiler.toolchain import library as libraries
 
-from c_programs import SANITIZERS, build, run, run_main
+from c_programs import build, run, run_main
 from helpers import normal
+from systems import HOST, System
 
 X, W = normal(4), normal(4, 32)
 # The linker sends the library's allocations here, and the chosen one fails.
@@ -24,7 +25,7 @@ void *__wrap_calloc(size_t count, size_t size) {
   return countdown-- == 0 ? NULL : __real_calloc(count, size);
 }
 """
-WRAPPING = [*SANITIZERS, "-Wl,--wrap=calloc"]
+WRAPPING = System([*HOST.compiler, "-Wl,--wrap=calloc"])
 OPENER = """
 static void report(m_t *m, const m_error_t *error) {
   float x[4] = {1, 0, 0, 0}, out[32];
@@ -97,7 +98,7 @@ def test_each_failed_allocation_in_create_is_reported_and_leaks_nothing(tmp_path
     }
     m_destroy(m);
     """
-    codes = run_main(body, with_weights(W, tmp_path), before=FAILING, flags=WRAPPING).split()
+    codes = run_main(body, with_weights(W, tmp_path), before=FAILING, system=WRAPPING).split()
     assert len(codes) > 3 and codes == ["2"] * (len(codes) - 1) + ["0"]
 
 
@@ -166,7 +167,7 @@ def test_a_failed_call_leaves_the_state_whole_or_says_so(tmp_path):
     }
     """
     library = ij.export_c(Log, path=tmp_path / "log")
-    assert set(run_main(body, library, before=FAILING, flags=WRAPPING).split()) == {
+    assert set(run_main(body, library, before=FAILING, system=WRAPPING).split()) == {
         "20",
         "25",
         "00",

@@ -8,8 +8,9 @@ from iree.jax.cgen import integers
 from iree.jax.cgen.schedule import Expression, expression
 from iree.jax.compiler.ir import ops
 
-from c_programs import PRELUDE, SANITIZERS, WARNINGS, run
+from c_programs import PRELUDE, WARNINGS, run
 from helpers import ROOT
+from systems import SANITIZERS
 
 CASTS = {
     "trunci": [("i64", "i32"), ("i32", "i8"), ("i8", "i1")],

@@ -112,7 +112,7 @@ def test_verify(cli):
 
 def test_targets_and_doctor(cli):
     assert "aarch64-android" in cli("targets")
-    assert len(json.loads(cli("targets --json"))) == 14
+    assert len(json.loads(cli("targets --json"))) == 15
     # In a process of its own, since an open device of Mesa's would keep two cores busy.
     report = json.loads(run_command("doctor", "--json").stdout)
     assert report["ok"] and report["self_test"]["local-task"] == "passed"

@@ -21,7 +21,7 @@ import resumable
 from jax._src.internal_test_util import test_harnesses
 
 import iree.jax as ij
-from iree.jax.program.verify import describe_difference
+from iree.jax.program.oracle import answer
 
 ROOT = Path(__file__).parents[2]
 
@@ -94,7 +94,7 @@ def check(name):
     for a, b in zip(ours, theirs, strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return "wrong", f"{a.dtype}{a.shape}, expected {b.dtype}{b.shape}"
-        if difference := describe_difference(a, b, None, None):
+        if difference := answer(b, None, None).difference(a):
             return "wrong", difference
     return "pass", ""
 

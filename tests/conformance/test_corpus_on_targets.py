@@ -1,6 +1,7 @@
-"""On the other targets that run here, the corpus gives JAX's answers or is refused at export."""
+"""On the other targets, the corpus gives JAX's answers, or compiles, or is refused at export."""
 
 import pickle
+import re
 
 import jax
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 
 import iree.jax as ij
 
+from c_programs import from_c, run_main
 from conformance.cases import CASES
 from conformance.test_corpus import assert_agree
 from helpers import needs_vulkan, run_python, sliced
+from systems import SYSTEMS, on_systems
 
 REFUSED = {
     "vmvx": {
@@ -24,6 +27,7 @@ REFUSED = {
         *("x64/sqrt_and_sum", "x64/wide_intermediate", "x64/random", "x64/solve"),
     },
 }
+REFUSED["metal"] = REFUSED["vulkan"] - {"x64/int64"}
 # In a process of its own, since an open device of Mesa's would keep two cores busy.
 CALL = """
     import pathlib, pickle, iree.jax as ij
@@ -50,3 +54,41 @@ def test_case(target, name, tmp_path):
     run = run_python(CALL, cwd=tmp_path)
     assert run.returncode == 0, run.stderr
     assert_agree(pickle.loads((tmp_path / "data").read_bytes()), expected)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 13))
+@pytest.mark.parametrize("target", on_systems("aarch64-linux", "riscv64-linux", "wasm32"))
+def test_case_from_c(target, name, tmp_path):
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        assert_agree(*from_c(tmp_path, function, *args, target=target))
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 13))
+@pytest.mark.parametrize("target", on_systems("cortex-m"))
+def test_case_on_a_microcontroller(target, name, tmp_path):
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        library = ij.export_c(function, *args, path=tmp_path / "m", target=target, self_test=True)
+    body = "m_t *m = m_create(NULL); m_self_test(m); board_print(m_last_error(m)->message);"
+    assert run_main(body, library, before='#include "board.h"', system=SYSTEMS[target]) == ""
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", sliced(CASES, 13))
+@pytest.mark.filterwarnings("ignore:Compiled the program without tuning")
+@pytest.mark.parametrize("gpu", ["cuda", "hip", "metal"])
+def test_case_compiles_within_a_gpus_bindings(gpu, name, tmp_path):
+    target = ij.Target(gpu, flags=[f"--iree-hal-dump-executable-configurations-to={tmp_path}"])
+    with jax.enable_x64(name.startswith("x64/")):
+        function, args = CASES[name]()
+        if name in REFUSED.get(gpu, ()):
+            with pytest.raises(ij.CompileError):
+                ij.export(function, *args, target=target)
+            return
+        ij.export(function, *args, target=target)
+    text = "".join(path.read_text("latin-1") for path in tmp_path.iterdir())
+    layouts = re.findall(r"pipeline\.layout<[^[]*\[([^]]*)]", text)
+    assert max((layout.count("binding<") for layout in layouts), default=0) <= 16

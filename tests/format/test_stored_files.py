@@ -61,6 +61,15 @@ def test_format_2_with_variants_a_fixed_leaf_and_packed_weights():
             module.add({"how": "min", "x": [1]})
 
 
+def test_a_module_with_levels_and_a_self_test():
+    path = COUNTER.with_name("levels.vmfb")
+    info = ij.inspect(path)
+    assert (len(info.cpu_levels), info.has_self_test) == (2, True)
+    assert [x.writes_state for x in info.procedures.values()] == [True, False]
+    if info.producer["iree"] == version.VERSION and cpu.architecture() == "x86_64":
+        assert ij.self_test(path).compared == 6
+
+
 def test_a_language_models_folder_of_format_1():
     folder = COUNTER.with_name("lm")
     settings = Folder(folder, "lm").read_settings(Settings)

@@ -19,6 +19,7 @@ from iree.jax.models.gpt2 import checkpoint, program, training
 from iree.jax.models.lm import kv_cache, source
 
 import c_programs
+import systems
 from helpers import ROOT, run_command
 
 PROMPTS = {"zero one two three four": " five six seven", "when in the course": " of a long"}
@@ -108,7 +109,7 @@ def test_an_exported_half_size_distilgpt2_runs_without_jax(tmp_path):
 def test_the_example_in_c(tmp_path):
     assert main(["gpt2", "export", "--format=c", f"-o{tmp_path}"]) == 0
     sources = [ROOT / "examples/c/generate.c", ROOT / "examples/c/pool.c", "gpt2.c"]
-    flags = [*c_programs.WARNINGS, *c_programs.SANITIZERS, "-pthread", "-I."]
+    flags = [*c_programs.WARNINGS, *systems.SANITIZERS, "-pthread", "-I."]
     c_programs.run(["cc", *flags, *sources, "gpt2_kernels.o", "-lm"], cwd=tmp_path)
     tokenizer = Tokenizer.from_str(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL)).compile()
     prompt = map(str, tokenizer.encode("zero one two three four").ids)

@@ -13,7 +13,7 @@ from jax.experimental.ode import odeint
 
 import iree.jax as ij
 from iree.jax.lowering import internals, shardings
-from iree.jax.program.verify import describe_difference
+from iree.jax.program.oracle import answer
 
 from helpers import normal, stock_module
 
@@ -77,4 +77,4 @@ def test_plain_iree_is_not(case):
         return
     actual = [array.to_host() for array in jax.tree.leaves(main(*args))]
     pairs = zip(actual, map(np.asarray, expected), strict=True)
-    assert any(describe_difference(a, b, None, None) for a, b in pairs)
+    assert any(answer(b, None, None).difference(a) for a, b in pairs)

@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
-from iree.jax.program.verify import describe_difference
+from iree.jax.program.oracle import answer
 
 from helpers import normal
 
@@ -79,4 +79,4 @@ def test_calls_that_do_not_fit(calls):
     ],
 )
 def test_what_counts_as_a_difference(ours, theirs, differs):
-    assert bool(describe_difference(np.array(ours), np.array(theirs), None, None)) == differs
+    assert bool(answer(np.array(theirs), None, None).difference(np.array(ours))) == differs

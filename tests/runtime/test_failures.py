@@ -71,7 +71,7 @@ def test_no_damage_to_the_header_of_the_weights_crashes_or_changes_the_answer(sa
 
 def test_running_out_of_memory(tmp_path):
     rows = ij.like(ONES, shape="n")
-    ij.export(lambda x: x[:, None] * x, rows).save(tmp_path / "outer.vmfb")
+    ij.export(lambda x: 2 * [x[:, None] * x], rows).save(tmp_path / "outer.vmfb")
     code = """
         import resource, numpy as np, iree.jax as ij
         modules = [ij.load(sys.argv[1], device) for device in ("local-sync", "local-task")]
@@ -85,7 +85,7 @@ def test_running_out_of_memory(tmp_path):
                     module(np.broadcast_to(np.ones((), dtype), size))
                 except ij.Error as error:
                     is_builtin = isinstance(error, MemoryError) and isinstance(error, RuntimeError)
-                    print(is_builtin, str(error).partition(":")[0], module([3.0])[0, 0])
+                    print(is_builtin, str(error).partition(":")[0], module([3.0])[0][0, 0])
     """
     run = run_python(code, tmp_path / "outer.vmfb")
     assert (run.stderr, run.stdout) == ("", "True main() ran out of memory 9.0\n" * 8)

@@ -11,21 +11,24 @@ from iree.jax import errors
 from iree.jax.errors import ArtifactError, CheckError, CompileError, Error, SignatureError
 
 if TYPE_CHECKING:
+    from iree.jax.batching.datasets import map_batches
     from iree.jax.cgen.export import export_c
     from iree.jax.cgen.files import CLibrary
     from iree.jax.compat.compiled_program import IREE
     from iree.jax.compat.functions import aot, jit
     from iree.jax.compiler.targets import Target, targets
+    from iree.jax.format.answers import Report
     from iree.jax.format.files import cache_dir
     from iree.jax.program.artifact import Artifact
     from iree.jax.program.explain import explain
     from iree.jax.program.export import export
     from iree.jax.program.program import Program, kernel, like, store_global
-    from iree.jax.program.verify import Report, verify
+    from iree.jax.program.verify import verify
     from iree.jax.runtime.device import devices
     from iree.jax.runtime.inspection import ArrayInfo, ModuleInfo, ProcedureInfo, inspect
     from iree.jax.runtime.module import Module, load
     from iree.jax.runtime.profiling import KernelTime, profile
+    from iree.jax.runtime.replay import self_test
     from iree.jax.runtime.state import load_state, save_state
 
 __all__ = [
@@ -57,29 +60,34 @@ __all__ = [
     "like",
     "load",
     "load_state",
+    "map_batches",
     "profile",
     "save_state",
+    "self_test",
     "store_global",
     "targets",
     "verify",
 ]
 
 _HOMES = {
+    "batching.datasets": ("map_batches",),
     "cgen.export": ("export_c",),
     "cgen.files": ("CLibrary",),
     "compat.compiled_program": ("IREE",),
     "compat.functions": ("aot", "jit"),
     "compiler.targets": ("Target", "targets"),
+    "format.answers": ("Report",),
     "format.files": ("cache_dir",),
     "program.artifact": ("Artifact",),
     "program.explain": ("explain",),
     "program.export": ("export",),
     "program.program": ("Program", "kernel", "like", "store_global"),
-    "program.verify": ("Report", "verify"),
+    "program.verify": ("verify",),
     "runtime.device": ("devices",),
     "runtime.inspection": ("ArrayInfo", "ModuleInfo", "ProcedureInfo", "inspect"),
     "runtime.module": ("Module", "load"),
     "runtime.profiling": ("KernelTime", "profile"),
+    "runtime.replay": ("self_test",),
     "runtime.state": ("load_state", "save_state"),
 }
 

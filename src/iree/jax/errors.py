@@ -20,6 +20,10 @@ class ArtifactError(Error):
     """A file cannot be read, written or run."""
 
 
+class ChecksumError(ArtifactError):
+    """A file's bytes are not those that were written."""
+
+
 class CheckError(Error):
     """A check in the program, such as `equinox.error_if`, failed. The state is as it was."""
 

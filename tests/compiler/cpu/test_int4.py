@@ -10,22 +10,7 @@ import iree.jax as ij
 from iree.jax.format import envelope
 from iree.jax.runtime import cpu
 
-from helpers import assert_close, kernels_of, normal
-
-
-def in_sixteen_steps(*shape, seed=0):
-    """Weights that int4 keeps exactly along the last axis. Some groups need a negative scale."""
-    rng = np.random.default_rng(seed)
-    steps = rng.integers(-8, 8, shape)
-    steps[..., ::32] = -8
-    scales = rng.choice([-0.25, 0.125, 0], (*shape[:-1], -(-shape[-1] // 32)))
-    return jnp.float32(steps * scales.repeat(32, -1)[..., : shape[-1]])
-
-
-def in_whole_bytes(*shape):
-    x = np.random.default_rng(1).choice([-127, 127, 126, 3, 0], shape)
-    x[..., ::32] = 127
-    return np.float32(x / 64)
+from helpers import assert_close, in_sixteen_steps, in_whole_bytes, kernels_of, normal
 
 
 @pytest.mark.parametrize(

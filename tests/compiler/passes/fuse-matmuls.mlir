@@ -8,7 +8,7 @@ func.func @main(%x: tensor<4x8xf32>, %n: tensor<8x8xi32>) -> (tensor<32x4xf32>, 
   %m = stablehlo.dot_general %n, %n, contracting_dims = [1] x [0] : (tensor<8x8xi32>, tensor<8x8xi32>) -> tensor<8x8xi32>
   return %t, %z, %m : tensor<32x4xf32>, tensor<4x32xf32>, tensor<8x8xi32>
 }
-// CHECK: global_load @w$packed1 : tensor<1x2x8x16xf32>
+// CHECK: global_load @w$packed{{.*}} : tensor<1x2x8x16xf32>
 // CHECK: label = "matmul_1x4x32x8"
 // CHECK-NOT: stablehlo.tanh
 // CHECK: remark: dot_general is not fused with `transpose` after it: it is not elementwise

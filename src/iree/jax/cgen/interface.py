@@ -113,8 +113,9 @@ def requirement(holds: Operand, message: str, helper: str = "require") -> Call:
     return Call(compose(f"{helper}(m, {{}}, {{}})", holds, Expression(names.string(message))))
 
 
-def functions(library: str, signatures: Sequence[Signature]) -> list[Function]:
-    scope = names.Scope(f"{library}_", (f"{library}_{name}" for name in _DECLARED))
+def functions(library: str, signatures: Sequence[Signature], has_self_test: bool) -> list[Function]:
+    declared = _DECLARED + ("self_test", "ERROR_SELF_TEST") * has_self_test
+    scope = names.Scope(f"{library}_", (f"{library}_{name}" for name in declared))
     # The procedures choose first.
     chosen = [scope.claim(signature.name) for signature in signatures]
     return [_function(*pair, scope) for pair in zip(signatures, chosen, strict=True)]

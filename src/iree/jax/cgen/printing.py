@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from iree.jax.cgen import names
 from iree.jax.cgen.interface import ArrayParameter, Function, Parameter
@@ -14,6 +14,7 @@ from iree.jax.cgen.schedule import (
     Block,
     Call,
     Routine,
+    Schedule,
     Step,
     compose,
     listing,
@@ -42,23 +43,27 @@ def declarations(function: Function, library: str) -> str:
     return f"{text}\n\n{_declaration(job, described, function.shapes_name, library, parameters)}"
 
 
-def definitions(function: Function, routines: Mapping[str, Routine], plan: Plan) -> str:
+def definitions(function: Function, levels: Sequence[tuple[Schedule, Plan]], number: int) -> str:
+    """`number` tells the function from the library's others."""
+
     def call(variant: Function) -> list[str]:
-        arguments = ", ".join(["m", *(x.value.text for x in variant.parameters)])
-        return [f"return finish(m, {variant.schedule_name}({arguments}));"]
+        return [f"return finish(m, {variant.schedule_name}({_arguments(variant.parameters)}));"]
 
     parts = [
-        _definition(
-            f"static int {x.schedule_name}", x.parameters, body(routines[x.schedule_name], plan)
+        _on_each_level(
+            x.schedule_name,
+            f"procedure{number}Variant{index}",
+            x.parameters,
+            [body(schedule.procedures[x.schedule_name], plan) for schedule, plan in levels],
         )
-        for x in function.scheduled
+        for index, x in enumerate(function.scheduled)
     ]
     lines = ["TRY(begin(m));", *_by_sizes(function, call, "finish(m, {})")]
-    parts.append(_definition(f"int {function.name}", function.parameters, lines))
+    parts.append(definition(f"int {function.name}", function.parameters, lines))
     if function.shapes:
-        lines = ["if (!m) return begin(m);", *_by_sizes(function, lambda x: _shapes(x, plan), "{}")]
+        lines = ["if (!m) return begin(m);", *_by_sizes(function, _shapes, "{}")]
         parameters = [*function.sizes, *function.shapes]
-        parts.append(_definition(f"int {function.shapes_name}", parameters, lines))
+        parts.append(definition(f"int {function.shapes_name}", parameters, lines))
     return "\n".join(parts)
 
 
@@ -78,8 +83,26 @@ def _by_sizes(
     yield f"return {status.format(refusal.value.text)};"
 
 
-def initializer(routine: Routine, plan: Plan) -> str:
-    return _definition("static int initialize", [], body(routine, plan))
+def initializer(levels: Sequence[tuple[Schedule, Plan]]) -> str:
+    bodies = [body(schedule.initializer, plan) for schedule, plan in levels]
+    return _on_each_level("initialize", "initialize", [], bodies)
+
+
+def _on_each_level(
+    name: str, private_name: str, parameters: Sequence[Parameter], bodies: Sequence[list[str]]
+) -> str:
+    """A function that runs the body of the instance's level."""
+    *faster, baseline = bodies
+    parts, choices = [], []
+    for level, lines in enumerate(faster):
+        own = f"{private_name}Level{level}"
+        parts.append(definition(f"static int {own}", parameters, lines))
+        choices.append(f"if (m->level == &levels[{level}]) return {own}({_arguments(parameters)});")
+    return "\n".join([*parts, definition(f"static int {name}", parameters, [*choices, *baseline])])
+
+
+def _arguments(parameters: Sequence[Parameter]) -> str:
+    return ", ".join(["m", *(x.value.text for x in parameters)])
 
 
 def body(routine: Routine, plan: Plan) -> list[str]:
@@ -124,16 +147,16 @@ def _declaration(
     return f"/* {comment} */\n{_wrapped(f'int {name}({listed});', '')}"
 
 
-def _definition(head: str, parameters: Sequence[Parameter], lines: Iterable[str]) -> str:
+def definition(head: str, parameters: Sequence[Parameter], lines: Iterable[str]) -> str:
     listed = ", ".join(["Model *m", *(x.type + x.value.text for x in parameters)])
     text = "".join(f"{_wrapped(line, '' if line.endswith(':') else '  ')}\n" for line in lines)
     unused = "" if re.search(r"\(m\b|\bm->", text) else "  (void)m;\n"
     return f"{_wrapped(f'{head}({listed}) {{', '')}\n{unused}{text}}}\n"
 
 
-def _shapes(function: Function, plan: Plan) -> Iterator[str]:
+def _shapes(function: Function) -> Iterator[str]:
     checks = [function.require(x.value, f"{x.name} is NULL") for x in function.shapes]
-    yield from (_statement(check, plan) for check in (*function.size_checks(), *checks))
+    yield from (f"TRY({check.value.text});" for check in (*function.size_checks(), *checks))
     for array in function.shapes:
         for axis, size in enumerate(function.shape(array)):
             yield compose("{}[{}] = {};", array.value, axis, size).text

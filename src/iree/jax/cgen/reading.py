@@ -52,17 +52,24 @@ class _View:
 
 
 def read(
-    module: ir.Module, functions: Sequence[Function], in_place: Container[str], weights: Weights
+    module: ir.Module,
+    functions: Sequence[Function],
+    in_place: Container[str],
+    weights: Weights,
+    members: names.Scope,
 ) -> Schedule:
-    """`in_place` names the procedures whose kernels overwrite their state."""
-    members = [op.operation for op in module.body.operations]
-    if unknown := {op.name for op in members} - {"util.func", "util.global", "util.initializer"}:
+    """`in_place` names the procedures whose kernels overwrite their state.
+
+    `members` are those of the instance, to which it adds its globals.
+    """
+    parts = [op.operation for op in module.body.operations]
+    if unknown := {op.name for op in parts} - {"util.func", "util.global", "util.initializer"}:
         raise _unknown(f"the operation {min(unknown)}")
-    context = _Context(weights)
+    context = _Context(weights, members)
     first_values = [
-        step for op in members if op.name == "util.global" for step in context.declare(op)
+        step for op in parts if op.name == "util.global" for step in context.declare(op)
     ]
-    initializers = [op for op in members if op.name == "util.initializer" and not _is_implied(op)]
+    initializers = [op for op in parts if op.name == "util.initializer" and not _is_implied(op)]
     initializer = _Reader(context).initializer(first_values, initializers)
     symbols = ir.SymbolTable(module.operation)
     procedures = {
@@ -85,7 +92,7 @@ def read(
 class _Context:
     """What the routines share."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, members: names.Scope) -> None:
         self.weights = weights
         self.globals: dict[str, Variable] = {}
         self.mutable: set[str] = set()
@@ -93,7 +100,7 @@ class _Context:
         self.messages: list[str] = []
         # The plan tells the variables of all routines apart by name.
         self.numbers = itertools.count()
-        self._scope = names.Scope("global_")
+        self._scope = members
 
     def declare(self, op: ir.Operation) -> Iterator[Assignment]:
         symbol, type_ = op.attributes["sym_name"].value, op.attributes["type"].value

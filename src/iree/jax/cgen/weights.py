@@ -4,7 +4,9 @@ Without its runtime, IREE takes no weights by name. So it is given a numbered pl
 which it lays out like any constant, and the data takes the placeholder's place here.
 """
 
+import functools
 import hashlib
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -15,9 +17,8 @@ from iree.compiler import ir
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.link.globals import Global
 from iree.jax.errors import CompileError
-from iree.jax.format.arrays import Array, as_bytes
+from iree.jax.format.arrays import ALIGNMENT, Array, as_bytes
 
-_ALIGNMENT = 64
 _MARK, _FORMAT = b"IREEJAXW", 1
 # The bindings offer these two attributes only as text.
 _COMPOSITE = re.compile(r"#util\.composite<(?P<size>\d+)xi8, \[\n(?P<members>.*),\n]>", re.DOTALL)
@@ -27,37 +28,47 @@ _PLACEHOLDER = re.compile(r"#util\.byte_pattern<(\d+)> : .*")
 class Weights:
     def __init__(self) -> None:
         self.size = 0
-        self._globals: list[Global] = []
+        self._numbers: dict[str, int] = {}
+        self._globals: dict[int, Global] = {}
         self._pieces: list[Array] = []
-        self._places: dict[ir.Attribute, tuple[int, int]] = {}
+        self._places: dict[str, tuple[int, int]] = {}
 
     def placeholder(self, global_: Global) -> ir.Attribute:
-        self._globals.append(global_)
+        number = self._numbers.setdefault(global_.symbol, len(self._numbers) + 1)
+        self._globals[number] = global_
         type_ = ops.tensor_type(global_.stored_spec)
-        return ir.Attribute.parse(f"#util.byte_pattern<{len(self._globals)}> : {type_}")
+        return ir.Attribute.parse(f"#util.byte_pattern<{number}> : {type_}")
 
     def place(self, constant: ir.Attribute) -> tuple[int, int]:
-        """The offset and the size of a constant of the schedule."""
-        if constant not in self._places:
-            pieces = list(self._contents(str(constant)))
-            size = sum(piece.size for piece in pieces)
-            self._places[constant] = self.size, size
-            padding = np.zeros(-size % _ALIGNMENT, np.uint8)
-            self._pieces += [*pieces, padding]
-            self.size += size + padding.size
-        return self._places[constant]
+        """The offset and the size of a constant of a schedule."""
+        if (text := str(constant)) not in self._places:
+            pieces = list(self._contents(text))
+            self._places[text] = self.add(*pieces), sum(piece.size for piece in pieces)
+        return self._places[text]
+
+    def add(self, *pieces: Array) -> int:
+        """Appends bytes, and gives their offset."""
+        offset, size = self.size, sum(piece.size for piece in pieces)
+        padding = np.zeros(-size % ALIGNMENT, np.uint8)
+        self._pieces += [*pieces, padding]
+        self.size += size + padding.size
+        return offset
+
+    @functools.cached_property
+    def checksum(self) -> int:
+        """The sum of the 32-bit words, once all have been added."""
+        offsets = itertools.accumulate((piece.size for piece in self._pieces), initial=0)
+        return int(sum(map(_sum_of_words, self._pieces, offsets)) % 2**64)
 
     def pieces(self) -> Iterator[memoryview]:
         return (piece.data for piece in self._pieces)
 
     def header(self) -> bytes:
         """What the file begins with. docs/format.md describes it."""
-        digest, total, offset = hashlib.sha256(), 0, 0
-        for piece in self._pieces:
-            digest.update(piece.data)
-            total += _sum_of_words(piece, offset)
-            offset += piece.size
-        return struct.pack("<8sQQQ32s", _MARK, _FORMAT, self.size, total % 2**64, digest.digest())
+        digest = hashlib.sha256()
+        for piece in self.pieces():
+            digest.update(piece)
+        return struct.pack("<8sQQQ32s", _MARK, _FORMAT, self.size, self.checksum, digest.digest())
 
     def _contents(self, text: str) -> Iterator[Array]:
         if composite := _COMPOSITE.fullmatch(text):
@@ -67,7 +78,7 @@ class Weights:
                 raise CompileError("IREE lays its constants out in a way that iree-jax cannot.")
             yield from pieces
         elif placeholder := _PLACEHOLDER.fullmatch(text):
-            yield as_bytes(self._globals[int(placeholder[1]) - 1].stored_value)
+            yield as_bytes(self._globals[int(placeholder[1])].stored_value)
         elif text.startswith("dense<") and "complex<" not in text.rpartition(":")[2]:
             yield _bytes_of(ir.Attribute.parse(text))
         else:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import iree.jax as ij
-from iree.jax.cli import compiling, gpt2, lm, machine, modules
+from iree.jax.cli import batch, compiling, gpt2, lm, machine, modules
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--version", action="version", version=importlib.metadata.version("iree-jax")
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (compiling, modules, machine, lm, gpt2):
+    for group in (compiling, modules, batch, machine, lm, gpt2):
         group.add_commands(commands)
     arguments, rest = parser.parse_known_args(argv)
     # argparse leaves over the values that come after an option.

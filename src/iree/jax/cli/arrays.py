@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 import iree.jax as ij
 from iree.jax.errors import OptionError, first_line
 from iree.jax.format import files
+from iree.jax.format.arrays import is_numpys
+from iree.jax.format.labels import dotted
 
 
 def split_name(word: str) -> tuple[str | None, str]:
@@ -43,11 +45,6 @@ def read(word: str) -> Any:
         raise ij.ArtifactError(f"{word} cannot be read: {cause}") from None
 
 
-def dotted(path: str) -> str:
-    """`x['layers'][0]` as `x.layers.0`."""
-    return re.sub(r"\[(['\"]?)(.*?)\1]", r".\2", path)
-
-
 def read_inputs(procedure: "ij.ProcedureInfo", words: Sequence[str]) -> list[Any]:
     """A value for each input. Those without a name fill the inputs that are left, in order."""
     named: dict[int, Any] = {}
@@ -73,7 +70,7 @@ def read_inputs(procedure: "ij.ProcedureInfo", words: Sequence[str]) -> list[Any
 def write_outputs(path: Path, outputs: dict[str, NDArray[Any]]) -> None:
     """.npy cannot name bfloat16 or 8-bit floats, which are written as float32."""
     with files.writing(path), files.replacing(path) as draft, draft.open("wb") as file:
-        widened = {k: x if _is_numpys(x.dtype) else x.astype("f4") for k, x in outputs.items()}
+        widened = {k: x if is_numpys(x.dtype) else x.astype("f4") for k, x in outputs.items()}
         if path.suffix.lower() == ".npy":
             np.save(file, next(iter(widened.values())))
             return
@@ -104,12 +101,8 @@ def _find(procedure: "ij.ProcedureInfo", name: str) -> int:
 def _as_small_float(value: Any, name: str) -> Any:
     """For a dtype that .npy cannot name, a file holds other floats, or raw bytes."""
     dtype = np.dtype(name)
-    if not isinstance(value, np.ndarray) or _is_numpys(dtype):
+    if not isinstance(value, np.ndarray) or is_numpys(dtype):
         return value
     if value.dtype == np.dtype(f"V{dtype.itemsize}"):
         return value.view(dtype)
     return value.astype(dtype) if value.dtype.kind == "f" else value
-
-
-def _is_numpys(dtype: np.dtype[Any]) -> bool:
-    return dtype.type.__module__ == "numpy"

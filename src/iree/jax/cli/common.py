@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import iree.jax as ij
+from iree.jax.errors import OptionError
 
 
 def add_command(commands: Any, name: str, summary: str, run: Any, examples: str = "") -> Any:
@@ -55,11 +56,28 @@ def target_of(arguments: argparse.Namespace) -> "ij.Target":
     )
 
 
+def procedure_of(arguments: argparse.Namespace) -> "ij.ProcedureInfo":
+    procedures = ij.inspect(arguments.module).procedures
+    name = arguments.procedure or (next(iter(procedures)) if len(procedures) == 1 else None)
+    if name not in procedures:
+        raise OptionError(
+            f"Choose a procedure of {arguments.module} with --procedure: {', '.join(procedures)}."
+        )
+    return procedures[name]
+
+
 def report(arguments: argparse.Namespace, data: Any, lines: Iterable[str]) -> None:
     text = json.dumps(data, indent=2) if arguments.json else "\n".join(lines)
     # A path need not be text in any encoding.
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def conclude(arguments: argparse.Namespace, found: "ij.Report", failure: str) -> None:
+    data = {"ok": found.ok, "compared": found.compared, "differences": found.differences}
+    report(arguments, data, [str(found)])
+    if not found.ok:
+        raise ij.Error(failure)
 
 
 def announce_library(library: "ij.CLibrary") -> None:

@@ -79,6 +79,9 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("--weights", choices=("auto", "embedded", "external"), default="auto")
         parser.add_argument("--weight-dtype", help="for the weights of matmuls")
         parser.add_argument("--activation-dtype", help="int8 sums matmuls in integers")
+        parser.add_argument(
+            "--self-test", action="store_true", help="store calls and JAX's answers in the export"
+        )
         common.add_target_options(parser)
 
 
@@ -109,10 +112,7 @@ def _verify(arguments: argparse.Namespace) -> None:
         args = [(arguments.procedure, *args)]
     with _users_code(arguments.what):
         report = verify(_import(arguments.what), *args, **kwargs, **options)
-    data = {"ok": report.ok, "compared": report.compared, "differences": report.differences}
-    common.report(arguments, data, [str(report)])
-    if not report.ok:
-        raise ij.Error(f"{arguments.what} differs from JAX.")
+    common.conclude(arguments, report, f"{arguments.what} differs from JAX.")
 
 
 def _explain(arguments: argparse.Namespace) -> None:
@@ -130,6 +130,7 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
         "weight_dtype": arguments.weight_dtype,
         **({"activation_dtype": dtype} if (dtype := arguments.activation_dtype) else {}),
         **({"sizes": arguments.sizes} if arguments.sizes else {}),
+        **({"self_test": True} if arguments.self_test else {}),
     }
 
 

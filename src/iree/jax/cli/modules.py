@@ -1,4 +1,4 @@
-"""`iree-jax inspect`, `run` and `bench`, which need neither JAX nor the compiler."""
+"""`iree-jax inspect`, `run`, `bench` and `self-test`, which need neither JAX nor the compiler."""
 
 import argparse
 import dataclasses
@@ -11,6 +11,7 @@ from typing import Any
 import iree.jax as ij
 from iree.jax.cli import arrays, common
 from iree.jax.errors import OptionError
+from iree.jax.format import labels
 
 _LISTED_ARRAYS = 12
 _FEWEST_CALLS = 3
@@ -35,7 +36,10 @@ def add_commands(commands: Any) -> None:
         _bench,
         "iree-jax bench predict.vmfb images.npy\niree-jax bench predict.vmfb --size b=64",
     )
-    for parser in (inspect, run, bench):
+    test = common.add_command(
+        commands, "self-test", "compare a module on this machine with JAX's stored answers", _test
+    )
+    for parser in (inspect, run, bench, test):
         parser.add_argument("module", type=Path, metavar="FILE.vmfb")
     for parser in (run, bench):
         parser.add_argument(
@@ -46,6 +50,7 @@ def add_commands(commands: Any) -> None:
             + " (default: random)" * (parser is bench),
         )
         parser.add_argument("-p", "--procedure", help="needed if the module has several")
+    for parser in (run, bench, test):
         parser.add_argument("--device", help="one that `iree-jax doctor` lists")
     run.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="a .npy or .npz (default: print)"
@@ -61,7 +66,8 @@ def add_commands(commands: Any) -> None:
         parser.add_argument(
             "--check-weights", action="store_true", help="read the weights whole, to find damage"
         )
-    for parser in (inspect, run, bench):
+        parser.add_argument("--threads", type=int, metavar="N", help="default: the usable cores")
+    for parser in (inspect, run, bench, test):
         common.add_json_option(parser)
 
 
@@ -70,10 +76,19 @@ def _inspect(arguments: argparse.Namespace) -> None:
     common.report(arguments, dataclasses.asdict(info), _describe(info))
 
 
+def _test(arguments: argparse.Namespace) -> None:
+    report = ij.self_test(arguments.module, arguments.device)
+    common.conclude(arguments, report, f"{arguments.module} has failed its self-test.")
+
+
 def _describe(info: "ij.ModuleInfo") -> Iterator[str]:
     yield f"{info.name}, for {info.target} on the device {info.device}"
     if info.architecture:
         yield f"needs {' '.join((info.architecture, *info.cpu_features))}"
+    for level in info.cpu_levels:
+        yield f"faster with {' '.join(x for x in level if x not in info.cpu_features)}"
+    if info.has_self_test:
+        yield "has a self-test"
     yield f"made by {', '.join(f'{name} {version}' for name, version in info.producer.items())}"
     for procedure in info.procedures.values():
         yield f"\n{procedure.name}"
@@ -93,7 +108,7 @@ def _describe(info: "ij.ModuleInfo") -> Iterator[str]:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    procedure, output = _procedure(arguments), arguments.output
+    procedure, output = common.procedure_of(arguments), arguments.output
     if output and output.suffix.lower() not in (".npy", ".npz"):
         raise OptionError(f"The output {output} must end in .npy or .npz.")
     if output and output.suffix.lower() == ".npy" and len(procedure.outputs) != 1:
@@ -105,9 +120,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.load_state:
         ij.load_state(module, arguments.load_state)
     results = procedure.leaves(getattr(module, procedure.name)(**inputs))
-    names = [arrays.dotted(info.path).removeprefix("result.") for info in procedure.outputs]
-    if len(set(names)) < len(names):
-        names = [info.path for info in procedure.outputs]
+    names = labels.of_results([info.path for info in procedure.outputs])
     outputs = dict(zip(names, results, strict=True))
     if output:
         arrays.write_outputs(output, outputs)
@@ -127,7 +140,7 @@ def _as_json(array: Any) -> Any:
 
 
 def _bench(arguments: argparse.Namespace) -> None:
-    procedure = _procedure(arguments)
+    procedure = common.procedure_of(arguments)
     if arguments.values:
         leaves = arrays.read_inputs(procedure, arguments.values)
     else:
@@ -140,7 +153,9 @@ def _bench(arguments: argparse.Namespace) -> None:
     while (start := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:
         call(**inputs)
         times.append(time.perf_counter() - start)
-    kernels = ij.profile(arguments.module, procedure.name, inputs, arguments.device)
+    kernels = ij.profile(
+        arguments.module, procedure.name, inputs, arguments.device, threads=arguments.threads
+    )
 
     median, total = statistics.median(times), sum(kernel.seconds for kernel in kernels)
     kernels = kernels[: max(arguments.top, 0)]
@@ -179,14 +194,9 @@ def _size(word: str) -> tuple[str, int]:
 
 
 def _load(arguments: argparse.Namespace) -> "ij.Module":
-    return ij.load(arguments.module, arguments.device, check_weights=arguments.check_weights)
-
-
-def _procedure(arguments: argparse.Namespace) -> "ij.ProcedureInfo":
-    procedures = ij.inspect(arguments.module).procedures
-    name = arguments.procedure or (next(iter(procedures)) if len(procedures) == 1 else None)
-    if name not in procedures:
-        raise OptionError(
-            f"Choose a procedure of {arguments.module} with --procedure: {', '.join(procedures)}."
-        )
-    return procedures[name]
+    return ij.load(
+        arguments.module,
+        arguments.device,
+        check_weights=arguments.check_weights,
+        threads=arguments.threads,
+    )

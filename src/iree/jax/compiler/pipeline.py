@@ -3,7 +3,6 @@
 docs/compiler.md follows a program through them, and tests/compiler/passes shows each one alone.
 """
 
-import dataclasses
 import functools
 import time
 import warnings
@@ -34,8 +33,7 @@ from iree.jax.compiler.legalize import (
 from iree.jax.compiler.legalize.dynamic import naming
 from iree.jax.compiler.link import checks, declarations, imports
 from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
-from iree.jax.compiler.repairs import arenas, operandless, spirv, vmvx, wasm
-from iree.jax.compiler.targets import TUNED_FLAGS
+from iree.jax.compiler.repairs import alignment, arenas, operandless, spirv, vmvx, wasm
 from iree.jax.compiler.toolchain import cache, diagnostics, settings
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.toolchain.machines import Machine
@@ -74,6 +72,10 @@ def _runs_shaders(unit: Unit) -> object:
     return unit.machine and unit.machine.runs_shaders
 
 
+def _is_metal(unit: Unit) -> object:
+    return unit.machine and unit.machine.platform.driver == "metal"
+
+
 # The cache can stand in for all but the last.
 PASSES = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
@@ -104,6 +106,7 @@ PASSES = (
     Pass("choose-threading", costs.choose_threading, _has_workers),
     Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     # What is left goes to IREE, in the forms that it gets right.
+    Pass("refuse-doubles", _on_module(shaders.refuse_doubles), _is_metal),
     Pass("simplify-shader-matmuls", _on_module(shaders.simplify_matmuls), _runs_shaders),
     Pass("convert-masks", _on_module(masks.convert_before_matmuls)),
     Pass("materialize-tables", _on_module(fused_reads.materialize_tables)),
@@ -139,6 +142,7 @@ def repairs(unit: Unit) -> list[Repair]:
         (needs_wasm, Repair.of("input", "replace-wasm-routines", wasm.repair)),
         (True, Repair.of("flow", "add-operands", operandless.add_operands)),
         (True, Repair("flow", "pack-arenas", arenas.pack_if_needed)),
+        (machine.has_vectors, Repair.of("flow", "relax-alignment", alignment.relax)),
         (is_vmvx, Repair.of("executable-sources", "repair-vmvx", vmvx.repair)),
         (machine.runs_shaders, Repair.of("executable-sources", "repair-spirv", spirv.repair)),
         (
@@ -184,7 +188,7 @@ def build(
     """What `finish` compiles from a linked unit, after the passes.
 
     If IREE refuses a kernel of ours, its regions are left to IREE. If it refuses anything else,
-    the whole program is, with IREE's own flags. Passes that are watched always run.
+    the whole program is, with its plainest flags. Passes that are watched always run.
     """
     is_watched = is_watched or settings.folder(DUMP_DIR) is not None
     refused: set[RegionKey] = set()
@@ -202,10 +206,12 @@ def build(
                 keys = set(kernel.regions if kernel and len(refusals) < _MOST_REFUSALS else ())
                 # Only our matmul reads low-precision weights.
                 loses_matmul = not keys or any(k.pattern is patterns.Matmuls for k in keys)
-                if not machine.tiles or (loses_matmul and unit.weight_dtype != np.float32):
+                if machine == machine.untuned() or (
+                    loses_matmul and unit.weight_dtype != np.float32
+                ):
                     raise
                 refused |= keys
-                machine = machine if keys else _untuned(machine)
+                machine = machine if keys else machine.untuned()
                 refusals.append(" ".join(map(str.strip, str(error).splitlines()[:2])))
     if keep:
         keep()
@@ -215,8 +221,3 @@ def build(
             f"Compiled {what} without tuning, so it may be slow. {refusals[0]}", stacklevel=1
         )
     return built
-
-
-def _untuned(machine: Machine) -> Machine:
-    flags = tuple(flag for flag in machine.flags if flag not in TUNED_FLAGS)
-    return dataclasses.replace(machine, flags=flags, tiles=None)

@@ -42,7 +42,7 @@ def restore(unit: Unit, snapshot: bytes) -> None:
     vars(unit).update(findings, module=ir.Module.parse(code), donated={})
     values = {symbol: g.value for symbol, g in unit.globals.items()}
     for packing, symbols in unit.packings.items():
-        values |= zip(symbols, layouts.pack(packing, unit.globals), strict=True)
+        values |= zip(symbols, layouts.pack(packing, unit.globals, unit.packed), strict=True)
     values |= {symbol: values[original] for symbol, original in unit.copies.items()}
     unit.globals = {
         g.symbol: dataclasses.replace(g, value=values[g.symbol]) if has_data else g

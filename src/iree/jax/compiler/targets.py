@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from iree.jax.errors import OptionError
 
@@ -45,9 +46,21 @@ class Target:
                 raise OptionError(f"The flag {flag!r} must be written as --name or --name=value.")
 
 
+class Level(NamedTuple):
+    """Processors that a portable module has code of their own for."""
+
+    cpu: str | None
+    features: tuple[str, ...] = ()
+    # Whether only matmuls in integers gain from it.
+    is_for_integers: bool = False
+
+
 @dataclass(frozen=True)
 class Kind:
-    """What a target's name stands for. `cpu` is None where no code for a CPU is generated."""
+    """What a target's name stands for. `cpu` is None where no code for a CPU is generated.
+
+    `levels` are faster than `cpu`, and the fastest comes first.
+    """
 
     summary: str
     driver: str
@@ -55,6 +68,7 @@ class Kind:
     cpu: str | None = None
     features: tuple[str, ...] = ()
     architecture_flag: str | None = None
+    levels: tuple[Level, ...] = ()
 
 
 # For the matmuls that are left to IREE. No other flag has shown a gain.
@@ -68,11 +82,23 @@ _LLVM = (
     "--iree-llvmcpu-enable-ukernels=none",
     *TUNED_FLAGS,
 )
+_X86_LEVELS = (
+    Level("x86-64-v4", ("+avx512vnni",), is_for_integers=True),
+    Level("x86-64-v4"),
+    Level("x86-64-v3"),
+)
+_ARM_LEVELS = (
+    Level(None, ("+dotprod", "+i8mm"), is_for_integers=True),
+    Level(None, ("+dotprod",), is_for_integers=True),
+)
 
 
 def _cpu(summary: str, triple: str, cpu: str, *flags: str, features: Sequence[str] = ()) -> Kind:
     all_flags = (*_LLVM, f"--iree-llvmcpu-target-triple={triple}", *flags)
-    return Kind(summary, "local-task", all_flags, cpu, tuple(features))
+    # No linker that we have joins Apple's object files.
+    is_arm = triple.startswith("aarch64-linux")
+    levels = _X86_LEVELS if triple.startswith("x86_64") else _ARM_LEVELS if is_arm else ()
+    return Kind(summary, "local-task", all_flags, cpu, tuple(features), levels=levels)
 
 
 def _gpu(summary: str, driver: str, architecture_flag: str | None, *flags: str) -> Kind:
@@ -95,7 +121,15 @@ KINDS = {
         "--iree-llvmcpu-target-abi=lp64d",
         features=("+m", "+a", "+f", "+d", "+c"),
     ),
-    "wasm32": _cpu("IREE's runtime for WebAssembly", "wasm32-unknown-emscripten", "generic"),
+    "wasm32": _cpu(
+        "WebAssembly with SIMD", "wasm32-unknown-emscripten", "generic", features=["+simd128"]
+    ),
+    "cortex-m": _cpu(
+        "Arm microcontrollers with no heap, by default the Cortex-M4F",
+        # IREE does not normalise it, and with a part missing, calls for float64 get another ABI.
+        "thumbv7em-unknown-none-eabihf",
+        "cortex-m4",
+    ),
     "vulkan": _gpu("any Vulkan device", "vulkan", "--iree-vulkan-target"),
     "cuda": _gpu(
         "NVIDIA GPUs from sm_75 on", "cuda", "--iree-cuda-target", "--iree-cuda-target=sm_75"

@@ -63,6 +63,8 @@ class Unit:
     storage_for: Callable[[int], Storage] = lambda _: globals_.embedded
     weight_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
     activation_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
+    # The arrays of each `layouts.Packing`. The units of one program's levels share them.
+    packed: dict[Any, Any] = field(default_factory=dict)
     # Whether the caller passes a buffer for each result that does not take an argument's.
     has_destinations: bool = False
     # Arguments that may be overwritten, each with the result that is to take its memory.

@@ -1,8 +1,8 @@
 """The type of one array."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,9 @@ from iree.jax.format import sizes
 from iree.jax.format.fields import field, items, optional
 
 Array = NDArray[Any]
+
+# Of IREE's own buffers, in bytes.
+ALIGNMENT = 64
 
 # What can enter, leave or be stored in a module, each with its name in MLIR.
 DTYPES = {
@@ -64,6 +67,11 @@ class ArraySpec:
             len(shape) == len(self.shape)
             and all(isinstance(a, str) or a == b for a, b in zip(self.shape, shape, strict=True))
         )
+
+    def at(self, values: Mapping[str, int]) -> "ArraySpec":
+        """With these values for the variables of its symbolic sizes."""
+        shape = tuple(sizes.evaluate(sizes.parse(str(size)), values) for size in self.shape)
+        return replace(self, shape=shape)
 
     def as_real(self) -> "ArraySpec":
         """How the array is stored: a complex one as real pairs."""
@@ -119,6 +127,11 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def is_numpys(dtype: np.dtype[Any]) -> bool:
+    """bfloat16 and its kin are not, and so other libraries' files cannot name them."""
+    return dtype.type.__module__ == "numpy"
+
+
 def carrier(name: str) -> str:
     """The dtype that holds the values of the named one."""
     if name not in CARRIED_DTYPES:
@@ -129,6 +142,16 @@ def carrier(name: str) -> str:
 def as_bytes(array: Array) -> NDArray[np.uint8]:
     """The array's row-major bytes. The buffer protocol refuses bfloat16 and its kin."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def aligned(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """These bytes if they lie as IREE's own would, or else a copy that does."""
+    if not data.ctypes.data % ALIGNMENT:
+        return data
+    room = np.empty(data.size + ALIGNMENT, np.uint8)
+    copy = room[-room.ctypes.data % ALIGNMENT :][: data.size]
+    copy[...] = data
+    return copy
 
 
 def viewed_as(array: Array, spec: ArraySpec) -> Array:

@@ -5,22 +5,23 @@ complaint and cannot open one from another release. It is filled in after compil
 serves any names of arguments and any values of the external weights.
 """
 
+import contextlib
 import json
 import mmap
 import re
 import zlib
+from collections.abc import Iterator
 from typing import BinaryIO
 
-from iree.jax.errors import ArtifactError, CompileError
-from iree.jax.format.fields import field, items
+from iree.jax.errors import ArtifactError, ChecksumError, CompileError
 from iree.jax.format.manifest import Manifest
+from iree.jax.format.trailer import Trailer
 
 FORMAT_VERSION = 2
 NO_WEIGHTS = "0" * 32
 LARGEST_MANIFEST = 16 * 2**20
 _NO_CHECKSUM = "0" * 8
 _PLACEHOLDER = "iree_jax$placeholder"
-_KERNELS = "iree_jax_kernels"
 # After the flatbuffer's size and its root's offset.
 _MAGIC, _MAGIC_END = b"IREE", 12
 _ZIP_MAGIC = b"PK"  # By default, iree-compile wraps a module in a zip file.
@@ -42,13 +43,12 @@ def placeholder(manifest: Manifest) -> str:
     return _PLACEHOLDER.ljust(size, "#")
 
 
-def fill(compiled: bytes, manifest: Manifest, kernel_lines: dict[str, list[str]]) -> bytes:
+def fill(compiled: bytes, manifest: Manifest) -> bytes:
     """A module with its manifest, for `seal` to complete."""
     before, found, after = compiled.partition(placeholder(manifest).encode())
     if not (found and is_irees(compiled)):
         raise CompileError("With these flags, iree-compile does not write an iree-jax module.")
-    trailer = json.dumps({_KERNELS: kernel_lines}, separators=(",", ":"))
-    return b"".join((before, _text(manifest).encode(), after, trailer.encode()))
+    return b"".join((before, _text(manifest).encode(), after))
 
 
 def _text(manifest: Manifest) -> str:
@@ -94,7 +94,7 @@ def unseal(data: bytes, source: str) -> tuple[Manifest, str]:
         )
     head = _HEAD.match(data, version.start())
     if not head or head["checksum"] != _checksum(data, head):
-        raise ArtifactError(f"{source} is cut or damaged: its checksum does not match.")
+        raise ChecksumError(f"{source} is cut or damaged: its checksum does not match.")
     end = data.find(b"\0", head.end(), head.start() + LARGEST_MANIFEST + 1)
     try:
         if end < 0:
@@ -105,14 +105,12 @@ def unseal(data: bytes, source: str) -> tuple[Manifest, str]:
         raise ArtifactError(f"{source} has a manifest that cannot be read: {cause}.") from None
 
 
-def kernel_lines(data: bytes) -> dict[str, list[str]]:
-    """The lines of Python behind each kernel, if the module tells them."""
+@contextlib.contextmanager
+def trailer_of(data: bytes, source: str) -> Iterator[Trailer]:
     try:
-        trailer = json.loads(data[data.rindex(b'{"%s":' % _KERNELS.encode()) :])
-        kernels = field(trailer, _KERNELS, dict)
-        return {name: list(items(kernels, name, str)) for name in kernels}
-    except (ValueError, RecursionError):
-        return {}
+        yield Trailer(data)
+    except (ValueError, RecursionError) as error:
+        raise ArtifactError(f"{source} has a trailer that cannot be read: {error}.") from None
 
 
 def is_irees(data: bytes) -> bool:

@@ -63,12 +63,12 @@ class Signature:
         return [spec for _, spec in self.named_inputs]
 
     @functools.cached_property
-    def plain_inputs(self) -> list[ArraySpec] | None:
-        """The inputs, if each parameter is one array and can be given by position."""
+    def plain_inputs(self) -> list[tuple[int, tuple[Any, ...], Any]]:
+        """Each one's position, shape and dtype, if all parameters are positional arrays."""
         is_plain = all(
             isinstance(p.tree, ArraySpec) and not p.keyword_only for p in self.parameters
         )
-        return self.inputs if is_plain else None
+        return [(i, x.shape, x.dtype) for i, x in enumerate(self.inputs) if is_plain]
 
     @functools.cached_property
     def outputs(self) -> list[ArraySpec]:
@@ -164,7 +164,11 @@ class Platform:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`state` lists the mutable globals by path, `weights` the stored arrays by key."""
+    """`state` lists the mutable globals by path, `weights` the stored arrays by key.
+
+    `readers` are procedures that are known to write no state. With an `argument_alignment`, the
+    code never writes an argument, and reads any that is aligned to so many bytes.
+    """
 
     name: str
     is_function: bool
@@ -174,6 +178,11 @@ class Manifest:
     external_weights: bool
     target: Platform
     producer: dict[str, str]
+    readers: tuple[str, ...] = ()
+    argument_alignment: int | None = None
+
+    def writes_state(self, procedure: str) -> bool:
+        return bool(self.state) and procedure not in self.readers
 
     @property
     def format_version(self) -> int:
@@ -192,6 +201,8 @@ class Manifest:
             "external_weights": self.external_weights,
             "target": asdict(self.target),
             "producer": self.producer,
+            "readers": list(self.readers),
+            "argument_alignment": self.argument_alignment,
         }
 
     @classmethod
@@ -210,6 +221,8 @@ class Manifest:
             external_weights=field(data, "external_weights", bool),
             target=Platform.from_json(field(data, "target", dict)),
             producer={name: checked(text, name, str) for name, text in producer.items()},
+            readers=items(data, "readers", str) if "readers" in data else (),
+            argument_alignment=optional(data, "argument_alignment", int),
         )
 
 

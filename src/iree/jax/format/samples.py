@@ -21,11 +21,7 @@ def sample(signature: Signature, given: Mapping[str, int] = {}, seed: int = 0) -
         rest = {name: size for name, size in given.items() if name not in variant.sizes}
         return sample(variant.signature, rest, seed)
     values, rng = choose_sizes(signature, given, seed), np.random.default_rng(seed)
-    return [_draw(spec, _shape(spec, values), rng) for spec in signature.inputs]
-
-
-def _shape(spec: ArraySpec, values: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(sizes.evaluate(sizes.parse(str(size)), values) for size in spec.shape)
+    return [_draw(spec, spec.at(values).shape, rng) for spec in signature.inputs]
 
 
 def _draw(spec: ArraySpec, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

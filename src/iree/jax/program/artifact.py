@@ -38,20 +38,25 @@ class Artifact:
             else:
                 files.write_atomically(path, module_bytes(self))
 
-    def load(self, device: str | None = None) -> Module:
-        """A Module with a fresh state. `device` is as for `iree.jax.load`."""
-        return Module(start(self, device))
+    def load(self, device: str | None = None, *, threads: int | None = None) -> Module:
+        """A Module with a fresh state. The arguments are those of `iree.jax.load`."""
+        return Module(start(self, device, threads))
 
     def __repr__(self) -> str:
         return f"<Artifact {self._manifest.name} for {self._manifest.target.name}>"
 
 
-def start(artifact: Artifact, device: str | None = None) -> Executable:
-    arrays = {key: kept(array) for key, array in artifact._weights.items()}
+def contents(artifact: Artifact) -> tuple[Manifest, dict[str, Array]]:
+    """Its manifest and its external weights."""
+    return artifact._manifest, {key: kept(array) for key, array in artifact._weights.items()}
+
+
+def start(artifact: Artifact, device: str | None = None, threads: int | None = None) -> Executable:
+    manifest, arrays = contents(artifact)
     index = weight_files.index_in_memory(arrays) if arrays else None
-    return Executable(artifact._compiled, artifact._manifest, index, device, repr(artifact))
+    return Executable(artifact._compiled, manifest, index, device, repr(artifact), threads)
 
 
 def module_bytes(artifact: Artifact) -> bytes:
-    """The file of an artifact whose weights are embedded."""
+    """The file of an artifact, for weights that are embedded or come with it in memory."""
     return envelope.seal(artifact._compiled, envelope.NO_WEIGHTS)

@@ -1,8 +1,8 @@
 """From a traced program to MLIR, and to an Artifact. Every front end comes through here."""
 
 import contextlib
-import functools
 import importlib.metadata
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -13,11 +13,13 @@ from iree.compiler import ir
 from iree.jax.compiler import explanation, pipeline
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.linker import Linker, add_manifest
+from iree.jax.compiler.repairs import alignment
 from iree.jax.compiler.targets import Target
 from iree.jax.compiler.toolchain import driver, machines
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import OptionError
-from iree.jax.format import envelope
+from iree.jax.format import envelope, trailer
+from iree.jax.format.answers import Call
 from iree.jax.format.arrays import Deferred, frozen
 from iree.jax.format.manifest import Manifest
 from iree.jax.program.artifact import Artifact
@@ -34,7 +36,9 @@ _TAKEN_NAMES = ("hal", "io_parameters", "vmvx")
 
 @dataclass(frozen=True)
 class Options:
-    machine: machines.Machine
+    """`levels` are the machines to compile for, the fastest first."""
+
+    levels: tuple[machines.Machine, ...]
     weights: WeightStorage
     weight_dtype: np.dtype[Any]
     activation_dtype: np.dtype[Any]
@@ -47,7 +51,8 @@ def options(
     activation_dtype: Any = None,
 ) -> Options:
     """Checks the options of a build, before any work is done."""
-    found = machines.resolve(target if isinstance(target, Target) else Target(target))
+    target = target if isinstance(target, Target) else Target(target)
+    found = machines.resolve(target)
     if weights not in get_args(WeightStorage):
         raise OptionError(f"weights is {weights!r}, expected one of {get_args(WeightStorage)}.")
     dtype = _dtype("weight_dtype", weight_dtype, _WEIGHT_DTYPES)
@@ -60,7 +65,9 @@ def options(
         raise OptionError(
             f"activation_dtype='int8' needs weight_dtype='int8' or 'int4', not {dtype.name!r}."
         )
-    return Options(found, weights, dtype, activations)
+    return Options(
+        machines.resolve_levels(target, activations == np.int8), weights, dtype, activations
+    )
 
 
 def _dtype(option: str, given: Any, names: tuple[str, ...]) -> np.dtype[Any]:
@@ -78,28 +85,35 @@ def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Mod
         return linker.module
 
 
-def build(traced: Traced, chosen: Options) -> Artifact:
+def build(traced: Traced, chosen: Options, self_test: Sequence[Call] = ()) -> Artifact:
+    builder = _Builder(traced, chosen)
+    *others, baseline = chosen.levels
+    faster = [pipeline.build(builder.link, builder.compile, machine) for machine in others]
+
     def finish(unit: Unit) -> Artifact:
-        manifest, compiled = _compile(traced, chosen, unit)
-        lines = {name: kernel.lines for name, kernel in compiled.kernels.items()}
-        external = unit.weights if manifest.external_weights else {}
+        # It comes last, so that its manifest can list the weights of all.
+        manifest = builder.manifest(unit)
+        add_manifest(unit.module, envelope.placeholder(manifest))
+        level = builder.compile(unit)
+        level = level._replace(code=envelope.fill(level.code, manifest))
+        external, embedded = (builder.weights, {}) if builder.is_external else ({}, builder.weights)
         arrays = {
             key: g.value if isinstance(g.value, Deferred) else frozen(g.stored_value)
             for key, g in external.items()
         }
-        return Artifact(envelope.fill(compiled.data, manifest, lines), manifest, arrays)
+        values = (g.stored_value for g in embedded.values())
+        return Artifact(trailer.append(level, faster, values, self_test), manifest, arrays)
 
-    return pipeline.build(functools.partial(_unit, traced, chosen), finish, chosen.machine)
+    return pipeline.build(builder.link, finish, baseline)
 
 
 def explain(traced: Traced, chosen: Options, tracing_seconds: float) -> str:
     def finish(unit: Unit) -> str:
-        _, compiled = _compile(traced, chosen, unit)
+        compiled = driver.compile_module(unit, pipeline.repairs(unit))
         unit.seconds = {"trace": tracing_seconds} | unit.seconds
         return explanation.explain(unit, compiled.kernels)
 
-    link = functools.partial(_unit, traced, chosen)
-    return pipeline.build(link, finish, chosen.machine, is_watched=True)
+    return pipeline.build(_Builder(traced, chosen).link, finish, chosen.levels[0], is_watched=True)
 
 
 def link(traced: Traced, name: str) -> Linker:
@@ -113,34 +127,52 @@ def is_external(storage: WeightStorage, size: int, limit: int) -> bool:
     return size > {"external": 0, "auto": limit}.get(storage, size)
 
 
-def _unit(traced: Traced, chosen: Options, machine: machines.Machine) -> Unit:
-    def storage_for(size: int) -> globals_.Storage:
-        external = is_external(chosen.weights, size, _EMBEDDING_LIMIT)
-        return globals_.external if external else globals_.embedded
+class _Builder:
+    """Compiles one program for several machines, which share its weights."""
 
-    # IREE reads a dot as the end of a module's name.
-    name = traced.name.replace(".", "_")
-    linker = link(traced, name + "_" * (name in _TAKEN_NAMES))
-    linker.add_state_accessors()
-    dtypes = chosen.weight_dtype, chosen.activation_dtype
-    return Unit(linker.module, linker.globals, machine, storage_for, *dtypes)
+    def __init__(self, traced: Traced, chosen: Options) -> None:
+        self._traced, self._chosen = traced, chosen
+        self._packed: dict[Any, Any] = {}
+        self.weights: dict[str, globals_.Global] = {}
+        self.is_external = False
 
+    def link(self, machine: machines.Machine) -> Unit:
+        # IREE reads a dot as the end of a module's name.
+        name = self._traced.name.replace(".", "_")
+        linker = link(self._traced, name + "_" * (name in _TAKEN_NAMES))
+        linker.add_state_accessors()
+        dtypes = self._chosen.weight_dtype, self._chosen.activation_dtype
+        return Unit(linker.module, linker.globals, machine, self._storage, *dtypes, self._packed)
 
-def _compile(traced: Traced, chosen: Options, unit: Unit) -> tuple[Manifest, driver.Compiled]:
-    assert unit.machine
-    manifest = Manifest(
-        name=traced.name,
-        is_function=traced.is_function,
-        procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
-        state=traced.state_specs,
-        weights={key: replace(g.stored_spec, key_impl=None) for key, g in unit.weights.items()},
-        external_weights=is_external(chosen.weights, unit.weight_bytes, _EMBEDDING_LIMIT),
-        target=unit.machine.platform,
-        producer={
-            "iree-jax": importlib.metadata.version("iree-jax"),
-            "iree": driver.IREE_VERSION,
-            "jax": jax.__version__,
-        },
-    )
-    add_manifest(unit.module, envelope.placeholder(manifest))
-    return manifest, driver.compile_module(unit, pipeline.repairs(unit))
+    def _storage(self, size: int) -> globals_.Storage:
+        """The first machine with weights decides for all."""
+        if not self.weights:
+            self.is_external = is_external(self._chosen.weights, size, _EMBEDDING_LIMIT)
+        return globals_.external if self.is_external else globals_.embedded
+
+    def compile(self, unit: Unit) -> trailer.Level:
+        assert unit.machine
+        compiled = driver.compile_module(unit, pipeline.repairs(unit))
+        self.weights |= unit.weights
+        lines = {name: kernel.lines for name, kernel in compiled.kernels.items()}
+        return trailer.Level(unit.machine.platform.cpu_features, compiled.data, lines)
+
+    def manifest(self, unit: Unit) -> Manifest:
+        assert unit.machine
+        traced, weights = self._traced, self.weights | unit.weights
+        return Manifest(
+            name=traced.name,
+            is_function=traced.is_function,
+            procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
+            state=traced.state_specs,
+            weights={key: replace(g.stored_spec, key_impl=None) for key, g in weights.items()},
+            external_weights=self.is_external,
+            target=unit.machine.platform,
+            producer={
+                "iree-jax": importlib.metadata.version("iree-jax"),
+                "iree": driver.IREE_VERSION,
+                "jax": jax.__version__,
+            },
+            readers=tuple(name for name in traced.procedures if not traced.writes_state(name)),
+            argument_alignment=alignment.OF_ARGUMENTS if unit.machine.has_vectors else None,
+        )

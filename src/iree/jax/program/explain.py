@@ -6,7 +6,7 @@ from typing import Any
 
 from iree.jax.compiler.targets import Target
 from iree.jax.program import build
-from iree.jax.program.export import showing_options, take_activation_dtype, trace
+from iree.jax.program.export import showing_options, take_options, trace
 from iree.jax.program.program import Program
 
 
@@ -28,7 +28,8 @@ def explain(
     not fused, packed, threaded or kept in a loop, and then the time of each pass. The arguments are
     those of `export`.
     """
-    activations = take_activation_dtype(what, example_args, example_kwargs, static_argnames)
-    options, start = build.options(target, weights, weight_dtype, activations), time.perf_counter()
-    traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
+    extra = take_options(what, example_args, example_kwargs, static_argnames)
+    options = build.options(target, weights, weight_dtype, extra.activation_dtype)
+    start = time.perf_counter()
+    traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames, extra.sizes)
     return build.explain(traced, options, time.perf_counter() - start)

@@ -3,29 +3,37 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import SignatureError
-from iree.jax.program import build, program, symbols, tracing, values, variants
+from iree.jax.program import build, oracle, program, symbols, tracing, values, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.program import Program
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class KeywordOptions(NamedTuple):
+    """The options that come among the keyword examples."""
+
+    sizes: variants.Listing
+    activation_dtype: Any
+    self_test: Any
+
+
 def showing_options(function: Function) -> Function:
-    """Has `help` and `inspect` show the options that come among the keyword examples.
+    """Has `help` and `inspect` show the `KeywordOptions`.
 
     They are no parameters, since a keyword of that name may be the exported function's own.
     """
     signature = inspect.signature(function)
     *named, rest = signature.parameters.values()
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    options = (keyword(name, default=None) for name in ("sizes", "activation_dtype"))
+    options = (keyword(name, default=None) for name in KeywordOptions._fields)
     vars(function)["__signature__"] = signature.replace(parameters=[*named, *options, rest])
     return function
 
@@ -56,15 +64,19 @@ def export(
             float32.
         static_argnums: As for `jax.jit`.
         static_argnames: As for `jax.jit`.
-        **example_kwargs: Examples of the function's keyword arguments, and two more options,
+        **example_kwargs: Examples of the function's keyword arguments, and three more options,
             unless the function takes an argument of the same name. `sizes=[{"n": 4}, {"n": 33}]`
             compiles a variant for each of these values of the symbolic sizes. With integer weights,
             `activation_dtype="int8"` quantises each matmul's input, and sums in integers.
+            `self_test=True` stores calls and JAX's answers for `iree.jax.self_test`. A list of
+            calls, each as `("procedure", *arguments)`, chooses them.
     """
-    activations = take_activation_dtype(what, example_args, example_kwargs, static_argnames)
-    options = build.options(target, weights, weight_dtype, activations)
-    traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames)
-    return build.build(traced, options)
+    extra = take_options(what, example_args, example_kwargs, static_argnames)
+    options = build.options(target, weights, weight_dtype, extra.activation_dtype)
+    traced = trace(what, example_args, example_kwargs, static_argnums, static_argnames, extra.sizes)
+    examples = example_args, example_kwargs
+    calls = oracle.self_test(traced, extra.self_test, examples, options.weight_dtype)
+    return build.build(traced, options, calls)
 
 
 def trace(
@@ -73,8 +85,8 @@ def trace(
     example_kwargs: Mapping[str, Any],
     static_argnums: int | Iterable[int],
     static_argnames: str | Iterable[str],
+    sizes: variants.Listing,
 ) -> tracing.Traced:
-    example_kwargs, sizes = split_sizes(what, example_args, example_kwargs)
     if program.is_program(what):
         if example_args or example_kwargs or static_argnums != () or static_argnames != ():
             extra = f" There is no option {next(iter(example_kwargs))!r}." if example_kwargs else ""
@@ -89,29 +101,22 @@ def trace(
     return tracing.trace_function(what, example_args, example_kwargs, numbers, names, sizes)
 
 
-def split_sizes(
-    what: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Mapping[str, Any], variants.Listing]:
-    """The keywords that are examples, and the option `sizes`."""
-    if "sizes" not in kwargs or (not program.is_program(what) and _takes_sizes(what, args, kwargs)):
-        return kwargs, ()
-    return {k: x for k, x in kwargs.items() if k != "sizes"}, variants.checked(kwargs["sizes"])
-
-
-def take_activation_dtype(
+def take_options(
     what: Any, args: Sequence[Any], kwargs: dict[str, Any], static_argnames: str | Iterable[str]
-) -> Any:
-    """Removes that option from the keywords, unless it is the function's own argument."""
-    name = "activation_dtype"
-    if name in kwargs and not program.is_program(what):
-        is_own = _takes(name, what, args)
-        if is_own is None:
-            # An example of its own would be an array, or else static.
-            static = (static_argnames,) if isinstance(static_argnames, str) else static_argnames
-            is_own = name in static or not isinstance(kwargs[name], str | type | np.dtype | None)
-        if is_own:
-            return None
-    return kwargs.pop(name, None)
+) -> KeywordOptions:
+    """Removes them from the keywords, but for those that are the function's own arguments."""
+    static = (static_argnames,) if isinstance(static_argnames, str) else static_argnames
+
+    def is_ours(name: str) -> bool:
+        if program.is_program(what):
+            return True
+        if (is_own := _takes(name, what, args)) is not None:
+            return not is_own
+        return name not in static and _looks_like_option(name, args, kwargs)
+
+    taken = {x: kwargs.pop(x) for x in KeywordOptions._fields if x in kwargs and is_ours(x)}
+    sizes = variants.checked(taken["sizes"]) if "sizes" in taken else ()
+    return KeywordOptions(sizes, taken.get("activation_dtype"), taken.get("self_test"))
 
 
 def _takes(name: str, function: Any, args: Sequence[Any]) -> bool | None:
@@ -125,10 +130,14 @@ def _takes(name: str, function: Any, args: Sequence[Any]) -> bool | None:
     return None if any(x.kind == x.VAR_KEYWORD for x in declared.values()) else False
 
 
-def _takes_sizes(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    if (is_own := _takes("sizes", function, args)) is not None:
-        return is_own
-    # Any keyword might be its own. Without symbolic sizes this one cannot be ours.
+def _looks_like_option(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """For a function that takes any keyword, whose example would be an array."""
+    value = kwargs[name]
+    if name == "activation_dtype":
+        return isinstance(value, str | type | np.dtype | None)
+    if name == "self_test":
+        first = jax.tree.leaves(value)[:1]
+        return isinstance(value, bool | None) or any(isinstance(x, str) for x in first)
     leaves = jax.tree.leaves((args, dict(kwargs)))
     is_symbolic = symbols.names_in([x for x in leaves if isinstance(x, values.ABSTRACT)])
-    return not (is_symbolic and variants.is_listing(kwargs["sizes"]))
+    return bool(is_symbolic) and variants.is_listing(value)

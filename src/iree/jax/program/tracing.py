@@ -34,6 +34,9 @@ class Traced:
     def state_specs(self) -> dict[str, ArraySpec]:
         return {global_.path: global_.spec for global_ in self.globals if global_.mutable}
 
+    def writes_state(self, procedure: str) -> bool:
+        return any(function.trace.writes for function in self.procedures[procedure].functions)
+
     def with_state(self, current: Mapping[str, Array]) -> "Traced":
         """The same program, with these globals starting from `current`, by path."""
         started = (dataclasses.replace(g, value=current.get(g.path, g.value)) for g in self.globals)

@@ -11,7 +11,7 @@ from iree.jax.errors import SignatureError, first_line
 from iree.jax.format import fingerprints, sizes
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.manifest import Parameter, Signature
-from iree.jax.format.trees import Fixed, Key, Node, Tree, portable_key
+from iree.jax.format.trees import Fixed, Key, Node, Tree, portable_key, unflatten
 
 # JAX takes a 64-bit array for a 32-bit one, unless told to keep 64 bits.
 _NARROWED = {
@@ -24,8 +24,13 @@ def flatten_call(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Array]:
     """The arrays to pass to the procedure's function."""
-    if not kwargs and _fit_exactly(signature.plain_inputs, args):
-        return list(args)
+    if not kwargs and len(plain := signature.plain_inputs) == len(args) > 0:
+        for index, shape, dtype in plain:
+            x = args[index]
+            if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
+                break
+        else:
+            return list(args)
     arrays: list[Array] = []
     try:
         given = _bind(signature.parameters, args, kwargs)
@@ -43,6 +48,12 @@ def flatten_call(
     except SignatureError as error:
         raise SignatureError(f"{signature.name}(): {error}") from None
     return arrays
+
+
+def as_keywords(signature: Signature, leaves: Sequence[Any]) -> dict[str, Any]:
+    """The keyword arguments of a call, from a value for each input."""
+    remaining = iter(leaves)
+    return {p.name: unflatten(p.tree, remaining) for p in signature.parameters if p.tree}
 
 
 def choose_function(signature: Signature, arrays: Sequence[Array]) -> Signature:
@@ -63,15 +74,6 @@ def choose_function(signature: Signature, arrays: Sequence[Array]) -> Signature:
     raise SignatureError(
         f"{signature.name}(): {shapes}, which fits none of the exported sizes: {listing}."
     )
-
-
-def _fit_exactly(specs: Sequence[ArraySpec] | None, args: Sequence[Any]) -> bool:
-    if specs is None or len(specs) != len(args):
-        return False
-    for spec, x in zip(specs, args, strict=True):
-        if type(x) is not np.ndarray or x.shape != spec.shape or x.dtype != spec.dtype:
-            return False
-    return True
 
 
 def _check_sizes(signature: Signature, arrays: Sequence[Array], prefix: str = "") -> None:

@@ -1,14 +1,33 @@
 """Calls of one function of a loaded module."""
 
 import functools
-from collections.abc import Sequence
+import mmap
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from iree.jax.errors import CheckError, Error
 from iree.jax.format import checks, memory
-from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.arrays import ALIGNMENT, Array, ArraySpec
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, Device
 from iree.jax.runtime.scheduling import without_preempting
+
+# Copying fewer bytes takes less time than avoiding it.
+_LARGE = 2**16
+_IMMUTABLE = int(rt.BufferUsage.SHARING_IMMUTABLE)
+
+
+class Sharing(NamedTuple):
+    """What a function on a CPU lets a call do without a copy."""
+
+    # It keeps no argument's buffer after the call.
+    frees_arguments: bool = False
+    # It reads an argument that is aligned like this where it lies.
+    alignment: int | None = None
+    # No result is a part of its state.
+    gives_results: bool = False
 
 
 class Caller:
@@ -19,45 +38,92 @@ class Caller:
         context: rt.VmContext,
         function: rt.VmFunction,
         device: Device,
-        results: Sequence[ArraySpec],
-        reusable: Sequence[ArraySpec] | None,
+        specs: tuple[Sequence[ArraySpec], Sequence[ArraySpec]],
+        sharing: Sharing,
     ) -> None:
-        """`reusable` has the arguments' types, if the function can keep none of their buffers."""
-        self._name, self._device, self._results = function.name, device, results
+        self._name, self._device, (self._arguments, self._results) = function.name, device, specs
         self._invoke = functools.partial(context.invoke, function)
         if device.has_workers:
             self._invoke = functools.partial(without_preempting, self._invoke)
-        self._reusable = reusable if device.shares_host_memory else None
-        self._slots: tuple[rt.VmVariantList, list[Array]] | None = None
+        self._sharing = sharing if device.shares_host_memory else Sharing()
+        self._is_small = self._sharing.frees_arguments and all(
+            x.is_static and 0 < x.nbytes < _LARGE for x in (*self._arguments, *self._results)
+        )
+        self._shortcut: Callable[[Sequence[Array]], list[Array]] | None = None
+        # What IREE may still be using when a call has ended.
+        self._last_views: Sequence[rt.HalBufferView] = ()
+        self._failed_arguments: Sequence[Array] = ()
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        device, outputs = self._device, rt.VmVariantList(len(self._results))
         try:
-            inputs = self._inputs(arrays)
-            self._invoke(inputs, outputs)
-            return [
-                device.get(outputs.get_as_object(index, rt.HalBufferView), spec)
-                for index, spec in enumerate(self._results)
-            ]
+            return (self._shortcut or self._call)(arrays)
         except (*IREE_ERRORS, MemoryError) as error:
             # Work that is still queued may read the arguments.
-            self._slots = None
+            self._shortcut, self._failed_arguments = None, arrays if self._last_views else ()
             if (message := checks.message_in(str(error))) is not None:
                 raise CheckError(message) from None
             if memory.is_exhausted(error):
                 raise memory.exhausted(f"{self._name}()", error) from None
             raise Error(f"{self._name}() failed in IREE's runtime: {error}") from None
 
-    def _inputs(self, arrays: Sequence[Array]) -> rt.VmVariantList:
-        if self._reusable is None:
-            return _as_list([self._device.put(array) for array in arrays])
-        if self._slots is None:
-            pairs = [self._device.empty(spec.shape, spec.dtype) for spec in self._reusable]
-            self._slots = _as_list([view for view, _ in pairs]), [slot for _, slot in pairs]
-        inputs, slots = self._slots
-        for slot, array in zip(slots, arrays, strict=True):
-            slot[...] = array
-        return inputs
+    def _call(self, arrays: Sequence[Array]) -> list[Array]:
+        (inputs, borrowed), outputs = self._pass(arrays), rt.VmVariantList(len(self._results))
+        self._invoke(inputs, outputs)
+        self._failed_arguments = ()
+        results: list[Array] = []
+        for index, spec in enumerate(self._results):
+            result = self._device.view(view := outputs.get_as_object(index, rt.HalBufferView), spec)
+            is_own = result.nbytes >= _LARGE and self._is_own(view, result, *borrowed, *results)
+            results.append(result if is_own else result.copy())
+        if self._is_small:
+            self._shortcut = self._make_shortcut()
+        return results
+
+    def _make_shortcut(self) -> Callable[[Sequence[Array]], list[Array]]:
+        """A call that reuses its buffers, and trusts the types that the first has checked."""
+        pairs = [self._device.empty(spec.shape, spec.dtype) for spec in self._arguments]
+        inputs, outputs = _as_list([view for view, _ in pairs]), rt.VmVariantList(0)
+        slots = [(index, slot) for index, (_, slot) in enumerate(pairs)]
+        types = [(index, spec.shape, spec.dtype) for index, spec in enumerate(self._results)]
+        invoke, get, view_type = self._invoke, outputs.get_as_object, rt.HalBufferView
+
+        def call(arrays: Sequence[Array]) -> list[Array]:
+            for index, slot in slots:
+                slot[...] = arrays[index]
+            invoke(inputs, outputs)
+            results = []
+            for index, shape, dtype in types:
+                results.append(np.ndarray(shape, dtype, get(index, view_type).map()).copy())
+            return results
+
+        return call
+
+    def _pass(self, arrays: Sequence[Array]) -> tuple[rt.VmVariantList, list[Array]]:
+        """The arguments on the device, and those of them that are borrowed."""
+        device, alignment = self._device, self._sharing.alignment
+        borrowed = {id(x): x for x in arrays if alignment and _can_be_borrowed(x, alignment)}
+        views = [device.borrow(x) if id(x) in borrowed else device.put(x) for x in arrays]
+        if borrowed:
+            # A worker that let go of one last would have to wait for the GIL.
+            self._last_views = [v for v, x in zip(views, arrays, strict=True) if id(x) in borrowed]
+        return _as_list(views), list(borrowed.values())
+
+    def _is_own(self, view: rt.HalBufferView, result: Array, *others: Array) -> bool:
+        """Whether nothing else can read or write a result's memory."""
+        return (
+            self._sharing.gives_results
+            and not view.get_buffer().allowed_usage() & _IMMUTABLE
+            and not any(np.may_share_memory(result, other) for other in others)
+        )
+
+
+def _can_be_borrowed(array: Array, alignment: int) -> bool:
+    if array.nbytes < _LARGE or not array.flags.c_contiguous:
+        return False
+    start = array.ctypes.data
+    # A kernel may read the whole of an array's last vector, which must not reach another page.
+    room = -(start + array.nbytes) % mmap.PAGESIZE
+    return not start % alignment and (not start % ALIGNMENT or room >= ALIGNMENT)
 
 
 def _as_list(views: Sequence[rt.HalBufferView]) -> rt.VmVariantList:

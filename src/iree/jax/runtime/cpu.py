@@ -1,6 +1,7 @@
 """What this machine's processor can run."""
 
 import functools
+import importlib
 import platform
 
 from iree.jax.errors import ArtifactError
@@ -8,7 +9,7 @@ from iree.jax.format.manifest import Platform
 from iree.jax.runtime import tools
 
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
-
+_IN_NUMPY = {"fma": "FMA3"}
 
 # The optional instruction sets that IREE detects on every system, under LLVM's names.
 DETECTABLE = {
@@ -33,7 +34,10 @@ def architecture(name: str | None = None) -> str:
 def features() -> tuple[str, ...]:
     """The optional instruction sets that IREE detects here."""
     table = tools.run("iree-cpuinfo")
-    return tuple(row.split()[0] for row in table.splitlines() if row.endswith(" 1"))
+    found = (row.split()[0] for row in table.splitlines() if row.endswith(" 1"))
+    # Under an emulator, the tool runs on the real processor. NumPy has asked in this process.
+    own = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return tuple(x for x in found if own.get(_IN_NUMPY.get(x, x.upper().replace(".", "")), True))
 
 
 def check_can_run(target: Platform, source: str) -> None:

@@ -1,25 +1,34 @@
 """One loaded copy of a module, with its own state, called with flat lists of arrays."""
 
-import contextlib
 import functools
+import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from iree.jax.errors import ArtifactError, Error, OptionError, first_line
-from iree.jax.format import memory
-from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.errors import ArtifactError, Error, OptionError
+from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest, Signature
-from iree.jax.runtime import cpu, forks
+from iree.jax.runtime import cpu, forks, threads
 from iree.jax.runtime.arguments import choose_function
-from iree.jax.runtime.binding import VERSION, rt
-from iree.jax.runtime.calls import Caller
-from iree.jax.runtime.device import IREE_ERRORS, Device, open_device
-from iree.jax.runtime.uploads import parameters_module
+from iree.jax.runtime.binding import rt
+from iree.jax.runtime.contexts import Code, Context
+from iree.jax.runtime.device import open_device
+
+
+@dataclass
+class _Replica:
+    """A further context for calls that write no state, with a copy of the state after `writes`."""
+
+    context: Context | None = None
+    writes: int = 0
 
 
 class Executable:
+    """Calls take turns in one context. One that only reads, and finds a reader there, overlaps."""
+
     def __init__(
         self,
         data: bytes,
@@ -27,6 +36,7 @@ class Executable:
         weights: rt.ParameterIndex | None,
         device: str | None,
         source: str,
+        workers: int | None = None,
     ) -> None:
         """`source` names the module in errors."""
         target = manifest.target
@@ -36,106 +46,99 @@ class Executable:
                 f"{source} was compiled for {target.name}, which the device {device!r} cannot "
                 f"run. Its default device is {target.driver!r}."
             )
-        self.manifest = manifest
-        self.state_specs = manifest.state
-        self._weights, self._uri, self._source = weights, str(device or target.driver), source
-        with self._loading():
-            self._module = rt.VmModule.copy_buffer(Device.instance, data)
-        # Two threads in one context lose updates or corrupt the heap.
+        self.manifest, self.state_specs = manifest, manifest.state
+        self._uri, self._source = str(device or target.driver), source
+        self._workers = None if workers is None else threads.count(workers)
+        self._code = Code(data, manifest, weights, source)
         self._turn = threading.Lock()
-        self._has_first_state = True
-        self._callers: dict[str, Caller] = {}
+        self._writes, self._is_writing = 0, False
+        self._context: Context | None = None
         self._start()
         forks.notify(self)
 
-    def _start(self) -> None:
-        """Makes a context, which has the first state."""
+    def _start(self) -> Context:
         try:
-            self._device = open_device(self._uri)
+            self.device = open_device(self._uri, self._workers)
         except ArtifactError as error:
             target = self.manifest.target.name
             raise ArtifactError(f"{self._source} was compiled for {target}. {error}") from None
-        with self._loading():
-            modules = [rt.create_hal_module(Device.instance, self._device.hal)]
-            if self._weights is not None:
-                modules.append(parameters_module(self._weights, self._device))
-            self._context = rt.VmContext(Device.instance, [*modules, self._module])
-        state = list(self.manifest.state.values())
-        procedures = self.manifest.procedures
-        functions = [(f.name, f.inputs, f.outputs) for p in procedures for f in p.functions]
-        functions += [(GET_STATE_FUNCTION, [], state), (SET_STATE_FUNCTION, state, [])]
-        self._callers = {name: self._caller(name, ins, outs) for name, ins, outs in functions}
-
-    @contextlib.contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except (*IREE_ERRORS, MemoryError) as error:
-            if memory.is_exhausted(error):
-                raise memory.exhausted(f"Loading {self._source}", error) from None
-            needed = self.manifest.producer.get("iree")
-            hint = f" It was compiled with, and needs, IREE {needed}." * (needed != VERSION)
-            raise ArtifactError(
-                f"{self._source} cannot be loaded by IREE {VERSION}.{hint} {first_line(error)}"
-            ) from None
-
-    def _caller(
-        self, name: str, inputs: Sequence[ArraySpec], outputs: Sequence[ArraySpec]
-    ) -> Caller:
-        function = self._module.lookup_function(name)
-        # IREE prints a function with its calling convention, which has an "r" for each array.
-        convention = f"(0{'r' * len(inputs) or 'v'}_{'r' * len(outputs) or 'v'})"
-        if convention not in repr(function):
-            raise ArtifactError(
-                f"{self._source} is damaged: its code for {name} does not fit its manifest."
-            )
-        # A global can take over an argument's buffer.
-        is_reusable = not self.manifest.state and all(spec.is_static for spec in inputs)
-        reusable = inputs if is_reusable else None
-        return Caller(self._context, function, self._device, outputs, reusable)
+        # On a GPU, each would upload weights of its own.
+        count = (os.cpu_count() or 1) * self.device.shares_host_memory
+        self._replicas = [_Replica() for _ in range(count)]
+        self._context = self._code.start(self.device)
+        return self._context
 
     def after_fork(self) -> None:
         """Gives up a context that needs the parent's threads, or is in the middle of a call."""
-        if self._device.has_workers or self._turn.locked():
-            forks.abandon((self._context, self._callers))
-            self._callers = {}
-        self._turn = threading.Lock()
+        if self.device.has_workers or self._turn.locked():
+            forks.abandon((self._context, self._replicas))
+            self._context, self._replicas = None, []
+        self._turn, self._is_writing = threading.Lock(), False
 
-    def _restart(self, *, needs_state: bool) -> None:
-        if needs_state and self.manifest.state and not self._has_first_state:
+    def _restart(self, *, needs_state: bool = True) -> Context:
+        if needs_state and self.manifest.state and self._writes:
             raise Error(
                 f"The state of {self._source} did not survive fork(): it was with the parent's "
                 "threads. Start afresh in the child, or set a state with load_state()."
             )
-        self._start()
+        return self._start()
 
-    def _call(self, name: str, arrays: Sequence[Array]) -> list[Array]:
+    def _write(self, name: str, arrays: Sequence[Array]) -> list[Array]:
         with self._turn:
-            if not self._callers:
-                self._restart(needs_state=name != SET_STATE_FUNCTION)
-            self._has_first_state &= name == GET_STATE_FUNCTION
-            return self._callers[name](arrays)
+            context = self._context or self._restart(needs_state=name != SET_STATE_FUNCTION)
+            try:
+                self._is_writing = True
+                self._writes += 1
+                return context.callers[name](arrays)
+            finally:
+                self._is_writing = False
+
+    def _read(self, name: str, arrays: Sequence[Array]) -> list[Array]:
+        if self._turn.locked() and not self._is_writing and (replica := self._idle_replica()):
+            try:
+                return self._updated(replica).callers[name](arrays)
+            finally:
+                self._replicas.append(replica)
+        with self._turn:
+            return (self._context or self._restart()).callers[name](arrays)
+
+    def _idle_replica(self) -> _Replica | None:
+        try:
+            return self._replicas.pop()
+        except IndexError:
+            return None
+
+    def _updated(self, replica: _Replica) -> Context:
+        context = replica.context = replica.context or self._code.start(self.device)
+        if replica.writes != self._writes:
+            # If a write comes in between, the state is newer than its number says.
+            writes, state = self._writes, self.get_state()
+            context.callers[SET_STATE_FUNCTION](list(state.values()))
+            replica.writes = writes
+        return context
 
     def procedure(self, signature: Signature) -> Callable[[Sequence[Array]], list[Array]]:
+        call = self._write if self.manifest.writes_state(signature.name) else self._read
         if not signature.variants:
-            return functools.partial(self._call, signature.name)
-        return lambda arrays: self._call(choose_function(signature, arrays).name, arrays)
+            return functools.partial(call, signature.name)
+        return lambda arrays: call(choose_function(signature, arrays).name, arrays)
 
     def bound_module(self) -> Any:
         """The same context behind IREE's own Python interface, which checks nothing."""
         from iree.runtime.system_api import BoundModule
 
         with self._turn:
-            if not self._callers:
-                self._restart(needs_state=True)
-            self._has_first_state = False
-        config = SimpleNamespace(device=self._device.hal)
-        context = SimpleNamespace(vm_context=self._context, config=config)
-        return BoundModule(context, self._module)
+            vm = (self._context or self._restart()).vm
+            # Its writes will go unseen.
+            self._writes, self._replicas = self._writes + 1, []
+        config = SimpleNamespace(device=self.device.hal)
+        return BoundModule(SimpleNamespace(vm_context=vm, config=config), self._code.module)
 
     def get_state(self) -> dict[str, Array]:
         """The mutable globals, by path."""
-        return dict(zip(self.manifest.state, self._call(GET_STATE_FUNCTION, []), strict=True))
+        with self._turn:
+            values = (self._context or self._restart()).callers[GET_STATE_FUNCTION]([])
+        return dict(zip(self.manifest.state, values, strict=True))
 
     def set_state(self, values: dict[str, Array]) -> None:
-        self._call(SET_STATE_FUNCTION, [values[path] for path in self.manifest.state])
+        self._write(SET_STATE_FUNCTION, [values[path] for path in self.manifest.state])

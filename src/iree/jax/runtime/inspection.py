@@ -33,6 +33,7 @@ class ProcedureInfo:
     outputs: tuple[ArrayInfo, ...]
     constraints: tuple[str, ...]
     static: dict[str, str]
+    writes_state: bool = False
 
     @property
     def sizes(self) -> tuple[dict[str, int], ...]:
@@ -45,8 +46,7 @@ class ProcedureInfo:
             raise SignatureError(
                 f"{self.name}(): got {len(leaves)} arrays, expected {len(self.inputs)}."
             )
-        remaining, parameters = iter(leaves), self._signature.parameters
-        return {p.name: trees.unflatten(p.tree, remaining) for p in parameters if p.tree}
+        return arguments.as_keywords(self._signature, leaves)
 
     def leaves(self, result: Any) -> list[Array]:
         """An array for each of `outputs`, from the result of a call."""
@@ -68,7 +68,10 @@ _SIGNATURE = "$signature"
 
 @dataclass(frozen=True)
 class ModuleInfo:
-    """What a saved module says about itself. `weights_file` is None if it needs none."""
+    """What a saved module says about itself. `weights_file` is None if it needs none.
+
+    It needs `cpu_features`, and has faster code for each of `cpu_levels`, the fastest first.
+    """
 
     name: str
     procedures: dict[str, ProcedureInfo]
@@ -81,16 +84,22 @@ class ModuleInfo:
     architecture: str | None
     cpu_features: tuple[str, ...]
     producer: dict[str, str]
+    cpu_levels: tuple[tuple[str, ...], ...] = ()
+    has_self_test: bool = False
 
 
 def inspect(path: StrPath) -> ModuleInfo:
     """Describes a saved module, for any target, without running any of it."""
     path = files.as_path(path)
     with files.reading(path, pipe=True) as file:
-        manifest, weights_id = envelope.unseal(envelope.read(file), str(path))
+        manifest, weights_id = envelope.unseal(data := envelope.read(file), str(path))
+    with envelope.trailer_of(data, str(path)) as trailer:
+        levels, has_self_test = tuple(trailer.levels), trailer.has_self_test
     return ModuleInfo(
         name=manifest.name,
-        procedures={signature.name: _procedure(signature) for signature in manifest.procedures},
+        procedures={
+            x.name: _procedure(x, manifest.writes_state(x.name)) for x in manifest.procedures
+        },
         state=_arrays(manifest.state.items()),
         weights=_arrays(manifest.weights.items()),
         weight_bytes=sum(spec.nbytes for spec in manifest.weights.values()),
@@ -102,16 +111,19 @@ def inspect(path: StrPath) -> ModuleInfo:
         architecture=manifest.target.architecture,
         cpu_features=manifest.target.cpu_features,
         producer=manifest.producer,
+        cpu_levels=levels,
+        has_self_test=has_self_test,
     )
 
 
-def _procedure(signature: Signature) -> ProcedureInfo:
+def _procedure(signature: Signature, writes_state: bool) -> ProcedureInfo:
     info = ProcedureInfo(
         signature.name,
         _arrays(signature.named_inputs),
         _arrays(trees.paths(signature.result, "result")),
         signature.constraints,
         {p.name: p.static for p in signature.parameters if p.static is not None},
+        writes_state,
     )
     vars(info)[_SIGNATURE] = signature
     return info

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from iree.jax.errors import SignatureError
 from iree.jax.format import files, memory, trees
+from iree.jax.format.arrays import ArraySpec
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
 from iree.jax.runtime import pairs, weights
@@ -20,7 +21,7 @@ class Module:
     """A loaded program, with one method per procedure and a state of its own.
 
     Methods take and return pytrees, whose results are NumPy arrays. Calls from several threads
-    take turns. The module of a function is callable.
+    overlap if they write no state, and otherwise take turns. The module of a function is callable.
     """
 
     def __init__(self, executable: Executable) -> None:
@@ -28,7 +29,7 @@ class Module:
         vars(self)[BACKING] = executable
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not vars(self)[BACKING].manifest.is_function:
+        if not self.__dict__[BACKING].manifest.is_function:
             raise SignatureError(f"{self!r} is not a function. Call one of its procedures.")
         return self.main(*args, **kwargs)
 
@@ -43,24 +44,34 @@ class Module:
 
 def _method(executable: Executable, signature: Signature) -> Callable[..., Any]:
     call, result = executable.procedure(signature), signature.result
+    is_array = isinstance(result, ArraySpec)
 
     def method(*args: Any, **kwargs: Any) -> Any:
         try:
             arrays = flatten_call(signature, args, kwargs)
         except MemoryError as error:
             raise memory.exhausted(f"{signature.name}()", error) from None
-        return trees.unflatten(result, iter(call(arrays)))
+        return call(arrays)[0] if is_array else trees.unflatten(result, iter(call(arrays)))
 
     method.__name__ = method.__qualname__ = signature.name
     return method
 
 
-def load(path: StrPath, device: str | None = None, *, check_weights: bool = False) -> Module:
+def load(
+    path: StrPath,
+    device: str | None = None,
+    *,
+    check_weights: bool = False,
+    threads: int | None = None,
+) -> Module:
     """Loads a module that `Artifact.save` wrote, and maps its weights from disk.
 
-    `device` is an IREE device such as "local-sync". By default it suits the module's target.
-    `check_weights` reads external weights whole, and refuses them if any byte has changed.
+    Args:
+        device: An IREE device such as "local-sync". By default it suits the module's target.
+        check_weights: Reads external weights whole, and refuses them if any byte has changed.
+        threads: The number of workers on a CPU. With 1, a call runs on its caller's thread. The
+            default is IREE_JAX_THREADS, or else the cores that affinity and the cgroup allow.
     """
     path = files.as_path(path)
     data, manifest, index = pairs.read(path, partial(weights.open_beside, check=check_weights))
-    return Module(Executable(data, manifest, index, device, str(path)))
+    return Module(Executable(data, manifest, index, device, str(path), threads))

@@ -14,8 +14,9 @@ from iree.jax.format import envelope, files
 from iree.jax.format.arrays import Array, as_bytes
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import WEIGHTS_SCOPE
-from iree.jax.runtime import archives, pairs, tools, weights
+from iree.jax.runtime import archives, cpu, pairs, tools, weights
 from iree.jax.runtime.arguments import choose_function, flatten_call
+from iree.jax.runtime.device import Device
 from iree.jax.runtime.executable import Executable
 
 _CALLS = 10
@@ -34,25 +35,33 @@ class KernelTime:
 
 
 def profile(
-    path: StrPath, procedure: str, arguments: dict[str, Any], device: str | None = None
+    path: StrPath,
+    procedure: str,
+    arguments: dict[str, Any],
+    device: str | None = None,
+    *,
+    threads: int | None = None,
 ) -> list[KernelTime]:
     """Times the kernels of a saved module's procedure, and returns the slowest first.
 
     It makes ten calls with these keyword arguments, in another process and from the first state.
+    `device` and `threads` are as for `load`.
     """
     path = files.as_path(path)
     data, manifest, file = pairs.read(path, lambda module, _, id_: weights.file_beside(module, id_))
     with file or contextlib.nullcontext():
         # Loading makes all the checks that IREE's tool does not.
         index = archives.mapped(file, manifest.weights) if file else None
-        Executable(data, manifest, index, device, str(path))
+        opened = Executable(data, manifest, index, device, str(path), threads).device
         signatures = {signature.name: signature for signature in manifest.procedures}
         if procedure not in signatures:
             raise SignatureError(f"{path} has no procedure {procedure!r}.")
         arrays = flatten_call(signatures[procedure], (), arguments)
         function = choose_function(signatures[procedure], arrays).name
+        with envelope.trailer_of(data, str(path)) as trailer:
+            _, code, lines = trailer.best_level(cpu.features)
         for _ in range(_ATTEMPTS):
-            table = _statistics(data, file, function, arrays, device or manifest.target.driver)
+            table = _statistics(code, file, function, arrays, opened)
             summary, *rows = map(json.loads, table.splitlines())
             if not (lost := summary["dropped_record_count"]):
                 break
@@ -62,7 +71,6 @@ def profile(
                 "Profile on an idle machine, or with fewer iterations.",
                 stacklevel=2,
             )
-    lines = envelope.kernel_lines(data)
     kernels = [
         KernelTime(
             row["function_name"],
@@ -81,11 +89,12 @@ def _statistics(
     weights_file: BinaryIO | None,
     function: str,
     arrays: Sequence[Array],
-    device: str,
+    device: Device,
 ) -> str:
     """The tool gets the files that were opened, since a save may replace those at their paths."""
-    events = "host-execution" if device.startswith("local-") else "dispatch"
-    flags = ["--module=module.vmfb", f"--function={function}", f"--device={device}"]
+    events = "host-execution" if device.shares_host_memory else "dispatch"
+    flags = ["--module=module.vmfb", f"--function={function}", f"--device={device.uri}"]
+    flags.append(f"--task_topology_group_count={device.workers or 0}")
     flags += [f"--device_profiling_mode={events},executable-metadata"]
     flags += ["--device_profiling_output=profile", f"--benchmark_min_time={_CALLS}x"]
     # The profiler keeps 4,096 events between two flushes.

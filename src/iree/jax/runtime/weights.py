@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from iree.jax.errors import ArtifactError
+from iree.jax.errors import ArtifactError, ChecksumError
 from iree.jax.format import files
-from iree.jax.format.arrays import Array, ArraySpec, as_bytes
+from iree.jax.format.arrays import Array, ArraySpec, aligned, as_bytes
 from iree.jax.runtime import archives
 from iree.jax.runtime.binding import rt
 
@@ -19,7 +19,8 @@ _MOST_LINKS = 40  # As in Linux.
 def index_in_memory(weights: Mapping[str, Array]) -> rt.ParameterIndex:
     index = rt.ParameterIndex()
     for key, array in weights.items():
-        index.add_buffer(key, as_bytes(array))
+        # Otherwise IREE would make a copy for each context.
+        index.add_buffer(key, aligned(as_bytes(array)))
     return index
 
 
@@ -30,7 +31,7 @@ def open_beside(
     with file_beside(module, id_) as file:
         index = archives.mapped(file, specs)
     if check and not archives.is_intact(index, specs, id_):
-        raise ArtifactError(f"{file.name} is damaged: its checksum does not match.")
+        raise ChecksumError(f"{file.name} is damaged: its checksum does not match.")
     return index
 
 

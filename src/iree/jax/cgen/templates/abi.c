@@ -58,5 +58,7 @@ typedef struct {
 
 static const Environment environment = {{NULL}, {0}};
 
-/* The name holds a digest of the program, so the kernels of another export do not link. */
-const Library *@query@(uint32_t version, const Environment *);
+typedef const Library *Query(uint32_t version, const Environment *);
+
+/* A name holds a digest of the program, so the kernels of another export do not link. */
+@queries@

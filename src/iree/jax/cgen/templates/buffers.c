@@ -11,7 +11,7 @@ static bool fits(Range range) {
 
 static int check(Model *m, Range range) {
   if (fits(range)) return 0;
-  return fail(&m->error, @NAME@_ERROR_INTERNAL, "A range lies outside its buffer.");
+  return FAIL(m, @NAME@_ERROR_INTERNAL, "A range lies outside its buffer.");
 }
 
 static uint8_t *start(Range range) { return range.buffer.data + range.offset; }
@@ -25,13 +25,12 @@ HELPER Buffer part(Buffer whole, int64_t offset, int64_t length) {
 /* Drops the block's contents if it must grow. On failure it stays as it was. */
 static int grow(Model *m, Block *block, int64_t size) {
   if (block->allocation && size >= 0 && size <= block->buffer.size) return 0;
-  bool is_possible = size >= 0 && size < PTRDIFF_MAX / 2;
-  /* With room to align it, and for the whole of the last vector. */
-  uint8_t *allocation = is_possible ? calloc(1, (size_t)size + 2 * alignment) : NULL;
-  if (!allocation)
-    return fail(&m->error, @NAME@_ERROR_MEMORY, "Cannot allocate %lld bytes.", (long long)size);
-  free(block->allocation);
-  *block = (Block){allocation, {allocation + (0 - (uintptr_t)allocation) % alignment, size}};
+  Block larger = size >= 0 ? allocate(m, size) : (Block){NULL, {NULL, 0}};
+  if (!larger.allocation)
+    return FAIL(m, @NAME@_ERROR_MEMORY, "Cannot allocate ",
+                inDecimal((uint64_t)size, (Digits){0}), " bytes.");
+  release(block);
+  *block = larger;
   return 0;
 }
 
@@ -54,7 +53,7 @@ HELPER int take(Model *m, Buffer *buffer, int64_t size, const int *blocks, size_
     *buffer = (Buffer){block->buffer.data, size};
     return 0;
   }
-  return fail(&m->error, @NAME@_ERROR_INTERNAL, "The memory plan has no free block.");
+  return FAIL(m, @NAME@_ERROR_INTERNAL, "The memory plan has no free block.");
 }
 
 HELPER int load(Model *m, void *target, Buffer source, int64_t offset, int64_t length) {

@@ -10,15 +10,16 @@ typedef struct {
 } Work;
 
 static int findKernels(Model *m) {
-  const Library *library = @query@(abiVersion, &environment);
+  const Library *library = m->level->query(abiVersion, &environment);
   if (!library || library->import_count)
-    return fail(&m->error, @NAME@_ERROR_INTERNAL, "The kernels have an unknown ABI.");
+    return FAIL(m, @NAME@_ERROR_INTERNAL, "The kernels have an unknown ABI.");
   const Exports *exports = m->exports = &library->exports;
-  for (int k = 0; k != kernelCount; k++) {
+  const char *const *names = m->level->kernels;
+  for (int k = 0; names[k]; k++) {
     uint32_t i = 0;
-    while (i < exports->count && strcmp(exports->names[i], kernelNames[k])) i++;
+    while (i < exports->count && strcmp(exports->names[i], names[k])) i++;
     if (i == exports->count)
-      return fail(&m->error, @NAME@_ERROR_INTERNAL, "There is no kernel %s.", kernelNames[k]);
+      return FAIL(m, @NAME@_ERROR_INTERNAL, "There is no kernel ", names[k], ".");
     m->ordinals[k] = i;
     TRY(grow(m, &m->local_memory, exports->attributes[i].local_memory_pages * localMemoryPage));
   }
@@ -58,12 +59,12 @@ HELPER int dispatch(Model *m, int kernel, int64_t x, int64_t y, int64_t z,
                     const uint32_t *constants, size_t constant_count, const Range *ranges,
                     size_t count) {
   const Attributes *needs = &m->exports->attributes[m->ordinals[kernel]];
+  const char *name = m->level->kernels[kernel];
   if (constant_count != needs->constant_count || count != needs->binding_count ||
       count > mostBindings)
-    return fail(&m->error, @NAME@_ERROR_INTERNAL, "%s has other parameters.", kernelNames[kernel]);
+    return FAIL(m, @NAME@_ERROR_INTERNAL, name, " has other parameters.");
   if ((uint64_t)x > UINT32_MAX || (uint64_t)y > UINT32_MAX || (uint64_t)z > UINT16_MAX)
-    return fail(&m->error, @NAME@_ERROR_ARGUMENT, "A size is too large for the kernel %s.",
-                kernelNames[kernel]);
+    return FAIL(m, @NAME@_ERROR_ARGUMENT, "A size is too large for the kernel ", name, ".");
   void *bindings[mostBindings];
   size_t lengths[mostBindings];
   for (size_t i = 0; i < count; i++) {
@@ -79,5 +80,5 @@ HELPER int dispatch(Model *m, int kernel, int64_t x, int64_t y, int64_t z,
   };
   runGrid(m, &work);
   if (!work.has_failed) return 0;
-  return fail(&m->error, @NAME@_ERROR_INTERNAL, "The kernel %s failed.", kernelNames[kernel]);
+  return FAIL(m, @NAME@_ERROR_INTERNAL, "The kernel ", name, " failed.");
 }

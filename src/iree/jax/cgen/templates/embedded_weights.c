@@ -4,7 +4,7 @@ static const uint8_t *embeddedWeights(void);
 
 static int findWeights(Model *m, const char *path, const void *weights, size_t size) {
   if (path || weights || size)
-    return fail(&m->error, @NAME@_ERROR_WEIGHTS, "This model's weights are embedded. Pass NULL.");
-  m->weights = (Buffer){(uint8_t *)(uintptr_t)embeddedWeights(), @weights_size@};
+    return FAIL(m, @NAME@_ERROR_WEIGHTS, "This model's weights are embedded. Pass NULL.");
+  m->weights = (Buffer){(uint8_t *)(uintptr_t)embeddedWeights(), weightsSize};
   return 0;
 }

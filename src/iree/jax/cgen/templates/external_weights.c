@@ -1,13 +1,13 @@
 /* ---- The weights, which are in @weights_file@ ---- */
 
-static const int64_t weightsSize = @weights_size@;
 /* The file begins with a mark, a version, the size and the sum of the rest, and its SHA-256. */
 static const uint64_t weightsHeader[8] = {
 @words@};
 
 static int refuse(Model *m, const char *source, const char *fault) {
-  return fail(&m->error, @NAME@_ERROR_WEIGHTS, "Cannot use the weights in %.160s: %s.", source,
-              fault);
+  char shortened[161] = {0};
+  for (size_t i = 0; source[i] && i + 1 < sizeof shortened; i++) shortened[i] = source[i];
+  return FAIL(m, @NAME@_ERROR_WEIGHTS, "Cannot use the weights in ", shortened, ": ", fault, ".");
 }
 
 static int checkHeader(Model *m, const char *source, const void *header, size_t size) {
@@ -21,29 +21,12 @@ static int checkHeader(Model *m, const char *source, const void *header, size_t 
 static int adopt(Model *m, const char *source, const uint8_t *data, uint64_t size) {
   if (size != (uint64_t)weightsSize)
     return refuse(m, source, size < (uint64_t)weightsSize ? "it is cut" : "it is too long");
-  uint64_t sum = 0;
-  for (size_t i = 0; i < size; i += sizeof(uint32_t)) {
-    uint32_t word;
-    memcpy(&word, data + i, sizeof word);
-    sum += word;
-  }
-  if (sum != weightsHeader[3]) return refuse(m, source, "they are damaged");
+  if (!isIntact(data)) return refuse(m, source, "they are damaged");
   m->weights = (Buffer){(uint8_t *)(uintptr_t)data, weightsSize};
   return 0;
 }
 
-static int readWeights(Model *m, const char *path, FILE *file) {
-  uint8_t header[sizeof weightsHeader];
-  size_t size = fread(header, 1, sizeof header, file);
-  if (ferror(file)) return refuse(m, path, strerror(errno));
-  TRY(checkHeader(m, path, header, size));
-  /* One byte more shows whether the file goes on. */
-  TRY(grow(m, &m->own_weights, weightsSize + 1));
-  size = fread(m->own_weights.buffer.data, 1, (size_t)weightsSize + 1, file);
-  if (ferror(file)) return refuse(m, path, strerror(errno));
-  return adopt(m, path, m->own_weights.buffer.data, size);
-}
-
+@reader@
 static int borrowWeights(Model *m, const uint8_t *weights, size_t size) {
   TRY(checkHeader(m, "memory", weights, size));
   TRY(adopt(m, "memory", weights + sizeof weightsHeader, size - sizeof weightsHeader));
@@ -57,10 +40,6 @@ static int borrowWeights(Model *m, const uint8_t *weights, size_t size) {
 static int findWeights(Model *m, const char *path, const void *weights, size_t size) {
   if (weights) return borrowWeights(m, weights, size);
   if (!path)
-    return fail(&m->error, @NAME@_ERROR_WEIGHTS, "This model needs its weights, @weights_file@.");
-  FILE *file = fopen(path, "rb");
-  if (!file) return refuse(m, path, strerror(errno));
-  int status = readWeights(m, path, file);
-  fclose(file);
-  return status;
+    return FAIL(m, @NAME@_ERROR_WEIGHTS, "This model needs its weights, @weights_file@.");
+  return loadWeights(m, path);
 }

@@ -4,12 +4,8 @@
  * Private names have no underscore, so that none can equal a public one. */
 #include "@stem@.h"
 
-#include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
+@windows.c@
 /* Not every program uses every helper. */
 #ifdef __GNUC__
 #define HELPER static __attribute__((unused))
@@ -30,14 +26,7 @@
 typedef @name@_t Model;
 typedef @name@_error_t Error;
 
-static int fail(Error *error, int code, const char *format, ...) {
-  va_list values;
-  va_start(values, format);
-  vsnprintf(error->message, sizeof error->message, format, values);
-  va_end(values);
-  return error->code = code;
-}
-
+@errors.c@
 @integers.c@
 @processor.c@
 @abi.c@
@@ -56,45 +45,65 @@ typedef struct {
   Buffer buffer;
 } Block;
 
+/* The code for one kind of processor. Its lists of features and of kernels end in NULL. */
+typedef struct {
+  Query *query;
+  Feature features[@feature_count@ + 1];
+  const char *kernels[kernelCount + 1];
+  /* What `create` allocates. A block grows only for a dynamic size. */
+  int64_t block_sizes[blockCount + 1];
+} Level;
+
+/* The fastest first. */
+static const Level levels[] = {
+@levels@};
+
 struct @name@_instance {
+  const Level *level;
   Error error;
   @name@_parallel_for_t *parallel_for;
   void *context;
   const Exports *exports;
   uint32_t ordinals[kernelCount + 1];
-  Block blocks[blockCount + 1], local_memory, own_weights;
+  Block blocks[blockCount + 1], local_memory, own_weights, results;
   Buffer weights;
   FloatMode callers_mode;
   bool is_changing_state;
 @globals@};
 
-/* What `create` allocates. A block grows only for a dynamic size. */
-static const int64_t blockSizes[blockCount + 1] = {
-@block_sizes@};
-
-static const char *const kernelNames[kernelCount + 1] = {
-@kernel_names@};
-
+@memory.c@
 @buffers.c@
 @dispatch.c@
+static const int64_t weightsSize = @weights_size@;
+
+HELPER bool isIntact(const uint8_t *weights) {
+  uint64_t sum = 0;
+  for (size_t i = 0; i != (size_t)weightsSize; i += sizeof(uint32_t)) {
+    uint32_t word;
+    memcpy(&word, weights + i, sizeof word);
+    sum += word;
+  }
+  return sum == @weights_sum@;
+}
+
 @weights.c@
 /* ---- Calls ---- */
 
 HELPER int require(Model *m, bool holds, const char *message) {
-  return holds ? 0 : fail(&m->error, @NAME@_ERROR_ARGUMENT, "%s", message);
+  return holds ? 0 : FAIL(m, @NAME@_ERROR_ARGUMENT, message);
 }
 
 /* No kernel changes the state before the last check. */
 HELPER int passCheck(Model *m, bool holds, const char *message) {
   if (holds) return 0;
   m->is_changing_state = false;
-  return fail(&m->error, @NAME@_ERROR_CHECK, "%s", message);
+  return FAIL(m, @NAME@_ERROR_CHECK, message);
 }
 
 static int begin(Model *m) {
   if (!m) return @NAME@_ERROR_ARGUMENT;
   if (m->is_changing_state)
-    return fail(&m->error, @NAME@_ERROR_STATE,
+    return FAIL(m, @NAME@_ERROR_STATE,
                 "An earlier call failed while it changed the state. Create a new instance.");
   m->error.code = m->error.message[0] = 0;
   m->callers_mode = swapFloatMode(kernelsMode);
@@ -110,25 +119,37 @@ static int finish(Model *m, int status) {
 @routines@
 /* ---- Creating and destroying ---- */
 
-static int prepare(Model *m, const char *path, const void *weights, size_t size) {
-  for (const Feature *feature = features; feature->name; feature++)
-    if (!hasFeature(feature))
-      return fail(&m->error, @NAME@_ERROR_CPU,
-                  "This CPU lacks %s. Export the model for it, or for a portable target.",
-                  feature->name);
+static int chooseLevel(Model *m) {
+  const Feature *missing = NULL;
+  for (size_t i = 0; i != sizeof levels / sizeof *levels; i++) {
+    m->level = &levels[i];
+    missing = m->level->features;
+    while (missing->name && hasFeature(missing)) missing++;
+    if (!missing->name) return 0;
+  }
+  return FAIL(m, @NAME@_ERROR_CPU, "This CPU lacks ", missing->name,
+              ". Export the model for it, or for a portable target.");
+}
+
+static int setUp(Model *m) {
   TRY(findKernels(m));
-  TRY(findWeights(m, path, weights, size));
-  for (int i = 0; i != blockCount; i++) TRY(grow(m, &m->blocks[i], blockSizes[i]));
+  for (int i = 0; i != blockCount; i++) TRY(grow(m, &m->blocks[i], m->level->block_sizes[i]));
   TRY(begin(m));
   return finish(m, initialize(m));
+}
+
+static int prepare(Model *m, const char *path, const void *weights, size_t size) {
+  TRY(chooseLevel(m));
+  TRY(findWeights(m, path, weights, size));
+  return setUp(m);
 }
 
 static Model *create(const char *path, const void *weights, size_t size, Error *error) {
   Error ignored;
   if (!error) error = &ignored;
-  Model *m = calloc(1, sizeof *m);
+  Model *m = newInstance();
   if (!m) {
-    fail(error, @NAME@_ERROR_MEMORY, "Cannot allocate an instance.");
+    fail(error, @NAME@_ERROR_MEMORY, (const char *const[]){noInstance, NULL});
     return NULL;
   }
   int status = prepare(m, path, weights, size);
@@ -150,15 +171,16 @@ Model *@name@_create_from_memory(const void *weights, size_t size, Error *error)
 
 void @name@_destroy(Model *m) {
   if (!m) return;
-  for (int i = 0; i != blockCount; i++) free(m->blocks[i].allocation);
-  free(m->local_memory.allocation);
-  free(m->own_weights.allocation);
-  free(m);
+  for (int i = 0; i != blockCount; i++) release(&m->blocks[i]);
+  release(&m->local_memory);
+  release(&m->own_weights);
+  release(&m->results);
+  freeInstance(m);
 }
 
 const Error *@name@_last_error(const Model *m) {
-  static const Error noInstance = {@NAME@_ERROR_ARGUMENT, "The instance is NULL."};
-  return m ? &m->error : &noInstance;
+  static const Error isNull = {@NAME@_ERROR_ARGUMENT, "The instance is NULL."};
+  return m ? &m->error : &isNull;
 }
 
 void @name@_set_parallel_for(Model *m, @name@_parallel_for_t *parallel_for, void *context) {
@@ -166,4 +188,4 @@ void @name@_set_parallel_for(Model *m, @name@_parallel_for_t *parallel_for, void
   m->parallel_for = parallel_for;
   m->context = context;
 }
-@appendix@
+@self_test.c@@appendix@

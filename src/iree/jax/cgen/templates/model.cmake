@@ -2,13 +2,17 @@
 include_guard(GLOBAL)
 enable_language(C)
 
-add_library(@name@ STATIC
-  "${CMAKE_CURRENT_LIST_DIR}/@stem@.c"
-  "${CMAKE_CURRENT_LIST_DIR}/@kernels_file@")
+add_library(@name@ STATIC "${CMAKE_CURRENT_LIST_DIR}/@stem@.c")
 target_include_directories(@name@ INTERFACE "${CMAKE_CURRENT_LIST_DIR}")
 target_compile_features(@name@ PRIVATE c_std_11)
-set_target_properties(@name@ PROPERTIES POSITION_INDEPENDENT_CODE ON)
-if(NOT WIN32)
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Generic")
+  set_target_properties(@name@ PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endif()
+if(WIN32)
+  # It may be an archive.
+  target_link_libraries(@name@ PRIVATE "${CMAKE_CURRENT_LIST_DIR}/@kernels_file@")
+else()
+  target_sources(@name@ PRIVATE "${CMAKE_CURRENT_LIST_DIR}/@kernels_file@")
   target_link_libraries(@name@ PRIVATE -lm)
 endif()
 

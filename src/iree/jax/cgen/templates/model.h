@@ -18,7 +18,7 @@ extern "C" {
 
 /* The program's state, and the memory that its calls work in. */
 typedef struct @name@_instance @name@_t;
-
+@memory_note@
 enum {
   @NAME@_ERROR_ARGUMENT = 1, /* A pointer is NULL, or a size is not allowed. */
   @NAME@_ERROR_MEMORY = 2,   /* An allocation failed. */
@@ -53,7 +53,7 @@ const @name@_error_t *@name@_last_error(const @name@_t *);
 typedef void @name@_task_t(void *work, size_t i);
 typedef void @name@_parallel_for_t(void *context, @name@_task_t *task, void *work, size_t count);
 void @name@_set_parallel_for(@name@_t *, @name@_parallel_for_t *parallel_for, void *context);
-
+@self_test.h@
 /* The procedures. Each returns 0 or one of the errors above. */
 
 @procedures@

@@ -6,10 +6,6 @@ typedef struct {
   unsigned leaf, subleaf, word, bit;
 } Feature;
 
-static const Feature features[] = {
-@features@    {NULL, 0, 0, 0, 0},
-};
-
 #if defined(__x86_64__) || defined(_M_X64)
 
 #include <xmmintrin.h>
@@ -77,6 +73,15 @@ static const FloatMode kernelsMode = 1 << 24;
 static FloatMode swapFloatMode(FloatMode mode) {
   FloatMode old;
   __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, %1" : "=&r"(old) : "r"(mode) : "memory");
+  return old;
+}
+
+#elif defined(__arm__) && defined(__ARM_FP)
+
+static const FloatMode kernelsMode = 1 << 24;
+static FloatMode swapFloatMode(FloatMode mode) {
+  uint32_t old, wanted = (uint32_t)mode;
+  __asm__ volatile("vmrs %0, fpscr\n\tvmsr fpscr, %1" : "=&r"(old) : "r"(wanted) : "memory");
   return old;
 }
 

@@ -18,9 +18,10 @@ MICROSECOND = 10**6
 # What it costs to wake the workers and wait for them, twice over: two of them save half at best.
 WORTH_SHARING = 200 * MICROSECOND
 _MULTIPLICATION, _ELEMENT, _ELEMENT_IN_A_KERNEL = 20, 100, 1000
+# A matmul's operand seldom comes from a near cache.
+_STREAMED_ELEMENT = 150
 _UNKNOWN = polynomials.variable("?")
 _ESTIMATE = "iree_jax.picoseconds"
-_SERIAL = "iree_jax.serial"
 _HANDS_ON = (*table.named(Trait.FREE | Trait.CONTROL_FLOW), "stablehlo.reshape")
 
 
@@ -41,8 +42,13 @@ def is_short(root: ir.Operation) -> bool:
 
 
 def shareable(root: ir.Operation) -> Size:
-    """However long a serial kernel takes, it has no use for a second thread."""
-    return sum(of_operation(op) for op in ops.find(root) if _SERIAL not in op.attributes)
+    """However long a kernel of one workgroup takes, it has no use for a second thread."""
+    return sum(of_operation(op) for op in ops.find(root) if not _is_serial(op))
+
+
+def _is_serial(op: ir.Operation) -> bool:
+    sizes = calls.known_sizes(op) if ops.is_call_to(op, calls.KERNEL_CALL) else None
+    return sizes is not None and sizes[0] == 1
 
 
 def of(root: ir.Operation) -> Size:
@@ -59,13 +65,11 @@ def describe(time: Size) -> str:
 
 
 def of_matmul(multiplications: Size, elements: Size) -> Size:
-    return polynomials.apply("max", multiplications * _MULTIPLICATION, elements * _ELEMENT)
+    return polynomials.apply("max", multiplications * _MULTIPLICATION, elements * _STREAMED_ELEMENT)
 
 
-def record(call: ir.Operation, time: Size, is_serial: bool = False) -> None:
+def record(call: ir.Operation, time: Size) -> None:
     """Notes the time of a kernel whose writer knows it."""
-    if is_serial:
-        call.attributes[_SERIAL] = ir.UnitAttr.get()
     call.attributes[_ESTIMATE] = ir.StringAttr.get(polynomials.spell([time]))
 
 

@@ -50,36 +50,38 @@ class FloatTile:
         plan, (stride, width, _, are_cached) = self._plan, self._panels
         starts = [self._left + _offset(row, plan.rows) for row in rows]
         tile = [[Variable(self._weights.zero(span.lanes)) for span in spans] for _ in rows]
-        places = [self._place(column, span, stride, width) + self._right for span in spans]
-        prefetcher = Prefetcher(self._weights, stride, width, upcoming, self._right)
+        panel = plan.tiles.packed_panel
+        firsts = [self._first(column, span, stride) + self._right for span in spans]
+        prefetcher = Prefetcher(
+            self._weights, stride, width, plan.tiles.streams, upcoming, self._right, are_cached
+        )
         with self._summing(column, spans) as (left, right, scales):
-            if upcoming or not are_cached:
-                firsts = places[:: plan.tiles.panel // plan.tiles.lanes]
-                prefetcher.step([x.start + right for x in firsts])
-            vectors = [self._read(x + right, span) for x, span in zip(places, spans, strict=True)]
+            prefetcher.step([first + right for first in firsts[:: panel // plan.tiles.lanes]])
+            vectors = [self._read(x + right, span) for x, span in zip(firsts, spans, strict=True)]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
             accumulate(tile, (self._elements[start + left] for start in starts), vectors)
         return [[total.value for total in totals] for totals in tile]
 
-    def _read(self, place: Lanes, span: Lanes) -> Number:
-        if self._panels.width == self._plan.tiles.panel:
-            return self._weights[place]
-        pairs = dataclasses.replace(self._weights, dtype=np.dtype(np.int32))[place]
-        steps = nibbles(pairs, span, self._plan.tiles.panel) - INT4_OFFSET
+    def _read(self, first: Number, span: Lanes) -> Number:
+        panel = self._plan.tiles.packed_panel
+        if self._panels.width == panel:
+            return self._weights[Lanes(first + span.start % panel, span.lanes)]
+        pairs = dataclasses.replace(self._weights, dtype=np.dtype(np.int32))
+        steps = nibbles(lambda lanes: pairs[lanes + first], span, panel, 0x0F) - INT4_OFFSET
         return values.convert(steps, self._weights.dtype)
 
-    def _place(self, column: Number, span: Lanes, stride: Size, width: int) -> Lanes:
-        panel = self._plan.tiles.panel
-        start = (column // panel + span.start // panel) * stride + span.start % width
-        return Lanes(start, span.lanes)
+    def _first(self, column: Number, span: Lanes, stride: Size) -> Number:
+        """Where the panel of a span begins."""
+        panel = self._plan.tiles.packed_panel
+        return (column // panel + span.start // panel) * stride
 
     @contextlib.contextmanager
     def _summing(
         self, column: Number, spans: Sequence[Lanes]
     ) -> Iterator[tuple[Number, Number, list[Value]]]:
         """Loops over the summed axes. Gives the offsets in the operands, and the scales."""
-        plan, group, panel = self._plan, self._panels.group, self._plan.tiles.panel
+        plan, group, panel = self._plan, self._panels.group, self._plan.tiles.packed_panel
         *outer, run = (axis.size for axis in plan.depth[0])
         with contextlib.ExitStack() as stack:
             index, scales = stack.enter_context(statements.loops(outer)), []
@@ -91,8 +93,9 @@ class FloatTile:
                 stride = groups[0].size * groups[0].stride
                 first = self._item * ceil_divide(plan.columns, panel) * stride
                 first += _dot([*index, start // group], groups)
+                starts = (first + self._first(column, x, stride) + x.start % panel for x in spans)
                 scales = [
-                    self._scales[self._place(column, x, stride, panel) + first] for x in spans
+                    self._scales[Lanes(n, x.lanes)] for n, x in zip(starts, spans, strict=True)
                 ]
             index.append(stack.enter_context(loop(start, end)))
             yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales

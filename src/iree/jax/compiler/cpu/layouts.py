@@ -64,8 +64,18 @@ def first_global(source: Source) -> str:
     return source if isinstance(source, str) else first_global(source.pieces[0][0])
 
 
-def pack(packing: Packing, declared: Mapping[str, Global]) -> Sequence[Array | Deferred]:
-    """The panels, and for integers their scales."""
+def pack(
+    packing: Packing,
+    declared: Mapping[str, Global],
+    made: dict[Packing, Sequence[Array | Deferred]],
+) -> Sequence[Array | Deferred]:
+    """The panels, and for integers their scales. They are added to `made`, unless it has them."""
+    if packing not in made:
+        made[packing] = _pack(packing, declared)
+    return made[packing]
+
+
+def _pack(packing: Packing, declared: Mapping[str, Global]) -> Sequence[Array | Deferred]:
     source, offset, layout, dtype = packing
     data, path = _data(source, declared), declared[first_global(source)].path
     matrices = _strided(data, offset, [*layout.batch, *layout.free, *layout.depth])

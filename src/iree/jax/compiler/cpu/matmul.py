@@ -11,6 +11,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import (
     costs,
+    dot_products,
     elements,
     elementwise,
     integer_matmul,
@@ -32,7 +33,7 @@ from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
-from iree.jax.compiler.toolchain.machines import Tiles
+from iree.jax.compiler.toolchain.machines import LINE_PANEL, Tiles
 from iree.jax.compiler.unit import Unit
 
 _FLOAT32 = np.dtype(np.float32)
@@ -151,10 +152,11 @@ class Planner:
         if not self._is_weight(right) and not self._is_ready(right, left.typical(left.free)):
             reason = "it is not an immutable weight, and does not lie in the order of reading"
             self._unit.remark(root, f"packs an operand at each call: {reason}")
-        right, panels, scales = self._arranged(left, right)
-        columns, panel = right.size(right.free), self._tiles.panel
+        tiles = dataclasses.replace(self._tiles, weight_panel=self._weight_panel(right))
+        right, panels, scales = self._arranged(left, right, tiles.packed_panel)
+        columns, panel = right.size(right.free), tiles.panel
         plan = Plan(
-            self._tiles,
+            tiles,
             columns
             if isinstance(columns, int)
             else polynomials.ceil_divide(columns, panel) * panel,
@@ -173,6 +175,14 @@ class Planner:
             panels,
         )
 
+    def _weight_panel(self, right: Operand) -> int:
+        if not (weight := self._is_weight(right) and self._weights.find(right.view.base)):
+            return 0
+        # Memory serves several streams of whole cache lines faster than one.
+        if self._weights.dtype_for(weight) == _FLOAT32:
+            return min(self._tiles.panel, LINE_PANEL)
+        return self._tiles.weight_panel
+
     def _has_integers(self, left: Operand, right: Operand) -> bool:
         if self._unit.activation_dtype != np.int8 or not self._is_weight(right):
             return False
@@ -184,16 +194,16 @@ class Planner:
         tiles = integer_matmul.tiles_for(self._tiles)
         weight = self._weights.find(right.view.base)
         assert weight
-        dot = integer_matmul.dot_product(
-            self._features, tiles.lanes, self._weights.dtype_for(weight)
-        )
+        dot = dot_products.choose(self._features, tiles.lanes, self._weights.dtype_for(weight))
         rows, depth = left.size(left.free), left.size(left.depth)
         order = [*left.batch, *left.free, *left.depth]
         matrix = left.value if order == sorted(order) else stablehlo.transpose(left.value, order)
         quantized = integer_matmul.quantize(
             stablehlo.reshape(matrix, [rows, depth]), dot, self._unit.kernels
         )
-        layout = _layout(right, tiles.panel, depth)._replace(terms=dot.terms, offset=dot.offset)
+        layout = _layout(right, tiles.packed_panel, depth)._replace(
+            terms=dot_products.WORD, offset=dot.offset
+        )
         packed = self._weights.pack(right.view, layout)
         assert packed.scales
         given = [
@@ -205,8 +215,9 @@ class Planner:
             records, weights, scales = arrays
             return integer_matmul.Operands(
                 dot,
-                tiles.panel,
+                tiles,
                 packed.panels.type.shape[-1],
+                self._are_cached,
                 dataclasses.replace(
                     records, dtype=ops.dtype(quantized), shape=ops.shape(quantized)
                 ),
@@ -218,9 +229,11 @@ class Planner:
         plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, self._cores)
         return _call(self._unit.kernels, plan, given, tile_of, epilogue, dot)
 
-    def _arranged(self, left: Operand, right: Operand) -> tuple[Operand, Panels, View | None]:
+    def _arranged(
+        self, left: Operand, right: Operand, panel: int
+    ) -> tuple[Operand, Panels, View | None]:
         """The right operand as the kernel reads it, how its panels lie, and its scales."""
-        panel, choices, scales, group = self._tiles.panel, right.view.choices, None, 0
+        choices, scales, group = right.view.choices, None, 0
         if self._is_weight(right):
             run = views.merged(left.axes(left.depth))[-1].size
             array, scales, layout = self._weights.pack(right.view, _layout(right, panel, run))

@@ -15,7 +15,7 @@ from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.prefetching import Upcoming
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide, divisor, typical
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
@@ -80,10 +80,12 @@ class Plan:
 
         def time(count: int) -> float:
             rounds = _ceil(_ceil(panels, count), self.cores)
-            return float(rounds * count / _BANDWIDTH_OF_STREAMS[count])
+            return float(rounds * count / _BANDWIDTH_OF_STREAMS[count * self.tiles.streams])
 
-        fitting = (n for n in _BANDWIDTH_OF_STREAMS if n * self.tile_rows <= self.tiles.rows)
-        return self.tiles.panel * min(fitting, key=time, default=1)
+        most = min(
+            self.tiles.rows // self.tile_rows, len(_BANDWIDTH_OF_STREAMS) // self.tiles.streams
+        )
+        return self.tiles.panel * min(range(1, most + 1), key=time, default=1)
 
     @property
     def block_rows(self) -> int:
@@ -165,9 +167,9 @@ class _Block:
             return None
         is_last = (strip + 1) % plan.block_strips == 0
         skipped = values.where(is_last, (plan.cores - 1) * plan.block_strips, 0)
-        panel = (strip + 1 + skipped) % (plan.column_blocks * plan.block_strips)
+        following = (strip + 1 + skipped) % (plan.column_blocks * plan.block_strips)
         tiles = _ceil(self._end_row - self._first_row, plan.tile_rows)
-        return Upcoming(panel, (row - self._first_row) // plan.tile_rows, tiles)
+        return Upcoming(following, (row - self._first_row) // plan.tile_rows, tiles)
 
     def _rows_from(self, first: Value) -> list[Value]:
         """A tile that reaches past the end computes the last row more than once."""
@@ -197,11 +199,22 @@ def accumulate(
             total.value = values.multiply_add(element, vector, total.value)
 
 
-def nibbles(pairs: Value, span: Lanes, panel: int) -> Number:
-    """The int4 weights of a span, with their offset, from the bytes that they share."""
-    if span.start % panel >= panel // 2:
+def nibbles(read: Callable[[Lanes], Value], span: Lanes, panel: int, mask: int) -> Number:
+    """The int4 weights of a span of a panel's columns, with their offset, in lanes of int32.
+
+    `read` gives lanes whose bytes a column shares with the one that lies half a panel further.
+    """
+    half, start = panel // 2, span.start % panel
+    if start < half < start + span.lanes:
+        pairs = shuffles.shuffled(read(Lanes(0, half)), (i % half for i in range(span.lanes)))
+        shift = values.where(
+            values.counting(span.lanes, pairs.dtype) < half, 0, values.like(pairs, 4)
+        )
+        return values.apply("shift_right_logical", pairs, shift) & mask
+    pairs = read(Lanes(start % half, span.lanes))
+    if start >= half:
         pairs = values.apply("shift_right_logical", pairs, values.like(pairs, 4))
-    return pairs & 15
+    return pairs & mask
 
 
 def _ceil(a: Number, b: int) -> Number:

@@ -3,6 +3,7 @@
 Any other use keeps a weight's plain form.
 """
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class Packed(NamedTuple):
 class Weights:
     def __init__(self, unit: Unit) -> None:
         self._declared, self._packings, self._dtype = unit.globals, unit.packings, unit.weight_dtype
+        self._packed = unit.packed
         # A table is also a language model's head, whose errors reach the logits undamped.
         has_floats = self._dtype == INT8 and unit.activation_dtype != INT8
         self._table_dtype = np.dtype(np.float16) if has_floats else max(self._dtype, INT8, key=bits)
@@ -75,8 +77,11 @@ class Weights:
         parts, packing = self._weight(view).parts, self._packing(view, layout)
         if packing not in self._packings:
             sources = [self._declared[globals_.symbol_of(part)] for part in parts]
-            arrays = layouts.pack(packing, self._declared)
-            self._packings[packing] = [self._declare(sources, array) for array in arrays]
+            arrays = enumerate(layouts.pack(packing, self._declared, self._packed))
+            # Equal names then mean equal contents, in the code for every CPU.
+            digest = hashlib.sha256(repr(packing).encode()).hexdigest()[:12]
+            name = f"{sources[0].symbol}$packed{digest}"
+            self._packings[packing] = [self._declare(f"{name}_{i}", sources, x) for i, x in arrays]
         with ir.InsertionPoint(parts[0]):
             loaded, *scales = (globals_.load(self._declared[x]) for x in self._packings[packing])
         return Packed(loaded, scales[0] if scales else None, packing.layout)
@@ -97,8 +102,8 @@ class Weights:
         )
         return Packing(weight.source, view.offset, layout, dtype)
 
-    def _declare(self, sources: list[Global], array: Array | Deferred) -> str:
-        symbol, path = f"{sources[0].symbol}$packed{len(self._declared)}", sources[0].path
+    def _declare(self, symbol: str, sources: list[Global], array: Array | Deferred) -> str:
+        path = sources[0].path
         is_opaque = not all(source.is_readable for source in sources)
         self._declared[symbol] = Global(symbol, path, ArraySpec.of(array), array, False, is_opaque)
         return symbol

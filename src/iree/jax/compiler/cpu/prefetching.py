@@ -12,40 +12,49 @@ _PAGE, _AHEAD = 4096, 2048
 
 
 class Upcoming(NamedTuple):
-    """The panel that this thread will probably read next, and its progress through this one."""
+    """The strip that this thread will probably read next, and its progress through this one."""
 
-    panel: Number
+    strip: Number
     tile: Number
     tiles: Number
 
 
 class Prefetcher:
-    """For one tile, which reads `width` adjacent elements of a panel in each step.
+    """For one tile, which reads `width` adjacent elements of each of `streams` panels in a step.
 
-    The first tile of a panel would wait for memory and the others would leave it idle, so all of
-    them share the fetching of the upcoming panel. Without one, a tile looks a little ahead.
+    The first tile of a strip would wait for memory and the others would leave it idle, so all of
+    them share the fetching of the upcoming strip. Without one, a tile looks a little ahead, unless
+    the weights stay in the caches between calls.
     """
 
     def __init__(
-        self, panels: Array, stride: Size, width: int, upcoming: Upcoming | None, first: Number = 0
+        self,
+        panels: Array,
+        stride: Size,
+        width: int,
+        streams: int,
+        upcoming: Upcoming | None,
+        first: Number,
+        are_cached: bool,
     ) -> None:
         self._panels, self._width = panels, width
         size = panels.stored_dtype.itemsize
         self._line, self._ahead = panels.per_cache_line, _AHEAD // size
-        self._is_needed = typical(stride) * size > _PAGE
+        is_long = typical(stride) * streams * size > _PAGE
+        self._looks_ahead = is_long and not are_cached
         self._next: Variable | None = None
-        if upcoming and self._is_needed:
-            share = (upcoming.tiles + (width - 1)) // upcoming.tiles
+        if upcoming and is_long:
+            share = (upcoming.tiles + (width * streams - 1)) // upcoming.tiles
             self._share = values.minimum(share, self._line)
             done = upcoming.tile * (stride // width) * self._share
-            self._next = Variable(first + upcoming.panel * stride + done)
+            self._next = Variable(first + upcoming.strip * stride * streams + done)
 
     def step(self, starts: list[Number]) -> None:
         """`starts` has, for each panel, where the step reads."""
         if self._next:
             self._panels.prefetch(self._next.value)
             self._next.value += self._share
-        elif self._is_needed:
+        elif self._looks_ahead:
             for start in starts:
                 for offset in range(0, self._width, self._line):
                     self._panels.prefetch(start + (offset + self._ahead))

@@ -31,6 +31,6 @@ def emit(root: ir.Operation, lanes: int, kernels: KernelTable) -> ir.Operation:
         given, types = [*root.operands, *captured], [*root.results.types, *scratch]
         label = "loop" if is_loop or ops.find(root, WHILE) else "serial"
         call = kernels.call(traced, label, given, types, 1, len(root.operands))
-    costs.record(call, costs.of(root), is_serial=True)
+    costs.record(call, costs.of(root))
     ops.replace(root, *call.results[: len(root.results)])
     return call

@@ -19,7 +19,9 @@ _FROM_LIBRARY = (
     "stablehlo.remainder",
     "stablehlo.round_nearest_afz",
     "stablehlo.round_nearest_even",
+    "stablehlo.log",
     "arith.remf",
+    "math.log",
     "math.round",
     "math.roundeven",
 )
@@ -45,6 +47,8 @@ def repair(module: ir.Module) -> None:
     # So that a matmul has operations to repair.
     ops.run_passes(module, "util.func(linalg-generalize-named-ops)")
     functions.replace(module, "arith.remf", functions.fmod)
+    # IREE's needs a fused multiply-add to round as it does elsewhere.
+    functions.replace(module, "math.log", functions.log)
     functions.replace(module, "math.round", functions.round_half_away)
     functions.replace(module, "math.roundeven", functions.round_half_even)
     extend = functools.partial(formulas.evaluate, _extend)

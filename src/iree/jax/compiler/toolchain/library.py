@@ -2,17 +2,21 @@
 
 import functools
 import re
+import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from iree.compiler import ir
+from iree.compiler.tools.binaries import find_tool
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.targets import Target
 from iree.jax.compiler.toolchain import driver, machines
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.unit import Unit
+from iree.jax.errors import CompileError
 
 _OUTPUT = "--iree-llvmcpu-static-library-output-path"
 _FLAGS = (
@@ -20,6 +24,8 @@ _FLAGS = (
     "--iree-llvmcpu-link-embedded=false",
     "--iree-llvmcpu-link-static",
     f"{_OUTPUT}=kernels.o",
+    # A buffer for each constant, so that the code of several levels can share it.
+    "--iree-stream-resource-max-allocation-size=1",
     "--compile-to=hal",
     "--emit-mlir-bytecode",
 )
@@ -50,7 +56,28 @@ def compile_library(unit: Unit, repairs: Sequence[Repair]) -> Library:
         return b"%d\n%b%b" % (len(schedule), schedule, kernels.read_bytes())
 
     size, _, data = job.cached(work).partition(b"\n")
-    return Library(f"{name(job)}_linked_library_query", data[int(size) :], data[: int(size)])
+    query = f"{name(job)}_linked_library_query"
+    # A Windows program should not export it, and MinGW cannot read the request.
+    request = f"/EXPORT:{query}".encode()
+    return Library(
+        query, data[int(size) :].replace(request, b" " * len(request)), data[: int(size)]
+    )
+
+
+def joined(objects: Sequence[bytes], is_windows: bool) -> bytes:
+    """One file to link. Windows has no linker that joins objects, but all take an archive."""
+    if len(objects) == 1:
+        return objects[0]
+    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
+        names = [f"kernels{number}.o" for number in range(len(objects))]
+        for name, data in zip(names, objects, strict=True):
+            Path(folder, name).write_bytes(data)
+        flags = ("link", "/lib", "/out:all") if is_windows else ("gnu", "-r", "-o", "all")
+        command = [find_tool("iree-lld"), "-flavor", *flags, *names]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise CompileError(f"iree-lld cannot join the kernels: {done.stderr.strip()}")
+        return Path(folder, "all").read_bytes()
 
 
 @functools.cache

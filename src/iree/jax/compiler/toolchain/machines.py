@@ -5,12 +5,12 @@ import math
 import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import psutil
 from iree.compiler.tools.binaries import find_tool
 
-from iree.jax.compiler.targets import KINDS, Target
+from iree.jax.compiler.targets import KINDS, TUNED_FLAGS, Target
 from iree.jax.errors import OptionError
 from iree.jax.format.manifest import Platform
 from iree.jax.runtime import cpu
@@ -29,10 +29,24 @@ _NARROW_TYPES_IN_SPIRV = (
 )
 # Run again with other buffers, a reusable command buffer's copies give stale values on Vulkan.
 _RECORD_EACH_TIME = "--iree-hal-indirect-command-buffers=false"
+# IREE's newer matmuls crash it on complex results, on masks with AMD's buffer instructions, and on
+# float16 before sm_80.
+_OLDER_MATMULS = "--iree-codegen-llvmgpu-use-tile-and-fuse-matmul=false"
+_PLAIN_FLAGS = {
+    "cuda": (_OLDER_MATMULS,),
+    "hip": (_OLDER_MATMULS, "--iree-rocdl-enable-buffer-instructions=false"),
+}
+_WITHOUT_FPU = ("cortex-m0", "cortex-m0plus", "cortex-m1", "cortex-m3", "cortex-m23")
+_SOFT_FLOAT = (
+    "--iree-llvmcpu-target-triple=thumbv6m-unknown-none-eabi",
+    "--iree-llvmcpu-target-float-abi=soft",
+)
 # Each row of a tile may need a register for its address.
 _MOST_ROWS = 8
 # What a machine other than this one is taken to have.
 _USUAL_CORES = 4
+# In float32, a cache line, and whole vectors of every CPU.
+LINE_PANEL = 16
 
 
 @dataclass(frozen=True)
@@ -40,11 +54,22 @@ class Tiles:
     """How a CPU's registers are used for float32.
 
     A vector has `lanes` elements. A matmul is summed in tiles of `rows` by `panel` columns.
+    Weights are packed in panels that wide, unless there is a narrower `weight_panel`.
     """
 
     lanes: int
     panel: int
     rows: int
+    weight_panel: int = 0
+
+    @property
+    def packed_panel(self) -> int:
+        return self.weight_panel or self.panel
+
+    @property
+    def streams(self) -> int:
+        """How many packed panels a tile reads side by side."""
+        return self.panel // self.packed_panel
 
     def narrowed(self, panel: int) -> "Tiles":
         """For fewer columns, which leave registers for more rows."""
@@ -65,6 +90,12 @@ class Machine:
     # Only a guess at the number of workers, for speed.
     cores: int = _USUAL_CORES
 
+    def untuned(self) -> "Machine":
+        """For a program that IREE refuses otherwise."""
+        flags = [flag for flag in self.flags if flag not in TUNED_FLAGS]
+        plain = _PLAIN_FLAGS.get(self.platform.driver, ())
+        return replace(self, flags=tuple(merge_flags(flags, plain)), tiles=None)
+
     @property
     def has_vectors(self) -> bool:
         return self.platform.architecture is not None
@@ -74,8 +105,34 @@ class Machine:
         return self.platform.driver in ("vulkan", "metal")
 
     @property
+    def is_bare_metal(self) -> bool:
+        return self.platform.name == "cortex-m"
+
+    @property
+    def is_windows(self) -> bool:
+        return self.platform.name.endswith("windows")
+
+    @property
     def is_wasm(self) -> bool:
         return self.platform.architecture == "wasm32"
+
+
+@functools.cache
+def resolve_levels(target: Target, has_integer_matmuls: bool) -> tuple[Machine, ...]:
+    """The machines that a module has code for, the fastest first. The last is the target's own."""
+    baseline, kind = resolve(target), KINDS[target.name]
+    levels = [x for x in kind.levels if has_integer_matmuls or not x.is_for_integers]
+    if not levels or target.cpu or target.features or any(_CPU in x for x in target.flags):
+        return (baseline,)
+    faster = [resolve(replace(target, cpu=x.cpu, features=x.features)) for x in levels]
+    return tuple(map(_sharing_weights, (*faster, baseline)))
+
+
+def _sharing_weights(machine: Machine) -> Machine:
+    assert machine.tiles
+    lanes, panel, rows = machine.tiles.lanes, machine.tiles.panel, machine.tiles.rows
+    wider = max(panel, LINE_PANEL)
+    return replace(machine, tiles=Tiles(lanes, wider, rows * panel // wider, LINE_PANEL))
 
 
 @functools.cache
@@ -87,6 +144,8 @@ def resolve(target: Target) -> Machine:
     if not kind.cpu:
         return _without_cpu_code(target, kind.driver, merge_flags(flags, target.flags))
 
+    if target.cpu in _WITHOUT_FPU:
+        flags = merge_flags(flags, _SOFT_FLOAT)
     flags = merge_flags(flags, [f"{_CPU}={target.cpu or kind.cpu}"], target.flags)
     found = _probe(target, flags)
     features = [*found["cpu_features"].split(","), *kind.features]

@@ -15,16 +15,14 @@ from iree.jax.lowering.math.floats import is_double, polynomial
 def sin_and_cos(x: Array) -> tuple[Array, Array]:
     multiple_bits = 20 if is_double(x) else 11
     is_large = abs(x) > 2**multiple_bits
-    quadrant, angle = _reduce_moderate(
-        jnp.where(abs(x) <= 2**multiple_bits, abs(x), 0), multiple_bits
-    )
+    quadrant, angle = _reduce_moderate(abs(x), multiple_bits)
     # All that is costly lies behind one choice, so a CPU skips it unless a vector needs it.
     joined = jnp.where(is_large, _joined(*_reduce_large(abs(x))), 0)
     quadrant, angle = (
         jnp.where(is_large, *pair) for pair in zip(_parts(joined), (quadrant, angle), strict=True)
     )
     sin, cos = from_quadrant(quadrant, jnp.where(jnp.isfinite(x), angle, np.nan))
-    return jnp.where(jnp.signbit(x), -sin, sin), cos
+    return _flipped(sin, floats.bits_of(x)), cos
 
 
 def sin(x: Array) -> Array:
@@ -41,24 +39,32 @@ def tan(x: Array) -> Array:
 
 def from_quadrant(quadrant: Array, angle: Array) -> tuple[Array, Array]:
     """The sine and cosine of `quadrant pi / 2 + angle`, for an angle within pi / 4."""
-    terms, square = range(1, 10 if is_double(angle) else 6), angle * angle
-    sin = angle + angle * square * polynomial(
-        square, [(-1) ** n / math.factorial(2 * n + 1) for n in terms]
+    square, counts = angle * angle, (9, 9) if is_double(angle) else (4, 5)
+    odd, even = (
+        polynomial(square, [(-1) ** n / math.factorial(2 * n + first) for n in range(1, count + 1)])
+        for first, count in zip((1, 0), counts, strict=True)
     )
-    cos = 1 + square * polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in terms])
-    sin, cos = jnp.where(quadrant & 1, cos, sin), jnp.where(quadrant & 1, -sin, cos)
-    return jnp.where(quadrant & 2, -sin, sin), jnp.where(quadrant & 2, -cos, cos)
+    sin, cos = angle + angle * square * odd, 1 + square * even
+    sin, cos = jnp.where(quadrant & 1, cos, sin), jnp.where(quadrant & 1, sin, cos)
+    quadrant, shift = quadrant.astype(floats.bits_of(angle).dtype), 8 * angle.dtype.itemsize - 2
+    return _flipped(sin, quadrant << shift), _flipped(cos, quadrant + 1 << shift)
+
+
+def _flipped(x: Array, signs: Array) -> Array:
+    """Negated where an integer is negative."""
+    return (floats.bits_of(x) ^ signs & np.iinfo(signs.dtype).min).view(x.dtype)
 
 
 def _reduce_moderate(x: Array, multiple_bits: int) -> tuple[Array, Array]:
     """Cody and Waite's reduction. It subtracts pi / 2 in pieces whose multiples are exact."""
-    quadrant = (x * (2 / math.pi) + 0.5).astype(np.int32)
+    multiple = jnp.floor(x * (2 / math.pi) + 0.5)
     rest, digits = _pi(256) / 2, np.finfo(x.dtype).nmant + 1 - multiple_bits
     for count in range(1, 5):
         unit = 2 ** (count * digits - 1)
         piece = Fraction(round(rest * unit), unit) if count < 4 else rest
-        x, rest = x - quadrant.astype(x.dtype) * float(piece), rest - piece
-    return quadrant, x
+        x, rest = x - multiple * float(piece), rest - piece
+    # This sum has it in its last bits. A conversion would spend time on what is out of range.
+    return floats.bits_of(multiple + 2.0 ** np.finfo(x.dtype).nmant).astype(np.int32), x
 
 
 def _joined(quadrant: Array, angle: Array) -> Array:

@@ -1,0 +1,161 @@
+"""Fills the templates of a C library."""
+
+import importlib.metadata
+import importlib.resources
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from iree.jax.cgen import features, names, printing
+from iree.jax.cgen.interface import Function
+from iree.jax.cgen.memory import Plan
+from iree.jax.cgen.schedule import Schedule
+from iree.jax.cgen.self_tests import SelfTest
+from iree.jax.cgen.weights import Weights
+from iree.jax.compiler.toolchain import driver
+from iree.jax.compiler.toolchain.library import Library
+from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.format.arrays import ALIGNMENT
+
+_PARTS = ("abi.c", "buffers.c", "dispatch.c", "errors.c", "integers.c", "processor.c")
+_WORDS_IN_A_LINE = 4
+
+
+@dataclass(frozen=True)
+class Level:
+    """The code for one kind of processor."""
+
+    machine: Machine
+    compiled: Library
+    schedule: Schedule
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The fastest of `levels` comes first."""
+
+    functions: Sequence[Function]
+    levels: Sequence[Level]
+    weights: Weights
+    self_test: SelfTest | None
+
+    @property
+    def machine(self) -> Machine:
+        return self.levels[-1].machine
+
+
+def texts(
+    contents: Contents, stem: str, kernels: Path, weights: Path | None, weights_header: bytes
+) -> dict[str, str]:
+    """The header, the source and the CMake file, by suffix."""
+    name, version = names.library(stem), importlib.metadata.version("iree-jax")
+    fields = {
+        "name": name,
+        "NAME": name.upper(),
+        "stem": stem,
+        "kernels_file": kernels.name,
+        "producer": f"iree-jax {version} with IREE {driver.IREE_VERSION}",
+        "target": contents.machine.platform.name,
+    }
+    fields |= _program_fields(contents, name)
+    fields |= _weights_fields(contents, weights, weights_header, fields)
+    fields |= _memory_fields(contents, fields) | _self_test_fields(contents.self_test, fields)
+    fields |= {part: _filled(part, fields) for part in _PARTS}
+    fields["windows.c"] = _filled("windows.c", fields) * contents.machine.is_windows
+    return {suffix: _filled(f"model{suffix}", fields) for suffix in (".h", ".c", ".cmake")}
+
+
+def _program_fields(contents: Contents, name: str) -> dict[str, str]:
+    levels, functions = contents.levels, contents.functions
+    planned = [(level.schedule, level.plan) for level in levels]
+    routines = [printing.initializer(planned)]
+    routines += [printing.definitions(f, planned, number) for number, f in enumerate(functions)]
+    variables = (x for level in levels for x in level.schedule.globals)
+    messages = map(names.encoded, levels[0].schedule.messages)
+    return {
+        "message_size": str(1 + max([255, *map(len, messages)])),
+        "block_count": str(max(len(level.plan.sizes) for level in levels)),
+        "kernel_count": str(max(len(level.schedule.kernels) for level in levels)),
+        "queries": "".join(f"Query {level.compiled.query};\n" for level in levels),
+        "feature_count": str(max(len(features.rows(level.machine)) for level in levels)),
+        "levels": "".join(map(_level, levels)),
+        "globals": "".join(f"  {x.type} {x.name.removeprefix('m->')};\n" for x in variables),
+        "procedures": "\n\n".join(printing.declarations(f, name) for f in functions),
+        "routines": "\n".join(routines),
+    }
+
+
+def _level(level: Level) -> str:
+    lists = (
+        [*features.rows(level.machine), "{NULL, 0, 0, 0, 0}"],
+        [*map(names.string, level.schedule.kernels), "NULL"],
+        [*level.plan.sizes, 0],
+    )
+    braced = ", ".join(f"{{\n{printing.rows(items)}  }}" for items in lists)
+    return f"  {{{level.compiled.query}, {braced}}},\n"
+
+
+def _weights_fields(
+    contents: Contents, path: Path | None, header: bytes, fields: Mapping[str, str]
+) -> dict[str, str]:
+    weights = contents.weights
+    own = {"weights_size": str(weights.size), "weights_sum": f"{weights.checksum:#x}u"}
+    if path is None:
+        words = _words(b"".join(weights.pieces()) or bytes(8))
+        return own | {
+            "weights_note": "The weights are embedded, so pass NULL for them.",
+            "weights_path": "",
+            "weights.c": _filled("embedded_weights.c", fields),
+            "appendix": _filled("embedded_data.c", {"words": words}).rstrip(),
+        }
+    fields = {**fields, "weights_file": path.name, "words": _words(header)}
+    reader = "no_files.c" if contents.machine.is_bare_metal else "weights_file.c"
+    return own | {
+        "weights_note": f"The weights are in {path.name}.",
+        "weights_path": f"${{CMAKE_CURRENT_LIST_DIR}}/{path.name}",
+        "weights.c": _filled("external_weights.c", fields | {"reader": _filled(reader, fields)}),
+        "appendix": "",
+    }
+
+
+def _memory_fields(contents: Contents, fields: Mapping[str, str]) -> dict[str, str]:
+    if not contents.machine.is_bare_metal:
+        return {"memory.c": _filled("heap.c", fields), "memory_note": ""}
+    test = contents.self_test
+    # The first is the kernels' local memory, which is empty.
+    sizes = [0, *contents.levels[0].plan.sizes, *([test.results_size] if test else [])]
+    own = {
+        "slot_size": str(sum((size // ALIGNMENT + 1) * ALIGNMENT for size in sizes)),
+        "instances": "2" if test and test.has_state else "1",
+    }
+    return {
+        "memory.c": _filled("slots.c", own | dict(fields)),
+        "memory_note": _filled("slots.h", own | dict(fields)),
+    }
+
+
+def _self_test_fields(test: SelfTest | None, fields: Mapping[str, str]) -> dict[str, str]:
+    if test is None:
+        return {"self_test.c": "", "self_test.h": ""}
+    own = {
+        "calls": test.code,
+        "results_size": str(test.results_size),
+        "has_state": str(test.has_state).lower(),
+    }
+    return {name: _filled(name, own | dict(fields)) for name in ("self_test.c", "self_test.h")}
+
+
+def _words(data: bytes) -> str:
+    words = [f"{word:#x}u" for word in np.frombuffer(data, "<u8").tolist()]
+    starts = range(0, len(words), _WORDS_IN_A_LINE)
+    return printing.rows(", ".join(words[i : i + _WORDS_IN_A_LINE]) for i in starts)
+
+
+def _filled(template: str, fields: Mapping[str, str]) -> str:
+    """In one pass, so that nothing in a field is taken for a placeholder."""
+    text = (importlib.resources.files(__package__) / "templates" / template).read_text()
+    return re.sub(r"@([\w.]+)@", lambda found: fields[found[1]], text)

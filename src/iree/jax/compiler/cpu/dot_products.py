@@ -1,0 +1,134 @@
+"""The microkernels of integer matmuls, by instruction set.
+
+All read the same layout, in which a lane of 32 bits holds four adjacent weights of one column.
+"""
+
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET
+from iree.jax.compiler.cpu.quantizing import SHORT_GROUP as GROUP
+from iree.jax.compiler.kernels import shuffles, values
+from iree.jax.compiler.kernels.values import Number, Value
+
+# The weights in a lane.
+WORD = 4
+_INT32, _INT16, _INT8 = map(np.dtype, (np.int32, np.int16, np.int8))
+
+
+class DotProduct(NamedTuple):
+    """It multiplies `terms` pairs in each lane of 32 bits, and sums them.
+
+    It wants `offset` added to each weight. Some `accumulate` into a first operand. One that
+    has a `widening` intrinsic sums in 16 bits, which a group of int4 weights cannot overflow.
+    A `matrix` intrinsic multiplies two rows by two columns, with eight terms.
+    """
+
+    feature: str
+    lanes: int
+    terms: int
+    intrinsic: str
+    accumulates: bool = False
+    offset: int = 0
+    widening: str = ""
+    matrix: str = ""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"i{WORD // self.terms}")
+
+    @property
+    def parts(self) -> int:
+        """The words of activations that meet one lane of weights."""
+        return WORD // self.terms
+
+    @property
+    def words(self) -> int:
+        """Of a group's activations."""
+        return GROUP // self.terms
+
+    @property
+    def order(self) -> Sequence[int]:
+        """Of a group's activations, which is that in which `split` gives the weights."""
+        places = np.arange(GROUP).reshape(-1, self.terms, self.parts)
+        return list(places.swapaxes(1, 2).ravel())
+
+    def start(self, correction: Value) -> Value:
+        if self.widening:
+            return values.filled(0, _INT16, 2 * self.lanes)
+        return values.filled(correction if self.offset else 0, _INT32, self.lanes)
+
+    def split(self, weights: Value) -> list[Value]:
+        """Lanes of weights, as an operand for each part."""
+        wide = values.reinterpreted(weights, self.dtype)
+        if self.parts == 1:
+            return [wide]
+        shift = "shift_right_logical" if self.offset else "shift_right_arithmetic"
+        highest = values.like(wide, 8 * (self.parts - 1))
+        lefts = (values.like(wide, 8 * n) for n in reversed(range(self.parts)))
+        return [values.apply(shift, values.apply("shift_left", wide, n), highest) for n in lefts]
+
+    def add(self, total: Value, weights: Value, word: Value) -> Number:
+        """`word` holds one activation for each term."""
+        words = values.filled(word, _INT32, self.lanes)
+        if not self.intrinsic:
+            return total + weights * words
+        pair = weights, values.reinterpreted(words, self.dtype)
+        if self.accumulates:
+            return values.intrinsic(self.intrinsic, total, total, *pair)
+        return total + values.intrinsic(self.intrinsic, total, *pair)
+
+    def add_matrices(
+        self, totals: Sequence[Value], weights: Sequence[Value], words: Value
+    ) -> list[Value]:
+        """Two steps of two rows, whose sums are in the order that `interleave` gives."""
+        rows, steps = values.reinterpreted(words, _INT8), shuffles.joined(*weights)
+        columns = (shuffles.shuffled(steps, [n, n + 4, n + 1, n + 5]) for n in (0, 2))
+        return [
+            values.intrinsic(self.matrix, total, total, rows, values.reinterpreted(pair, _INT8))
+            for total, pair in zip(totals, columns, strict=True)
+        ]
+
+    def finish(self, total: Value, correction: Value) -> Number:
+        if not self.widening:
+            return total
+        wide = values.filled(correction, _INT32, self.lanes)
+        return values.intrinsic(self.widening, wide, total, values.like(total, 1)) + wide
+
+
+def interleave(first: Value, second: Value) -> list[Value]:
+    """Two rows of four columns as two matrices of two by two, or the reverse."""
+    both = shuffles.joined(first, second)
+    return [shuffles.shuffled(both, [n, n + 1, n + 4, n + 5]) for n in (0, 2)]
+
+
+_PAIRS = {
+    16: "llvm.x86.avx512.pmaddw.d.512",
+    8: "llvm.x86.avx2.pmadd.wd",
+    4: "llvm.x86.sse2.pmadd.wd",
+}
+_SDOT = DotProduct("dotprod", 4, 4, "llvm.aarch64.neon.sdot", accumulates=True)
+# The best first. Those of one architecture have one offset, so that they can share weights.
+_DOT_PRODUCTS = (
+    DotProduct("avx512vnni", 16, 4, "llvm.x86.avx512.vpdpbusd.512", accumulates=True, offset=128),
+    DotProduct("avx512bw", 16, 4, "llvm.x86.avx512.pmaddubs.w.512", widening=_PAIRS[16]),
+    DotProduct("avx512bw", 16, 2, _PAIRS[16], offset=128),
+    DotProduct("avx2", 8, 4, "llvm.x86.avx2.pmadd.ub.sw", widening=_PAIRS[8]),
+    DotProduct("avx2", 8, 2, _PAIRS[8], offset=128),
+    DotProduct("ssse3", 4, 4, "llvm.x86.ssse3.pmadd.ub.sw.128", widening=_PAIRS[4]),
+    DotProduct("ssse3", 4, 2, _PAIRS[4], offset=128),
+    _SDOT,
+)
+
+
+def choose(features: Container[str], lanes: int, dtype: np.dtype[Any]) -> DotProduct:
+    """`dtype` is the weights'."""
+    usable = (x for x in _DOT_PRODUCTS if x.feature in features and x.lanes == lanes)
+    found = next(
+        (x for x in usable if dtype == INT4 or not x.widening), DotProduct("", lanes, 1, "")
+    )
+    if found == _SDOT and "i8mm" in features:
+        found = found._replace(matrix="llvm.aarch64.neon.smmla")
+    return found._replace(offset=INT4_OFFSET) if dtype == INT4 else found
