@@ -9,7 +9,10 @@ TESTS ?= tests
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test conformance exhaustive transformers-check harnesses lint bench aarch64-runtime
+TARGET ?= host
+CHECK_OPTIONS ?=
+
+.PHONY: target-check demo test conformance exhaustive transformers-check harnesses lint bench aarch64-runtime
 
 demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
@@ -37,6 +40,9 @@ lint: $(VENV)/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/compare.py --write-docs
+
+target-check: $(VENV)/installed
+	$(VENV)/bin/python tools/target_check/build.py $(TARGET) build/check-$(TARGET) $(CHECK_OPTIONS)
 
 # IREE's tools for Arm, in the version of the tests' environment.
 aarch64-runtime: $(VENV)/installed
