@@ -43,7 +43,7 @@ def _converted(model: Callable[[Any], Any], x: np.ndarray) -> Rival | None:
     return lambda: session.run(None, feed)[0]
 
 
-def training() -> Contest:
+def training(target: str = "host") -> Contest:
     """A step of Adam at batch 128. The state stays on the device, and JAX's is donated."""
     work = workloads.initialized(workloads.Mlp(), 128, 784)
     labels = np.random.default_rng(0).integers(0, 10, len(work.x), np.int32)
@@ -64,7 +64,7 @@ def training() -> Contest:
             self.state, value = train(self.state, x, y)
             return value
 
-    module, jitted = ij.export(Trainer).load(), jax.jit(train, donate_argnums=0)
+    module, jitted = ij.export(Trainer, target=target).load(), jax.jit(train, donate_argnums=0)
     state = work.weights, optimizer.init(work.weights)
 
     def peer() -> Any:

@@ -28,7 +28,8 @@ _TOLERANCES = {"float32": 1e-4, "float16": 1e-3, "int8": 5e-2}
 
 
 class Gpt2Contests:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, target: str = "host") -> None:
+        self._target = target
         self._scratch, self._config = scratch, checkpoint.read_config(gpt2.DEFAULT_MODEL)
         weights = checkpoint.read_weights(gpt2.DEFAULT_MODEL, self._config)
         self._params, self._onnx = jax.device_put(weights), onnx_peer.Gpt2(weights)
@@ -103,7 +104,7 @@ class Gpt2Contests:
     def _folder(self, batch: int, weight_dtype: str) -> Path:
         folder = self._scratch / f"{weight_dtype}-{batch}"
         if not folder.exists():
-            gpt2.export(folder, batch_size=batch, weight_dtype=weight_dtype)
+            gpt2.export(folder, batch_size=batch, weight_dtype=weight_dtype, target=self._target)
         return folder
 
 
