@@ -15,6 +15,7 @@ from iree.jax.errors import Error, first_line
 from iree.jax.lowering import internals
 from iree.jax.runtime import weights
 from iree.jax.runtime.binding import rt
+from iree.jax.runtime.contexts import load_code
 from iree.jax.runtime.device import IREE_ERRORS, open_device
 from iree.jax.runtime.scheduling import without_preempting
 from iree.jax.runtime.uploads import parameters_module
@@ -50,11 +51,13 @@ class Computation:
         self._has_workers = device.has_workers
         modules = [rt.create_hal_module(device.instance, device.hal)]
         if built.weights:
-            modules.append(parameters_module(weights.index_in_memory(built.weights), device))
+            self._weights = weights.IndexInMemory(built.weights)
+            modules.append(parameters_module(self._weights, device))
         if program.callbacks:
             modules.append(callbacks.as_module(program.callbacks))
-        modules.append(rt.VmModule.copy_buffer(device.instance, built.code))
-        self._main = modules[-1].lookup_function("main")
+        module, self._code = load_code(built.code)
+        modules.append(module)
+        self._main = module.lookup_function("main")
         # A context serves one call at a time, and threads and callbacks may overlap calls.
         self._new_context = functools.partial(rt.VmContext, device.instance, modules)
         self._idle = [self._new_context()]

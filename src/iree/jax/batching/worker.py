@@ -27,7 +27,7 @@ class Worker:
     def __init__(self, shipped: "ray.ObjectRef[Shipment]", procedure: str, source: str) -> None:
         data, arrays = ray.get(shipped)
         manifest, _ = envelope.unseal(data, source)
-        index = weights.index_in_memory(arrays) if arrays else None
+        index = weights.IndexInMemory(arrays) if arrays else None
         threads = max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
         (self._signature,) = (x for x in manifest.procedures if x.name == procedure)
         executable = Executable(data, manifest, index, None, source, threads)

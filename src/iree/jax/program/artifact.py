@@ -53,7 +53,7 @@ def contents(artifact: Artifact) -> tuple[Manifest, dict[str, Array]]:
 
 def start(artifact: Artifact, device: str | None = None, threads: int | None = None) -> Executable:
     manifest, arrays = contents(artifact)
-    index = weight_files.index_in_memory(arrays) if arrays else None
+    index = weight_files.IndexInMemory(arrays) if arrays else None
     return Executable(artifact._compiled, manifest, index, device, repr(artifact), threads)
 
 

@@ -12,6 +12,7 @@ from iree.jax.format import checks, memory
 from iree.jax.format.arrays import ALIGNMENT, Array, ArraySpec
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, Device
+from iree.jax.runtime.loans import Loan
 from iree.jax.runtime.scheduling import without_preempting
 
 # Copying fewer bytes takes less time than avoiding it.
@@ -51,7 +52,7 @@ class Caller:
         )
         self._shortcut: Callable[[Sequence[Array]], list[Array]] | None = None
         # What IREE may still be using when a call has ended.
-        self._last_views: Sequence[rt.HalBufferView] = ()
+        self._last_loans: Sequence[Loan] = ()
         self._failed_arguments: Sequence[Array] = ()
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
@@ -59,7 +60,7 @@ class Caller:
             return (self._shortcut or self._call)(arrays)
         except (*IREE_ERRORS, MemoryError) as error:
             # Work that is still queued may read the arguments.
-            self._shortcut, self._failed_arguments = None, arrays if self._last_views else ()
+            self._shortcut, self._failed_arguments = None, arrays if self._last_loans else ()
             if (message := checks.message_in(str(error))) is not None:
                 raise CheckError(message) from None
             if memory.is_exhausted(error):
@@ -101,12 +102,18 @@ class Caller:
     def _pass(self, arrays: Sequence[Array]) -> tuple[rt.VmVariantList, list[Array]]:
         """The arguments on the device, and those of them that are borrowed."""
         device, alignment = self._device, self._sharing.alignment
-        borrowed = {id(x): x for x in arrays if alignment and _can_be_borrowed(x, alignment)}
-        views = [device.borrow(x) if id(x) in borrowed else device.put(x) for x in arrays]
-        if borrowed:
-            # A worker that let go of one last would have to wait for the GIL.
-            self._last_views = [v for v, x in zip(views, arrays, strict=True) if id(x) in borrowed]
-        return _as_list(views), list(borrowed.values())
+        views, borrowed, loans = [], [], []
+        for array in arrays:
+            if alignment and _can_be_borrowed(array, alignment):
+                view, loan = device.borrow(array)
+                borrowed.append(array)
+                loans.append(loan)
+            else:
+                view = device.put(array)
+            views.append(view)
+        # A worker that let go of one last would have to wait for the GIL.
+        self._last_loans = loans or self._last_loans
+        return _as_list(views), borrowed
 
     def _is_own(self, view: rt.HalBufferView, result: Array, *others: Array) -> bool:
         """Whether nothing else can read or write a result's memory."""

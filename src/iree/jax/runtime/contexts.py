@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format import envelope, memory
-from iree.jax.format.arrays import ArraySpec
+from iree.jax.format.arrays import ArraySpec, aligned
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest
 from iree.jax.runtime import cpu
 from iree.jax.runtime.binding import VERSION, rt
 from iree.jax.runtime.calls import Caller, Sharing
 from iree.jax.runtime.device import IREE_ERRORS, Device
+from iree.jax.runtime.loans import Loan
 from iree.jax.runtime.uploads import parameters_module
 
 
@@ -20,6 +23,13 @@ class Context(NamedTuple):
 
     vm: rt.VmContext
     callers: dict[str, Caller]
+
+
+def load_code(code: bytes) -> tuple[rt.VmModule, Loan]:
+    """Keep the loan for as long as the module's contexts."""
+    view = aligned(np.frombuffer(code, np.uint8)).data
+    module = rt.VmModule.wrap_buffer(Device.instance, view)
+    return module, Loan([view], module)
 
 
 class Code:
@@ -32,7 +42,7 @@ class Code:
         with self._loading():
             with envelope.trailer_of(data, source) as trailer:
                 level = trailer.best_level(cpu.features)
-            self.module = rt.VmModule.copy_buffer(Device.instance, level.code)
+            self.module, self._loan = load_code(level.code)
 
     def start(self, device: Device) -> Context:
         """A context with the first state."""

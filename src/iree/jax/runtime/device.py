@@ -15,6 +15,7 @@ from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
 from iree.jax.runtime import forks, threads
 from iree.jax.runtime.binding import rt
+from iree.jax.runtime.loans import Loan
 
 # What IREE's bindings raise, depending on the status code.
 IREE_ERRORS = (RuntimeError, ValueError, IndexError)
@@ -63,12 +64,13 @@ class Device:
         contents[...] = array
         return view
 
-    def borrow(self, array: Array) -> rt.HalBufferView:
+    def borrow(self, array: Array) -> tuple[rt.HalBufferView, Loan]:
         """A contiguous array on a CPU, where it lies. The caller keeps it alive."""
         # IREE takes only writable memory.
         memory = (ctypes.c_char * array.nbytes).from_address(array.ctypes.data)
         buffer = self._allocator.import_host_allocation(memory, _DEVICE_LOCAL, self._usage)
-        return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+        view = rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+        return view, Loan([memory], view)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[rt.HalBufferView, Array]:
         """An undefined array on a CPU, as IREE and as NumPy see it."""

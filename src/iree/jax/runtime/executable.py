@@ -132,7 +132,8 @@ class Executable:
             # Its writes will go unseen.
             self._writes, self._replicas = self._writes + 1, []
         config = SimpleNamespace(device=self.device.hal)
-        return BoundModule(SimpleNamespace(vm_context=vm, config=config), self._code.module)
+        context = SimpleNamespace(vm_context=vm, config=config, code=self._code)
+        return BoundModule(context, self._code.module)
 
     def get_state(self) -> dict[str, Array]:
         """The mutable globals, by path."""

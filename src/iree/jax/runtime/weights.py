@@ -12,16 +12,21 @@ from iree.jax.format import files
 from iree.jax.format.arrays import Array, ArraySpec, aligned, as_bytes
 from iree.jax.runtime import archives
 from iree.jax.runtime.binding import rt
+from iree.jax.runtime.loans import Loan
 
 _MOST_LINKS = 40  # As in Linux.
 
 
-def index_in_memory(weights: Mapping[str, Array]) -> rt.ParameterIndex:
-    index = rt.ParameterIndex()
-    for key, array in weights.items():
-        # Otherwise IREE would make a copy for each context.
-        index.add_buffer(key, aligned(as_bytes(array)))
-    return index
+class IndexInMemory(rt.ParameterIndex):  # type: ignore[misc]
+    """Keep it for as long as the contexts that read it."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        super().__init__()
+        # Unless they are aligned, IREE makes a copy for each context.
+        views = {key: aligned(as_bytes(array)).data for key, array in weights.items()}
+        for key, view in views.items():
+            self.add_buffer(key, view)
+        self._loan = Loan(views.values())
 
 
 def open_beside(
