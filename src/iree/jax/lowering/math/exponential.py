@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from iree.jax.compiler.cpu import exponentials
 from iree.jax.lowering.math import floats
 from iree.jax.lowering.math.floats import Pair, is_double, polynomial
 
@@ -145,12 +146,15 @@ def cbrt(x: Array) -> Array:
 
 def erfc(x: Array) -> Array:
     """For float32."""
-    size = jnp.where(abs(x) > 12, 12, abs(x))
+    largest = math.sqrt(-exponentials.LOWEST)
+    size = jnp.where(abs(x) > largest, largest, abs(x))
     inverse = 1 / (size + 2)
     scaled = polynomial((size - 2) * inverse, _SCALED_ERFC) * inverse
-    # The exponential would magnify the square's rounding error, so that is taken out again.
+    # The exponential would magnify the square's rounding error, so it is kept in two parts.
     high, low = floats.halves(size)
-    exact, rest = high * high, low * (size + high)
-    square = exact + rest
-    tail = jnp.exp(-square) * (scaled + scaled * ((square - exact) - rest))
+    square, rest = high * high, low * (size + high)
+    bits = floats.bits_of(exponentials.ROUNDER - (square + rest) * (1 / math.log(2)))
+    exponent = (bits - np.float32(exponentials.ROUNDER).view(np.int32)).astype(x.dtype)
+    reduced = (-exponentials.LN2[0] * exponent - square) - (exponentials.LN2[1] * exponent + rest)
+    tail = scaled * polynomial(reduced, exponentials.SERIES) * (bits << 23).view(x.dtype)
     return jnp.where(x < 0, 2 - tail, tail)
