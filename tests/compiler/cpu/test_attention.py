@@ -90,6 +90,37 @@ def test_weights_are_rounded_after_the_softmax_as_in_jax(dtype, queries):
     assert np.median(np.abs(artifact.load()(*given) - function(*given))) < 5e-7
 
 
+@pytest.mark.parametrize(
+    ("dtype", "queries", "keys"),
+    [("bfloat16", 40, 100), ("bfloat16", 40, 400), ("float16", 40, 400), ("bfloat16", 1, 101)],
+)
+def test_a_softmax_of_16_bits_rounds_each_step(dtype, queries, keys):
+    def function(q, k, v):
+        scores = jnp.einsum("qd,kd->qk", q, k) * 0.3
+        scores = jnp.where(jnp.arange(keys) < keys - 9, scores, -np.inf)
+        return jnp.dot(jax.nn.softmax(scores), v, preferred_element_type="float32")
+
+    given = [normal(n, 16, seed=i, dtype=dtype) for i, n in enumerate((queries, keys, keys))]
+    artifact = ij.export(function, *given)
+    assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
+    found, expected = artifact.load()(*given), function(*given)
+    assert np.median(np.abs(found - expected)) < 5e-7
+    # Over several blocks of keys, a query's sum may round to the next number.
+    assert_close(found, expected, 2 * float(jnp.finfo(dtype).eps))
+
+
+def test_scores_far_apart_and_not_finite():
+    def function(q, k, bias):
+        return jax.nn.softmax(q @ k.T + bias) @ jnp.eye(200)
+
+    bias = np.tile(np.linspace(-100, 0, 200, dtype=np.float32), (16, 1))
+    bias[1, 5], bias[2, 150], bias[3, :190] = np.nan, np.inf, -np.inf
+    given = np.zeros((16, 8), np.float32), normal(200, 8), bias
+    artifact = ij.export(function, *given)
+    assert "attention" in kernels_of(artifact)
+    np.testing.assert_allclose(artifact.load()(*given), function(*given), rtol=1e-5, atol=1e-37)
+
+
 def test_grouped_heads_in_bfloat16():
     given = normal(2, 120, 6, 16, dtype="bfloat16"), normal(2, 120, 2, 16, seed=1, dtype="bfloat16")
     artifact = ij.export(grouped, *given)

@@ -7,6 +7,7 @@ block of scores is computed.
 
 import abc
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import numpy as np
 
 from iree.jax.compiler.cpu import elementwise, indices
 from iree.jax.compiler.cpu.buffers import Buffers
+from iree.jax.compiler.cpu.exponentials import exp_of_negative
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.cpu.matmul_kernel import accumulate
 from iree.jax.compiler.ir import polynomials
@@ -25,14 +27,16 @@ from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.toolchain.machines import Tiles
 
-KEYS = 96
 LONGEST_HEAD = 256
 # With fewer, vectors lie across keys rather than across queries.
 _MANY_QUERIES = 8
 # A block of queries must fit the stack beside its scores.
 _MOST_QUERIES, _QUERY_ELEMENTS = 32, 2**12
+_KEYS, _KEYS_OF_LONG_HEADS = 128, 96
 # A score that lies so far below the largest has the weight 0 in float32.
 _NEGLIGIBLE = 110
+_COPIED_AT_ONCE = 8
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Strides(NamedTuple):
@@ -49,7 +53,7 @@ class Strides(NamedTuple):
 class Plan:
     """All `queries` share their keys and values. Scores are summed over `depth`.
 
-    The weights are rounded to `rounding`, if there is one, after they are normalised.
+    Each step of the softmax is rounded to `softmax_dtype`, and its result to `weight_dtype`.
     """
 
     tiles: Tiles
@@ -58,7 +62,12 @@ class Plan:
     keys: Strides
     depth: Strides
     columns: Strides
-    rounding: np.dtype[Any] | None
+    softmax_dtype: np.dtype[Any]
+    weight_dtype: np.dtype[Any]
+
+    @property
+    def rounds_weights(self) -> bool:
+        return self.weight_dtype != _FLOAT32
 
     @property
     def query_count(self) -> Size:
@@ -76,6 +85,12 @@ class Plan:
         fitting = _QUERY_ELEMENTS // self.depth.size
         most = min(fitting, _MOST_QUERIES, self.tiles.panel, polynomials.typical(self.query_count))
         return int(max(most // self.tiles.lanes, 1) * self.tiles.lanes)
+
+    @property
+    def key_block(self) -> int:
+        return (
+            _KEYS if self.depth.size * self.block < _QUERY_ELEMENTS * 3 / 4 else _KEYS_OF_LONG_HEADS
+        )
 
     @property
     def blocks(self) -> Size:
@@ -114,9 +129,9 @@ class Writer(abc.ABC):
         self._batch = indices.unravel(item, [axis.size for axis in plan.batch])
         self._first = statements.workgroup() % plan.blocks * plan.block
         self._count = values.minimum(plan.query_count - self._first, plan.block)
-        buffers, heights = Buffers(), (plan.depth.size, KEYS, 1, 1, 1)
+        buffers, heights = Buffers(), (plan.depth.size, plan.key_block, 1, 1, 1)
         self._queries, self._scores, self._top, self._total, self._rescale = (
-            buffers.tile(np.dtype(np.float32), (height * plan.block,)) for height in heights
+            buffers.tile(_FLOAT32, (height * plan.block,)) for height in heights
         )
         self._is_last = values.constant(True, values.BOOL)
 
@@ -133,21 +148,28 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def _weigh(self, start: Value, count: Value) -> None:
-        """Turns the products into weights, with `_raise_top`, `_weight` and `_add_to_total`."""
+        """Turns the products into powers, with `_raise_top`, `_power` and `_add_to_total`."""
+
+    @abc.abstractmethod
+    def _places(self, count: Value) -> Iterator[tuple[Number, Number]]:
+        """Covers the scores, and gives the queries that are at each place."""
 
     def write(self, mask: Mask | None) -> None:
         self._begin()
         with contextlib.ExitStack() as stack:
-            if self._plan.rounding:
+            if self._plan.rounds_weights:
                 # Only a second sweep over the keys knows the sum, and can round as JAX does.
                 self._is_last = stack.enter_context(loop(0, 2)) == 1
             start, count = stack.enter_context(self._blocks_of_keys(mask))
-            self._multiply_keys(start, count)
-            self._weigh(start, count)
+            with when(self._lacks_powers(count)):
+                self._multiply_keys(start, count)
+                self._weigh(start, count)
             with when(self._is_last):
+                if self._plan.rounds_weights:
+                    self._normalize(count)
                 for columns in indices.cover(self._plan.columns.size, self._plan.tiles.panel):
                     self._add_values(columns, start, count)
-        if not self._plan.rounding:
+        if not self._plan.rounds_weights:
             for query, place in self._results():
                 self._memory.result[place,] /= self._total[query]
 
@@ -157,9 +179,9 @@ class Writer(abc.ABC):
         total = values.convert(values.constant(plan.keys.size) == 0, self._total.dtype)
         with loop(0, plan.block) as query:
             start = self._offset("query", query)
-            with loop(0, depth.size) as step:
-                element = self._memory.query[start + step * depth.query]
-                self._queries[self._place(step, depth.size, query)] = element
+            for steps in indices.cover(depth.size, min(plan.tiles.lanes, _COPIED_AT_ONCE)):
+                elements = self._memory.query[steps * depth.query + start,]
+                self._queries[self._place(steps, depth.size, query),] = elements
             self._top[query], self._total[query] = -np.inf, total
         for _, place in self._results():
             self._memory.result[place,] = 0
@@ -171,11 +193,26 @@ class Writer(abc.ABC):
             if mask:
                 takes_visible = stack.enter_context(loop(0, 2)) == 0
                 stack.enter_context(when(takes_visible | self._may_count(mask.hidden)))
-            start = stack.enter_context(loop(0, self._plan.keys.size, KEYS))
-            count = values.minimum(self._plan.keys.size - start, KEYS)
+            start = stack.enter_context(loop(0, self._plan.keys.size, self._plan.key_block))
+            count = values.minimum(self._plan.keys.size - start, self._plan.key_block)
             if mask:
-                stack.enter_context(when(self._sees_any(mask, start, count) == takes_visible))
+                stack.enter_context(when(self._is_visible(mask, start, count) == takes_visible))
             yield start, count
+
+    def _is_visible(self, mask: Mask, start: Value, count: Value) -> Number:
+        """Its first few keys mostly settle it."""
+        with statements.scope():
+            seen = Variable(False)
+            with loop(0, 2) as attempt, when(~seen.value):
+                few = values.minimum(count, self._plan.tiles.lanes)
+                seen.value = self._sees_any(mask, start, values.where(attempt == 0, few, count))
+            return seen.value
+
+    def _lacks_powers(self, count: Value) -> Number:
+        """The second sweep finds those of an only block still there."""
+        if not self._plan.rounds_weights:
+            return values.constant(True, values.BOOL)
+        return ~self._is_last | (count < self._plan.keys.size)
 
     def _may_count(self, score: Value) -> Number:
         lowest = shuffles.across(self._top[Lanes.of(0, self._plan.block)], values.minimum)
@@ -184,18 +221,25 @@ class Writer(abc.ABC):
     def _raise_top(self, query: Number, top: Value) -> Value:
         """Gives what is subtracted from the scores."""
         shift: Value = values.where(top == -np.inf, 0, top)
-        self._rescale[query] = values.apply("exp", self._top[query] - shift)
+        self._rescale[query] = exp_of_negative(self._top[query] - shift)
         self._top[query] = top
         return shift
 
-    def _weight(self, query: Number, power: Value) -> Value:
-        if not self._plan.rounding:
-            return power
-        return elementwise.converted(power / self._total[query], self._plan.rounding)
+    def _power(self, score: Value, shift: Value) -> Value:
+        rounded = functools.partial(elementwise.converted, dtype=self._plan.softmax_dtype)
+        return rounded(exp_of_negative(rounded(score - shift)))
 
     def _add_to_total(self, query: Number, powers: Value) -> None:
-        with when(~self._is_last) if self._plan.rounding else contextlib.nullcontext():
+        with when(~self._is_last) if self._plan.rounds_weights else contextlib.nullcontext():
             self._total[query] = self._total[query] * self._rescale[query] + powers
+
+    def _normalize(self, count: Value) -> None:
+        plan = self._plan
+        for query, place in self._places(count):
+            total = elementwise.converted(self._total[query], plan.softmax_dtype)
+            self._scores[place] = elementwise.converted(
+                self._scores[place] / total, plan.weight_dtype
+            )
 
     def _add_values(self, columns: Number, start: Value, count: Value) -> None:
         plan, memory = self._plan, self._memory
@@ -207,7 +251,7 @@ class Writer(abc.ABC):
             with loop(0, count) as key:
                 row = self._offset("value") + (start + key) * plan.keys.value
                 vectors = [memory.value[span * plan.columns.value + row,] for span in spans]
-                weights = (self._scores[self._place(key, KEYS, query)] for query in queries)
+                weights = (self._scores[self._score_place(key, query)] for query in queries)
                 accumulate(tile, weights, vectors)
             updated = []
             for query, totals in zip(queries, tile, strict=True):
@@ -218,6 +262,9 @@ class Writer(abc.ABC):
             # The last query may come more than once, so all are read before any is written.
             for place, total in updated:
                 memory.result[place,] = total
+
+    def _score_place(self, key: Number, query: Number) -> Number:
+        return self._place(key, self._plan.key_block, query)
 
     @contextlib.contextmanager
     def _tiles(self, count: Value, rows: int) -> Iterator[list[Value]]:

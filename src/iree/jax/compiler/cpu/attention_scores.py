@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 
 from iree.jax.compiler.cpu import indices
-from iree.jax.compiler.cpu.attention_kernel import KEYS, Mask, Writer
+from iree.jax.compiler.cpu.attention_kernel import Mask, Writer
 from iree.jax.compiler.cpu.matmul_kernel import accumulate
 from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Variable, loop
@@ -38,22 +38,27 @@ class AcrossQueries(Writer):
                 accumulate(tile, elements, vectors)
             for key, totals in zip(keys, tile, strict=True):
                 for span, total in zip(spans, totals, strict=True):
-                    self._scores[self._place(key, KEYS, span)] = total.value
+                    self._scores[self._score_place(key, span)] = total.value
 
     def _weigh(self, start: Value, count: Value) -> None:
         for span in self._spans():
             index, top = self._index(span), Variable(self._top[span])
             with loop(0, count) as key:
-                place = self._place(key, KEYS, span)
+                place = self._score_place(key, span)
                 score = self._score((*index, start + key), self._scores[place])
                 self._scores[place], top.value = score, _larger(score, top.value)
             shift, total = self._raise_top(span, top.value), Variable(self._scores.zero(span.lanes))
             with loop(0, count) as key:
-                place = self._place(key, KEYS, span)
-                power = values.apply("exp", self._scores[place] - shift)
-                self._scores[place] = self._weight(span, power)
+                place = self._score_place(key, span)
+                power = self._power(self._scores[place], shift)
+                self._scores[place] = power
                 total.value += power
             self._add_to_total(span, total.value)
+
+    def _places(self, count: Value) -> Iterator[tuple[Number, Number]]:
+        for span in self._spans():
+            with loop(0, count) as key:
+                yield span, self._score_place(key, span)
 
     def _spans(self) -> Iterator[Lanes]:
         with loop(0, self._count, self._plan.tiles.lanes) as first:
@@ -88,7 +93,7 @@ class AcrossKeys(Writer):
                     earlier = sums.get(product.lanes)
                     sums[product.lanes] = product if earlier is None else earlier + product
                 first, *rest = (shuffles.across(x, operator.add) for x in sums.values())
-                self._scores[self._place(key, KEYS, query)] = sum(rest, first)
+                self._scores[self._score_place(key, query)] = sum(rest, first)
             # Values are read next, and a page holds too few for the CPU's own prefetcher.
             row = self._offset("value") + (start + key) * plan.keys.value
             for offset in range(0, plan.columns.size, self._memory.value.per_cache_line):
@@ -100,18 +105,22 @@ class AcrossKeys(Writer):
             index = self._index(query)
             top = Variable(values.like(self._scores.zero(lanes), self._top[query]))
             for keys in self._spans(count):
-                place = self._place(keys, KEYS, query)
+                place = self._score_place(keys, query)
                 score = self._score((*index, keys + start), self._scores[place])
                 self._scores[place], top.value = score, _larger(score, top.value)
             shift = self._raise_top(query, shuffles.across(top.value, _larger))
             totals = {width: Variable(self._scores.zero(width)) for width in (lanes, 1)}
             for keys in self._spans(count):
-                place = self._place(keys, KEYS, query)
-                power = values.apply("exp", self._scores[place] - shift)
-                self._scores[place] = self._weight(query, power)
+                place = self._score_place(keys, query)
+                power = self._power(self._scores[place], shift)
+                self._scores[place] = power
                 totals[power.lanes].value += power
             whole = shuffles.across(totals[lanes].value, operator.add)
             self._add_to_total(query, whole + totals[1].value)
+
+    def _places(self, count: Value) -> Iterator[tuple[Number, Number]]:
+        with loop(0, self._count) as query:
+            yield from ((query, self._score_place(keys, query)) for keys in self._spans(count))
 
     def _spans(self, count: Value) -> Iterator[Number]:
         """The last keys come one at a time."""

@@ -106,6 +106,8 @@ _NEVER_ROUNDED = (
     *("abs", "ceil", "clamp", "floor", "maximum", "minimum", "negate", "select", "sign"),
     *("round_nearest_afz", "round_nearest_even"),
 )
+# A NaN from these is an operand or the CPU's default one, whose low bits cannot carry.
+_KEEP_NANS_SHORT = ("add", "divide", "multiply", "subtract")
 _FLOAT32, _WORD = np.dtype(np.float32), np.dtype(np.uint32)
 
 
@@ -122,12 +124,14 @@ def converted(x: Value, dtype: np.dtype[Any]) -> Value:
     return _rounded(values.convert(x, computed_as(dtype)), dtype)
 
 
-def _rounded(x: Value, dtype: np.dtype[Any]) -> Value:
+def _rounded(x: Value, dtype: np.dtype[Any], has_short_nans: bool = False) -> Value:
     if values.name_of(dtype) == "float16":
         x = values.convert(values.convert(x, dtype), _FLOAT32)
     elif values.name_of(dtype) == "bfloat16":
         bits = bitcast(x, _WORD)
-        nearest = where(apply("unordered", x, x), bits | 2**22, bits + 0x7FFF + (bits // 2**16 & 1))
+        nearest = bits + 0x7FFF + (bits // 2**16 & 1)
+        if not has_short_nans:
+            nearest = where(apply("unordered", x, x), bits | 2**22, nearest)
         x = bitcast(nearest & 0xFFFF0000, _FLOAT32)
     return x
 
@@ -182,4 +186,4 @@ def function_of(op: ir.Operation) -> Callable[..., Any] | None:
     function = _ON_ALL.get(name) or (None if source == BOOL else _ON_NUMBERS.get(name))
     if function is None or name in _NEVER_ROUNDED or computed_as(target) is target:
         return function
-    return lambda *operands: _rounded(function(*operands), target)
+    return lambda *operands: _rounded(function(*operands), target, name in _KEEP_NANS_SHORT)

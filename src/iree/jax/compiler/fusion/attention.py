@@ -43,7 +43,7 @@ class _Softmax(NamedTuple):
     scores: ir.Value
     axis: int
     reduced: ir.Value
-    rounding: np.dtype[Any] | None = None
+    weight_dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,9 @@ class Attention(Pattern):
         """`places` has, for each long axis of the scores, the product's."""
         first, shape = product.owner.operation, ops.shape(softmax.scores)
         long = indices.long_axes(shape)
-        if ops.dtype(product) != np.float32 or ops.dtype(softmax.scores) != np.float32:
-            raise Declined(f"it is computed in {ops.dtype(softmax.scores).name}")
+        dtype = ops.dtype(softmax.scores)
+        if ops.dtype(product) != np.float32 or elementwise.computed_as(dtype) != np.float32:
+            raise Declined(f"it is computed in {dtype.name}")
         sides = [_in_result(first, i) for i in (0, 1)]
         behind = [{a: x[p] for a, p in zip(long, places, strict=True) if p in x} for x in sides]
         of_keys = int(softmax.axis in behind[1])
@@ -163,7 +164,8 @@ class Attention(Pattern):
             strides(softmax.axis),
             Strides(sizes[0], query.axes[depth[0][0]].stride, key.axes[depth[0][1]].stride),
             Strides(sizes[1], 0, 0, value.axes[columns[0]].stride, outputs[1][columns[0]]),
-            softmax.rounding,
+            dtype,
+            softmax.weight_dtype,
         )
         if plan.has_few_queries and polynomials.typical(plan.keys.size) < _FEWEST_KEYS:
             raise Declined("it has few queries and few keys")
@@ -240,22 +242,30 @@ def _operands(value: ir.Value, name: str, users: int) -> list[ir.Value] | None:
 
 def _softmax(weights: ir.Value) -> _Softmax | None:
     """As `jax.nn.softmax` writes it, and with no other use of any step."""
-    if (rounded := _operands(weights, "convert", 1)) and (
-        exact := _operands(rounded[0], "convert", 1)
-    ):
-        found, dtype = _softmax(exact[0]), ops.dtype(rounded[0])
-        is_half = elementwise.computed_as(dtype) == ops.dtype(weights) != dtype
-        return found._replace(rounding=dtype) if found and is_half and not found.rounding else None
+    if given := _operands(weights, "convert", 1):
+        found, dtype = _softmax(given[0]), ops.dtype(weights)
+        if not found or elementwise.computed_as(dtype) != np.float32:
+            return None
+        if dtype == np.float32:
+            return found
+        return found._replace(weight_dtype=dtype) if found.weight_dtype == np.float32 else None
     quotient = _operands(weights, "divide", 1)
     powers = quotient and _operands(quotient[0], "exponential", 2)
     shifted = powers and _operands(powers[0], "subtract", 1)
     if not quotient or not shifted:
         return None
-    total = _spread_reduction(quotient[1], quotient[0], "add", 0)
+    # Powers of 16 bits are summed in float32.
+    widened = (x.result for x in ops.users(quotient[0]) if x.name == "stablehlo.convert")
+    summed = next((x for x in widened if _is_only_widened(x)), quotient[0])
+    total = _spread_reduction(quotient[1], summed, "add", 0)
     top = _spread_reduction(shifted[1], shifted[0], "maximum", -math.inf)
     return (
         top if total and top and total.axis == top.axis and total.reduced == total.scores else None
     )
+
+
+def _is_only_widened(value: ir.Value) -> bool:
+    return ops.dtype(value) == np.float32 and len(ops.users(value)) == 1
 
 
 def _spread_reduction(
@@ -267,6 +277,9 @@ def _spread_reduction(
         others = [x for x in op.operands if ops.splat_value(x) != start]
         if op.name in ("stablehlo.broadcast_in_dim", _TRANSPOSE):
             axes = [None if x.axis is None else axes[x.axis] for x in views.origins(op) or ()]
+        elif op.name == "stablehlo.convert":
+            if ops.dtype(op.operands[0]) != np.float32:
+                return None
         elif op.name != f"stablehlo.{name}" or len(others) != 1:
             return None
         spread = others[0] if others else op.operands[0]
@@ -283,7 +296,7 @@ def _spread_reduction(
         return None
     long, axis = indices.long_axes(ops.shape(array)), places.pop(along)
     is_alike = all(a == b for a, b in zip(axes, places, strict=True) if b in long)
-    return _Softmax(array, axis, reduced) if is_alike and axis in long else None
+    return _Softmax(array, axis, reduced, ops.dtype(array)) if is_alike and axis in long else None
 
 
 def _product_behind(

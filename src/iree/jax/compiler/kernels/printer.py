@@ -213,8 +213,8 @@ class Printer:
         (buffer,), (position, *stored) = statement.buffers, statement.operands
         array, type_, _ = self._memory(buffer)
         place = f"{array}[%zero, {self._position(buffer, position)}]"
-        if statement.opcode == "prefetch":
-            return f"memref.prefetch {place}, read, locality<2>, data : {type_}"
+        if statement.opcode == "prefetch" and isinstance(level := statement.detail, int):
+            return f"memref.prefetch {place}, read, locality<{4 - level}>, data : {type_}"
         (value,) = stored or statement.results
         text = f"store {self.name(value)}, {place}" if stored else f"load {place}"
         if value.lanes == 1:

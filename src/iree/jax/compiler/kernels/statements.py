@@ -84,12 +84,13 @@ class Array:
                 _add("store", [position, part], (plane,))
             else:
                 for lane in range(position.lanes):
-                    pair = [shuffles.part(x, lane, 1) for x in (values.listed(position), part)]
-                    _add("store", pair, (plane,))
+                    _add(
+                        "store", [_in_lane(position, lane), shuffles.part(part, lane, 1)], (plane,)
+                    )
 
-    def prefetch(self, *index: Number) -> None:
+    def prefetch(self, *index: Number, cache_level: int = 2) -> None:
         """Asks for an element to be brought near. One that does not exist does no harm."""
-        _add("prefetch", [self._locate(index)[0]], self.planes[:1])
+        _add("prefetch", [self._locate(index)[0]], self.planes[:1], cache_level)
 
     def reshape(self, *shape: Number) -> "Array":
         return dataclasses.replace(self, shape=shape)
@@ -137,6 +138,12 @@ class Array:
         if self.stored_dtype == BFLOAT16_BITS and self.dtype == np.float32:
             value = values.bitcast(value, _WORD) // 2**16
         return values.convert(value, self.stored_dtype)
+
+
+def _in_lane(position: Lanes | Value, lane: int) -> Value:
+    if isinstance(position, Lanes):
+        return constant(position.start + lane * position.step)
+    return shuffles.part(position, lane, 1)
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
