@@ -28,6 +28,9 @@ from iree.jax.compiler.toolchain.machines import Tiles
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _WORKGROUP_ELEMENTS = 2**14
 _FEWEST_ACCUMULATORS, _STEPS = 8, GROUP // WORD
+_UNROLLED_STEPS = 4
+# The number of each step through a group, and its weights for each span.
+_Steps = Iterator[tuple[Number, list[Value]]]
 
 
 def tiles_for(tiles: Tiles) -> Tiles:
@@ -126,12 +129,25 @@ class Operands:
 
     def _steps(
         self, starts: Sequence[Value], within: Sequence[Lanes], prefetcher: Prefetcher
-    ) -> Iterator[list[Value]]:
-        """A group's weights, for each span. Unrolled, a step needs no arithmetic on addresses."""
-        for step in range(_STEPS):
+    ) -> _Steps:
+        for step in self._step_numbers():
             firsts = [(start * _STEPS + step) * self.width * WORD for start in starts]
             prefetcher.step(firsts[:: self.tiles.packed_panel // self.dot.lanes])
-            yield [self._read(first, span) for first, span in zip(firsts, within, strict=True)]
+            yield (
+                step,
+                [self._read(first, span) for first, span in zip(firsts, within, strict=True)],
+            )
+
+    def _step_numbers(self) -> Iterator[Number]:
+        """Unrolled, a step needs no arithmetic on addresses.
+
+        But LLVM reorders a long run of plain additions, and then runs out of registers.
+        """
+        if self.dot.accumulates:
+            yield from range(_STEPS)
+            return
+        with loop(0, _STEPS, _UNROLLED_STEPS) as first:
+            yield from (first + step for step in range(_UNROLLED_STEPS))
 
     def _read(self, first: Number, span: Lanes) -> Number:
         def read(lanes: Lanes) -> Value:
@@ -141,9 +157,7 @@ class Operands:
         panel = self.tiles.packed_panel
         return read(span) if self.width == panel else nibbles(read, span, panel, 0x0F0F0F0F)
 
-    def _sum_group(
-        self, records: Sequence[Array], steps: Iterator[list[Value]], spans: int
-    ) -> list[list[Value]]:
+    def _sum_group(self, records: Sequence[Array], steps: _Steps, spans: int) -> list[list[Value]]:
         dot = self.dot
         sums = [[dot.start(record[dot.words + 1])] * spans for record in records]
         if dot.matrix and (count := len(records)) > 1:
@@ -151,20 +165,22 @@ class Operands:
             rows = [min(row, count - 1) for row in range(count + count % 2)]
             paired = [records[row] for row in rows], steps, [sums[row] for row in rows]
             return self._sum_matrices(*paired)[:count]
-        for step, vectors in enumerate(steps):
+        totals = [list(map(Variable, row)) for row in sums]
+        for step, vectors in steps:
             for part, operands in enumerate(zip(*map(dot.split, vectors), strict=True)):
-                for record, totals in zip(records, sums, strict=True):
+                for record, row in zip(records, totals, strict=True):
                     word = record[step * dot.parts + part]
-                    totals[:] = (dot.add(*x, word) for x in zip(totals, operands, strict=True))
-        return sums
+                    for total, weights in zip(row, operands, strict=True):
+                        total.value = dot.add(total.value, weights, word)
+        return [[total.value for total in row] for row in totals]
 
     def _sum_matrices(
-        self, records: Sequence[Array], steps: Iterator[list[Value]], starts: list[list[Value]]
+        self, records: Sequence[Array], steps: _Steps, starts: list[list[Value]]
     ) -> list[list[Value]]:
         uppers = range(0, len(records), 2)
         sums = [list(map(interleave, starts[row], starts[row + 1])) for row in uppers]
-        for step in range(0, _STEPS, 2):
-            weights = list(zip(next(steps), next(steps), strict=True))
+        for (step, first), (_, second) in zip(steps, steps, strict=True):
+            weights = list(zip(first, second, strict=True))
             for row, totals in zip(uppers, sums, strict=True):
                 words = shuffles.joined(*(x[Lanes(step, 2)] for x in records[row : row + 2]))
                 pairs = zip(totals, weights, strict=True)
