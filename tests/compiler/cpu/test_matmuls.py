@@ -114,3 +114,17 @@ def test_an_infinity_reaches_only_its_own_row_and_column():
     x, w = normal(9, 20), normal(20, 37)
     x[8, 3], w[5, 36] = np.inf, np.nan
     assert_close(ij.export(lambda x: x @ w, x).load()(x), jnp.matmul(x, w))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_every_number_of_rows_in_the_last_tile(dtype):
+    weight = normal(40, 117, dtype=dtype)
+
+    def function(x):
+        return jnp.dot(x, weight, preferred_element_type="float32")
+
+    x = normal(141, 40, seed=1, dtype=dtype)
+    module = ij.export(function, ij.like(x, shape="n, _")).load()
+    for rows in [*range(1, 14), 133, 141]:
+        assert_close(module(x[:rows]), function(x[:rows]))
+    assert_close(ij.export(function, x[:128]).load()(x[:128]), function(x[:128]))

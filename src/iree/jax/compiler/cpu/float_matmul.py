@@ -13,8 +13,8 @@ from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.cpu.quantizing import INT4_OFFSET
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide
-from iree.jax.compiler.kernels import statements, values
-from iree.jax.compiler.kernels.statements import Array, Variable, loop
+from iree.jax.compiler.kernels import shuffles, statements, values
+from iree.jax.compiler.kernels.statements import BFLOAT16_BITS, Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 
 
@@ -50,18 +50,34 @@ class FloatTile:
         plan, (stride, width, _, are_cached) = self._plan, self._panels
         starts = [self._left + _offset(row, plan.rows) for row in rows]
         tile = [[Variable(self._weights.zero(span.lanes)) for span in spans] for _ in rows]
-        panel = plan.tiles.packed_panel
+        panel, paired = plan.tiles.packed_panel, self._count_paired(spans)
         firsts = [self._first(column, span, stride) + self._right for span in spans]
         prefetcher = Prefetcher(
             self._weights, stride, width, plan.tiles.streams, upcoming, self._right, are_cached
         )
         with self._summing(column, spans) as (left, right, scales):
             prefetcher.step([first + right for first in firsts[:: panel // plan.tiles.lanes]])
-            vectors = [self._read(x + right, span) for x, span in zip(firsts, spans, strict=True)]
+            places = [(first + right, span) for first, span in zip(firsts, spans, strict=True)]
+            vectors = [v for place in places[:paired:2] for v in self._read_alternate(*place)]
+            vectors += [self._read(*place) for place in places[paired:]]
             if scales:
                 vectors = [v * scale for v, scale in zip(vectors, scales, strict=True)]
             accumulate(tile, (self._elements[start + left] for start in starts), vectors)
-        return [[total.value for total in totals] for totals in tile]
+        return [_interleaved([total.value for total in totals], paired) for totals in tile]
+
+    def _count_paired(self, spans: Sequence[Lanes]) -> int:
+        """The first spans of bfloat16 weights are read in twos, which halves the widening."""
+        lanes, panel = self._plan.tiles.lanes, self._plan.tiles.packed_panel
+        if self._weights.stored_dtype != BFLOAT16_BITS or panel % (2 * lanes):
+            return 0
+        return sum(span.lanes == lanes for span in spans) // 2 * 2
+
+    def _read_alternate(self, first: Number, span: Lanes) -> list[Value]:
+        """The even and the odd columns of this span and the next."""
+        halves = dataclasses.replace(self._weights, dtype=BFLOAT16_BITS)
+        place = Lanes(first + span.start % self._plan.tiles.packed_panel, 2 * span.lanes)
+        words = values.reinterpreted(halves[place], np.dtype(np.uint32))
+        return [values.bitcast(x, self._weights.dtype) for x in (words * 2**16, words & 0xFFFF0000)]
 
     def _read(self, first: Number, span: Lanes) -> Number:
         panel = self._plan.tiles.packed_panel
@@ -99,6 +115,15 @@ class FloatTile:
                 ]
             index.append(stack.enter_context(loop(start, end)))
             yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
+
+
+def _interleaved(totals: list[Value], paired: int) -> list[Value]:
+    """Puts the even and the odd columns of the first vectors back in their order."""
+    for index in range(0, paired, 2):
+        both, lanes = shuffles.joined(*totals[index : index + 2]), totals[index].lanes
+        order = np.arange(2 * lanes).reshape(2, lanes).T.reshape(2, lanes)
+        totals[index : index + 2] = (shuffles.shuffled(both, half) for half in order)
+    return totals
 
 
 def _offset(position: Number, axes: Sequence[Axis]) -> Number:

@@ -7,7 +7,7 @@ block of rows through a few strips of columns, so that a strip is reused while i
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from iree.jax.compiler.cpu import indices
@@ -30,6 +30,8 @@ _ROWS_PER_READ = 32
 # What one core reads with so many streams, beside one.
 _BANDWIDTH_OF_STREAMS = {1: 1, 2: 1.1, 3: 1.15, 4: 1.2}
 _FINISHED_VECTORS = 2
+# With so many, a tile that is half empty wastes under 1%.
+_MANY_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,14 @@ class Plan:
                 self.columns if isinstance(self.columns, int) else self.tiles.panel
             ).rows,
         )
+
+    @property
+    def short_tile_rows(self) -> int:
+        """Of a last tile that saves enough work to be worth its code. Zero if there is none."""
+        rows, count = self.tile_rows, self.row_count
+        if not isinstance(count, int):
+            return rows // 2 if divisor(count) % rows else 0
+        return count % rows if count % rows <= rows // 2 and count < _MANY_ROWS else 0
 
     @functools.cached_property
     def strip(self) -> int:
@@ -151,10 +161,9 @@ class _Block:
         self._end_row = values.minimum(first_row + plan.block_rows, self._rows)
 
     def multiply(self, column: Number, width: int) -> None:
-        plan, memory, lanes = self._plan, self._memory, self._plan.tiles.lanes
+        memory, lanes = self._memory, self._plan.tiles.lanes
         spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
-        with loop(self._first_row, self._end_row, plan.tile_rows) as first:
-            rows = self._rows_from(first)
+        for first, rows in self._tiles():
             tile = self._tile(rows, column, spans, self._upcoming(column, first))
             for row, totals in zip(rows, tile, strict=True):
                 for span, total in zip(spans, totals, strict=True):
@@ -171,13 +180,21 @@ class _Block:
         tiles = _ceil(self._end_row - self._first_row, plan.tile_rows)
         return Upcoming(following, (row - self._first_row) // plan.tile_rows, tiles)
 
-    def _rows_from(self, first: Value) -> list[Value]:
+    def _tiles(self) -> Iterator[tuple[Value, list[Value]]]:
         """A tile that reaches past the end computes the last row more than once."""
-        rows = [first + i for i in range(self._plan.tile_rows)]
+        plan, end, short = self._plan, self._end_row, self._plan.short_tile_rows
         # Unless they are clamped, the rows need only one register for their addresses.
-        if not divisor(self._plan.row_count) % len(rows):
-            return rows
-        return [values.minimum(row, self._end_row - 1) for row in rows]
+        fit = not divisor(plan.row_count - short) % plan.tile_rows
+
+        def rows_from(first: Value, count: int) -> list[Value]:
+            return [first + i if fit else values.minimum(first + i, end - 1) for i in range(count)]
+
+        with loop(self._first_row, end - short, plan.tile_rows) as first:
+            yield first, rows_from(first, plan.tile_rows)
+        if short:
+            rest = end % plan.tile_rows
+            with when((rest > 0) & (rest <= short)):
+                yield end - rest, rows_from(end - rest, short)
 
     def finish(self, column: Number, width: int) -> None:
         # Several vectors at once hide the latency of a long formula.

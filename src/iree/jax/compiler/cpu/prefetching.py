@@ -9,6 +9,8 @@ from iree.jax.compiler.kernels.values import Number
 
 # A CPU's own prefetcher stops at the end of each page.
 _PAGE, _AHEAD = 4096, 2048
+# A step that reads so many cache lines outruns the prefetcher of the first-level cache.
+_MANY_LINES, _LINES_AHEAD = 4, 8
 
 
 class Upcoming(NamedTuple):
@@ -54,7 +56,12 @@ class Prefetcher:
         if self._next:
             self._panels.prefetch(self._next.value)
             self._next.value += self._share
+            if len(starts) * self._width >= _MANY_LINES * self._line:
+                self._fetch(starts, _LINES_AHEAD * self._line, cache_level=1)
         elif self._looks_ahead:
-            for start in starts:
-                for offset in range(0, self._width, self._line):
-                    self._panels.prefetch(start + (offset + self._ahead))
+            self._fetch(starts, self._ahead, cache_level=2)
+
+    def _fetch(self, starts: list[Number], ahead: int, cache_level: int) -> None:
+        for start in starts:
+            for offset in range(ahead, ahead + self._width, self._line):
+                self._panels.prefetch(start + offset, cache_level=cache_level)
