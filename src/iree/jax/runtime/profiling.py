@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from iree.jax.errors import SignatureError
+from iree.jax.errors import Error, SignatureError
 from iree.jax.format import envelope, files
 from iree.jax.format.arrays import Array, as_bytes
 from iree.jax.format.files import StrPath
@@ -20,7 +20,7 @@ from iree.jax.runtime.device import Device
 from iree.jax.runtime.executable import Executable
 
 _CALLS = 10
-# The profiler loses events if its thread is kept waiting.
+# The profiler loses events if its thread is kept waiting, and now and then cuts its file short.
 _ATTEMPTS = 3
 
 
@@ -60,8 +60,13 @@ def profile(
         function = choose_function(signatures[procedure], arrays).name
         with envelope.trailer_of(data, str(path)) as trailer:
             _, code, lines = trailer.best_level(cpu.features)
-        for _ in range(_ATTEMPTS):
-            table = _statistics(code, file, function, arrays, opened)
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                table = _statistics(code, file, function, arrays, opened)
+            except Error as error:
+                if attempt == _ATTEMPTS or "DATA_LOSS" not in str(error):
+                    raise
+                continue
             summary, *rows = map(json.loads, table.splitlines())
             if not (lost := summary["dropped_record_count"]):
                 break
