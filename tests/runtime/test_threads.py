@@ -101,7 +101,7 @@ def test_a_module_has_so_many_workers_and_none_is_pinned(layer, tmp_path):
 
 def meet(monkeypatch, name, *calls):
     """Makes calls of which none ends before the next has begun."""
-    call, begun, all_begun = Caller.__call__, threading.Semaphore(0), threading.Barrier(len(calls))
+    call, begun, all_begun = Caller.call, threading.Semaphore(0), threading.Barrier(len(calls))
 
     def waiting(caller, arrays):
         if caller._name == name:
@@ -110,7 +110,7 @@ def meet(monkeypatch, name, *calls):
         return call(caller, arrays)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(len(calls)) as pool:
-        patch.setattr(Caller, "__call__", waiting)
+        patch.setattr(Caller, "call", waiting)
         futures = [(pool.submit(x), begun.acquire(timeout=60))[0] for x in calls]
         return [future.result() for future in futures]
 

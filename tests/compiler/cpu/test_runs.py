@@ -64,3 +64,12 @@ def test_elementwise_steps_share_no_loop_with_one_that_reads_them_elsewhere():
 
 def test_a_few_small_operations_stay_fused_with_a_large_one():
     assert "serial" not in kernels_of_checked(lambda x: x.sum(0) / 3, LARGE)
+
+
+def test_the_layers_of_a_tiny_network_share_a_kernel():
+    weights = normal(17, 64), normal(64, 64, seed=1) / 8, normal(64, 6, seed=2)
+
+    def policy(x):
+        return jnp.tanh(jnp.tanh(x @ weights[0]) @ weights[1]) @ weights[2]
+
+    assert kernels_of_checked(policy, normal(1, 17, seed=3)) == ["serial"]

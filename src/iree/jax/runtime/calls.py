@@ -55,9 +55,9 @@ class Caller:
         self._last_loans: Sequence[Loan] = ()
         self._failed_arguments: Sequence[Array] = ()
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def call(self, arrays: Sequence[Array]) -> list[Array]:
         try:
-            return (self._shortcut or self._call)(arrays)
+            return (self._shortcut or self._call_and_check)(arrays)
         except (*IREE_ERRORS, MemoryError) as error:
             # Work that is still queued may read the arguments.
             self._shortcut, self._failed_arguments = None, arrays if self._last_loans else ()
@@ -67,7 +67,7 @@ class Caller:
                 raise memory.exhausted(f"{self._name}()", error) from None
             raise Error(f"{self._name}() failed in IREE's runtime: {error}") from None
 
-    def _call(self, arrays: Sequence[Array]) -> list[Array]:
+    def _call_and_check(self, arrays: Sequence[Array]) -> list[Array]:
         (inputs, borrowed), outputs = self._pass(arrays), rt.VmVariantList(len(self._results))
         self._invoke(inputs, outputs)
         self._failed_arguments = ()

@@ -1,6 +1,5 @@
 """One loaded copy of a module, with its own state, called with flat lists of arrays."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -89,18 +88,18 @@ class Executable:
             try:
                 self._is_writing = True
                 self._writes += 1
-                return context.callers[name](arrays)
+                return context.callers[name].call(arrays)
             finally:
                 self._is_writing = False
 
     def _read(self, name: str, arrays: Sequence[Array]) -> list[Array]:
         if self._turn.locked() and not self._is_writing and (replica := self._idle_replica()):
             try:
-                return self._updated(replica).callers[name](arrays)
+                return self._updated(replica).callers[name].call(arrays)
             finally:
                 self._replicas.append(replica)
         with self._turn:
-            return (self._context or self._restart()).callers[name](arrays)
+            return (self._context or self._restart()).callers[name].call(arrays)
 
     def _idle_replica(self) -> _Replica | None:
         try:
@@ -113,14 +112,15 @@ class Executable:
         if replica.writes != self._writes:
             # If a write comes in between, the state is newer than its number says.
             writes, state = self._writes, self.get_state()
-            context.callers[SET_STATE_FUNCTION](list(state.values()))
+            context.callers[SET_STATE_FUNCTION].call(list(state.values()))
             replica.writes = writes
         return context
 
     def procedure(self, signature: Signature) -> Callable[[Sequence[Array]], list[Array]]:
         call = self._write if self.manifest.writes_state(signature.name) else self._read
         if not signature.variants:
-            return functools.partial(call, signature.name)
+            # Python calls its own functions faster than a partial one.
+            return lambda arrays: call(signature.name, arrays)
         return lambda arrays: call(choose_function(signature, arrays).name, arrays)
 
     def bound_module(self) -> Any:
@@ -138,7 +138,7 @@ class Executable:
     def get_state(self) -> dict[str, Array]:
         """The mutable globals, by path."""
         with self._turn:
-            values = (self._context or self._restart()).callers[GET_STATE_FUNCTION]([])
+            values = (self._context or self._restart()).callers[GET_STATE_FUNCTION].call([])
         return dict(zip(self.manifest.state, values, strict=True))
 
     def set_state(self, values: dict[str, Array]) -> None:

@@ -86,6 +86,8 @@ class Runs(Pattern):
         return {x for x in sources if not bundles.is_constant(x, self.unit.globals)}
 
     def _fuses_anyway(self, region: Region) -> bool:
+        if sum(map(calls.can_be_inlined, region.operations)) > 1:
+            return False
         producers = map(ops.producer, elements.sources(region.inputs))
         users = (user for x in region.outputs for user in ops.users(x))
         return any(
