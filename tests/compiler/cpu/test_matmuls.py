@@ -128,3 +128,17 @@ def test_every_number_of_rows_in_the_last_tile(dtype):
     for rows in [*range(1, 14), 133, 141]:
         assert_close(module(x[:rows]), function(x[:rows]))
     assert_close(ij.export(function, x[:128]).load()(x[:128]), function(x[:128]))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "dtype"),
+    [((70, 333), (333, 1100), "float32"), ((3, 17, 401), (3, 401, 400), "bfloat16")],
+)
+def test_a_large_argument_meets_few_rows_without_a_packed_copy(left, right, dtype):
+    def function(x, weight):
+        return jnp.tanh(jnp.matmul(x, weight, preferred_element_type="float32") / 20)
+
+    given = normal(*left, dtype=dtype), normal(*right, seed=1, dtype=dtype)
+    artifact = ij.export(function, *given)
+    assert kernels_of(artifact).count("map") == 2 * (dtype != "float32")
+    assert_close(artifact.load()(*given), function(*given))

@@ -38,7 +38,7 @@ class FloatTile:
         self._plan, self._panels, self._item = plan, panels, item
         self._elements, self._weights, *scales = arrays
         self._scales = scales[0] if scales else None
-        self._left, self._right = (_offset(item, axes) for axes in plan.batch)
+        self._left, self._right = (offset_of(item, axes) for axes in plan.batch)
 
     def __call__(
         self,
@@ -48,7 +48,7 @@ class FloatTile:
         upcoming: Upcoming | None,
     ) -> list[list[Value]]:
         plan, (stride, width, _, are_cached) = self._plan, self._panels
-        starts = [self._left + _offset(row, plan.rows) for row in rows]
+        starts = [self._left + offset_of(row, plan.rows) for row in rows]
         tile = [[Variable(self._weights.zero(span.lanes)) for span in spans] for _ in rows]
         panel, paired = plan.tiles.packed_panel, self._count_paired(spans)
         firsts = [self._first(column, span, stride) + self._right for span in spans]
@@ -126,7 +126,7 @@ def _interleaved(totals: list[Value], paired: int) -> list[Value]:
     return totals
 
 
-def _offset(position: Number, axes: Sequence[Axis]) -> Number:
+def offset_of(position: Number, axes: Sequence[Axis]) -> Number:
     return _dot(indices.unravel(position, [axis.size for axis in axes]), axes)
 
 

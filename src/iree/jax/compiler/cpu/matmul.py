@@ -23,12 +23,14 @@ from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.float_matmul import FloatTile, Panels
 from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.cpu.layouts import Layout
-from iree.jax.compiler.cpu.matmul_kernel import Plan, Results, Tile
+from iree.jax.compiler.cpu.matmul_kernel import Plan, Results, Stages, in_one_stage
 from iree.jax.compiler.cpu.matmul_operands import Operand
 from iree.jax.compiler.cpu.packing import Weights
 from iree.jax.compiler.cpu.quantizing import INT4, INT8
+from iree.jax.compiler.cpu.staging import Stager
 from iree.jax.compiler.cpu.views import Axis, Choice, View
 from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo
+from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
@@ -46,6 +48,8 @@ _CACHED_WEIGHT_BYTES = 2**23
 # With this many, a copy of the left operand is a small part of the work.
 _MANY_COLUMNS = 256
 _PAGE_ELEMENTS = 1024
+# With more rows, a packed copy of the right operand is a small part of the work.
+_MOST_STAGED_ROWS = 256
 # What moving one element costs, in multiplications of a vector.
 _COPY, _TRANSPOSITION = 0.5, 2.0
 
@@ -131,6 +135,8 @@ class Planner:
                 return None
             is_adjacent = views.merged(right.axes(right.free))[-1].stride == 1
             time += columns * depth * (_COPY if is_adjacent else _TRANSPOSITION)
+        if _spans_far(left) and left.axes(left.depth)[-1].stride != 1:
+            time += rows * depth * _TRANSPOSITION
         return not self._is_weight(right), time * left.typical(left.batch)
 
     def _is_weight(self, operand: Operand) -> bool:
@@ -140,20 +146,34 @@ class Planner:
 
     def _is_ready(self, right: Operand, rows: int) -> bool:
         """Whether the kernel should read a right operand where it lies."""
-        free = views.merged(right.axes(right.free))
-        depth = ([polynomials.typical(n) for n in axis] for axis in right.axes(right.depth))
-        span = sum((size - 1) * abs(stride) for size, stride in depth)
-        is_near = rows <= 2 * self._tiles.rows or span <= _CACHED_ELEMENTS
-        return len(free) == 1 and free[0].stride == 1 and isinstance(free[0].size, int) and is_near
+        repays_copy = rows > _MOST_STAGED_ROWS and right.typical(right.free) > _MANY_COLUMNS
+        is_near = rows <= 2 * self._tiles.rows or not (repays_copy or _spans_far(right))
+        return is_near and _has_adjacent_columns(right)
+
+    def _is_staged(self, left: Operand, right: Operand) -> bool:
+        """Whether the kernel should pack a right operand itself."""
+        rows = left.size(left.free)
+        if not isinstance(rows, int) or self._is_weight(right) or self._is_ready(right, rows):
+            return False
+        summed, _ = views.merged_alike(left.axes(left.depth), right.axes(right.depth))
+        # Only strips are shared among the cores.
+        strips = left.typical(left.batch) * right.typical(right.free) // self._tiles.panel
+        is_simple = len(summed) == 1 and _has_adjacent_columns(right)
+        return is_simple and rows <= _MOST_STAGED_ROWS and strips >= 2 * self._cores
 
     def _multiply(
         self, left: Operand, right: Operand, root: ir.Operation, epilogue: Epilogue
     ) -> ir.Operation:
+        # In a loop, a packed copy may be made once for all iterations.
+        is_in_loop = any(op.name == WHILE for op in ops.holders(root).values())
+        is_staged = not is_in_loop and self._is_staged(left, right)
         if not self._is_weight(right) and not self._is_ready(right, left.typical(left.free)):
             reason = "it is not an immutable weight, and does not lie in the order of reading"
             self._unit.remark(root, f"packs an operand at each call: {reason}")
         tiles = dataclasses.replace(self._tiles, weight_panel=self._weight_panel(right))
-        right, panels, scales = self._arranged(left, right, tiles.packed_panel)
+        panels, scales = None, None
+        if not is_staged:
+            right, panels, scales = self._arranged(left, right, tiles.packed_panel)
         columns, panel = right.size(right.free), tiles.panel
         plan = Plan(
             tiles,
@@ -164,16 +184,16 @@ class Planner:
             views.merged_alike(left.axes(left.batch), right.axes(right.batch)),
             views.merged_alike(left.axes(left.depth), right.axes(right.depth)),
             self._cores,
+            is_staged,
         )
+
+        def stages_of(arrays: Sequence[Array], item: Value) -> Stages:
+            if panels is None:
+                return Stager(plan, arrays, item)
+            return in_one_stage(FloatTile(plan, panels, arrays, item))
+
         given = [left.view, right.view, *([scales] if scales else [])]
-        return _call(
-            self._unit.kernels,
-            plan,
-            given,
-            functools.partial(FloatTile, plan, panels),
-            epilogue,
-            panels,
-        )
+        return _call(self._unit.kernels, plan, given, stages_of, epilogue, panels)
 
     def _weight_panel(self, right: Operand) -> int:
         if not (weight := self._is_weight(right) and self._weights.find(right.view.base)):
@@ -211,9 +231,9 @@ class Planner:
             *(_in_stack(x, right.view.choices, []) for x in (packed.panels, packed.scales)),
         ]
 
-        def tile_of(arrays: Sequence[Array], _: Value) -> Tile:
+        def stages_of(arrays: Sequence[Array], _: Value) -> Stages:
             records, weights, scales = arrays
-            return integer_matmul.Operands(
+            operands = integer_matmul.Operands(
                 dot,
                 tiles,
                 packed.panels.type.shape[-1],
@@ -223,11 +243,12 @@ class Planner:
                 ),
                 dataclasses.replace(weights, dtype=INT8),
                 scales,
-            ).tile
+            )
+            return in_one_stage(operands.tile)
 
         one, along = (views.merged([]),) * 2, ((Axis(depth, 1),),) * 2
         plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, self._cores)
-        return _call(self._unit.kernels, plan, given, tile_of, epilogue, dot)
+        return _call(self._unit.kernels, plan, given, stages_of, epilogue, dot)
 
     def _arranged(
         self, left: Operand, right: Operand, panel: int
@@ -255,6 +276,17 @@ class Planner:
             Panels(right.size(right.depth) * width, width, group, self._are_cached),
             None if scales is None else _in_stack(scales, choices, right.shape(right.batch)),
         )
+
+
+def _spans_far(operand: Operand) -> bool:
+    """Whether one of its sums reaches over more memory than stays in the cache."""
+    depth = ([polynomials.typical(n) for n in axis] for axis in operand.axes(operand.depth))
+    return sum((size - 1) * abs(stride) for size, stride in depth) > _CACHED_ELEMENTS
+
+
+def _has_adjacent_columns(right: Operand) -> bool:
+    (size, stride), *others = views.merged(right.axes(right.free))
+    return not others and stride == 1 and isinstance(size, int)
 
 
 def _layout(weight: Operand, panel: int, run: int) -> Layout:
@@ -310,11 +342,11 @@ def _call(
     kernels: KernelTable,
     plan: Plan,
     given: Sequence[View],
-    tile_of: Callable[[Sequence[Array], Value], Tile],
+    stages_of: Callable[[Sequence[Array], Value], Stages],
     epilogue: Epilogue,
     kind: Hashable,
 ) -> ir.Operation:
-    """`kind` has all that `tile_of` depends on, apart from the plan and the arrays."""
+    """`kind` has all that `stages_of` depends on, apart from the plan and the arrays."""
     starts = [choice.start for view in given for choice in view.choices]
     read = elements.sources([*starts, *epilogue.inputs])
     shape = plan.batch_size, plan.row_count, plan.columns
@@ -337,7 +369,7 @@ def _call(
             finish = functools.partial(_finish, epilogue, stored, matrix)
         results = [elements.bind_type(type_).reshape(-1, plan.columns) for type_ in types]
         memory = Results(results[-1], results[0], finish)
-        matmul_kernel.write(plan, memory, functools.partial(tile_of, arrays))
+        matmul_kernel.write(plan, memory, functools.partial(stages_of, arrays))
 
     label, bases = calls.label("matmul", [*shape, plan.depth_size]), [view.base for view in given]
     work = fingerprints.of([last, *starts], [epilogue.accumulator, *read])

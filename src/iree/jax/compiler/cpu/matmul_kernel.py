@@ -7,8 +7,10 @@ block of rows through a few strips of columns, so that a strip is reused while i
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from iree.jax.compiler.cpu import indices
 from iree.jax.compiler.cpu.indices import Index
@@ -47,6 +49,8 @@ class Plan:
     batch: tuple[tuple[Axis, ...], ...]
     depth: tuple[tuple[Axis, ...], ...]
     cores: int
+    # Whether the kernel packs the right operand itself, once for all rows.
+    is_staged: bool = False
 
     @property
     def row_count(self) -> Size:
@@ -99,6 +103,8 @@ class Plan:
 
     @property
     def block_rows(self) -> int:
+        if self.is_staged:
+            return int(self.tile_rows * _ceil(self.row_count, self.tile_rows))
         most = max(_BLOCK_ELEMENTS // typical(self.depth_size), _FEWEST_BLOCK_ROWS)
         enough = max(_WORKGROUP // (typical(self.depth_size) * self.strip), 2 * _FEWEST_BLOCK_ROWS)
         tiles = _ceil(self._expected_rows, self.tile_rows)
@@ -124,6 +130,21 @@ class Plan:
 Tile = Callable[[Sequence[Value], Number, Sequence[Lanes], Upcoming | None], list[list[Value]]]
 
 
+class Stage(NamedTuple):
+    """A tile that sums over a part of the depth. Where it `continues`, earlier ones have too."""
+
+    tile: Tile
+    continues: Value | None = None
+
+
+# Those of a strip, from its first column and its width.
+Stages = Callable[[Number, int], Iterable[Stage]]
+
+
+def in_one_stage(tile: Tile) -> Stages:
+    return lambda *_: [Stage(tile)]
+
+
 @dataclass(frozen=True)
 class Results:
     """Matrices. `finish` turns `accumulators` into `result`."""
@@ -133,13 +154,13 @@ class Results:
     finish: Callable[[Index, Value], Value] | None
 
 
-def write(plan: Plan, memory: Results, tile_of: Callable[[Value], Tile]) -> None:
-    """`tile_of` takes the item of the batch."""
+def write(plan: Plan, memory: Results, stages_of: Callable[[Value], Stages]) -> None:
+    """`stages_of` takes the item of the batch."""
     rows = values.extent(plan.row_count)
     row_blocks, rest = _ceil(rows, plan.block_rows), statements.workgroup() // plan.column_blocks
     first_strip = statements.workgroup() % plan.column_blocks * plan.block_strips
     first_row = rest % row_blocks * plan.block_rows
-    block = _Block(plan, memory, tile_of(rest // row_blocks), rest // row_blocks, first_row)
+    block = _Block(plan, memory, stages_of(rest // row_blocks), rest // row_blocks, first_row)
     ragged = plan.columns - (whole := plan.columns // plan.strip) * plan.strip
     # Not in one loop: LLVM would hold the epilogue's constants in the registers of the tile.
     for write_strip in (block.multiply, block.finish) if memory.finish else (block.multiply,):
@@ -153,9 +174,9 @@ def write(plan: Plan, memory: Results, tile_of: Callable[[Value], Tile]) -> None
 
 class _Block:
     def __init__(
-        self, plan: Plan, memory: Results, tile: Tile, item: Value, first_row: Value
+        self, plan: Plan, memory: Results, stages: Stages, item: Value, first_row: Value
     ) -> None:
-        self._plan, self._memory, self._tile, self._item = plan, memory, tile, item
+        self._plan, self._memory, self._stages, self._item = plan, memory, stages, item
         self._rows = values.extent(plan.row_count)
         self._first_row = first_row
         self._end_row = values.minimum(first_row + plan.block_rows, self._rows)
@@ -163,11 +184,19 @@ class _Block:
     def multiply(self, column: Number, width: int) -> None:
         memory, lanes = self._memory, self._plan.tiles.lanes
         spans = [Lanes(start, min(lanes, width - start)) for start in range(0, width, lanes)]
-        for first, rows in self._tiles():
-            tile = self._tile(rows, column, spans, self._upcoming(column, first))
-            for row, totals in zip(rows, tile, strict=True):
-                for span, total in zip(spans, totals, strict=True):
-                    memory.accumulators[self._item * self._rows + row, span + column] = total
+        for tile, continues in self._stages(column, width):
+            for first, rows in self._tiles():
+                found = tile(rows, column, spans, self._upcoming(column, first))
+                places = [
+                    (self._item * self._rows + row, x + column) for row in rows for x in spans
+                ]
+                totals = [total for row in found for total in row]
+                if continues is not None:
+                    # The last row may come more than once, so all are read before any is written.
+                    earlier = [values.where(continues, memory.accumulators[x], 0) for x in places]
+                    totals = list(map(operator.add, totals, earlier))
+                for place, total in zip(places, totals, strict=True):
+                    memory.accumulators[place] = total
 
     def _upcoming(self, column: Number, row: Value) -> Upcoming | None:
         """Workers take workgroups in order, so while they keep pace each skips the others'."""

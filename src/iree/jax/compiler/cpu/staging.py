@@ -1,0 +1,74 @@
+"""Packs a matmul's right operand inside the kernel, a part of a panel at a time.
+
+With few rows, a packed copy of the whole would go out to memory only to be read back once.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from iree.jax.compiler.cpu import indices
+from iree.jax.compiler.cpu.buffers import Buffers
+from iree.jax.compiler.cpu.float_matmul import FloatTile, Panels, offset_of
+from iree.jax.compiler.cpu.matmul_kernel import Plan, Stage
+from iree.jax.compiler.cpu.prefetching import Upcoming
+from iree.jax.compiler.cpu.views import Axis
+from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.statements import Array, loop
+from iree.jax.compiler.kernels.values import Lanes, Number, Value
+
+# A part stays in the first-level cache while all rows pass it.
+_PART_ELEMENTS = 2**12
+
+
+class Stager:
+    """For a plan with one summed axis, whose right operand has adjacent columns."""
+
+    def __init__(self, plan: Plan, arrays: Sequence[Array], item: Value) -> None:
+        self._plan, self._length = plan, _PART_ELEMENTS // plan.tiles.panel
+        self._left, self._right = (
+            _moved(array, offset_of(item, axes))
+            for array, axes in zip(arrays, plan.batch, strict=True)
+        )
+        self._part = Buffers().tile(np.dtype(np.float32), (_PART_ELEMENTS,))
+
+    def __call__(self, column: Number, width: int) -> Iterator[Stage]:
+        plan, panel, ((left,), (right,)) = self._plan, self._plan.tiles.panel, self._plan.depth
+        with loop(0, left.size, self._length) as start:
+            count = values.minimum(left.size - start, self._length)
+            source = _moved(self._right, start * right.stride + column)
+            with loop(0, count) as step:
+                for span in indices.split(Lanes(0, width), plan.tiles.lanes):
+                    self._part[span + step * panel,] = source[span + step * right.stride,]
+            depth = (Axis(count, left.stride),), (Axis(count, panel),)
+            tile = FloatTile(
+                dataclasses.replace(plan, batch=((), ()), depth=depth),
+                Panels(0, panel),
+                (_moved(self._left, start * left.stride), self._part),
+                values.constant(0),
+            )
+            following = _moved(source, self._length * right.stride)
+            yield Stage(functools.partial(self._tile, tile, following), start > 0)
+
+    def _tile(
+        self,
+        tile: FloatTile,
+        following: Array,
+        rows: Sequence[Value],
+        column: Number,
+        spans: Sequence[Lanes],
+        upcoming: Upcoming | None,
+    ) -> list[list[Value]]:
+        """Each tile fetches its share of the next part."""
+        if upcoming:
+            share = (upcoming.tiles + (self._length - 1)) // upcoming.tiles
+            with loop(upcoming.tile * share, (upcoming.tile + 1) * share) as step:
+                for offset in range(0, self._plan.tiles.panel, following.per_cache_line):
+                    following.prefetch(step * self._plan.depth[1][0].stride + offset)
+        return tile(rows, column, spans, None)
+
+
+def _moved(array: Array, offset: Number) -> Array:
+    return dataclasses.replace(array, offset=offset + array.offset)
