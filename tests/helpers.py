@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -107,6 +108,20 @@ def run_python(code, *args, without=(), **options):
     prelude = f"import sys; sys.modules.update(dict.fromkeys({list(without)!r}))\n"
     command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def call_in_new_process(artifact, arrays, folder):
+    """Here, an open device of Mesa's would keep two cores busy."""
+    artifact.save(folder / "m.vmfb")
+    (folder / "data").write_bytes(pickle.dumps([*map(np.asarray, arrays)]))
+    code = """
+        import pathlib, pickle, iree.jax as ij
+        data = pathlib.Path("data")
+        data.write_bytes(pickle.dumps(ij.load("m.vmfb")(*pickle.loads(data.read_bytes()))))
+    """
+    run = run_python(code, cwd=folder)
+    assert run.returncode == 0, run.stderr
+    return pickle.loads((folder / "data").read_bytes())
 
 
 def run_command(*args, **options):

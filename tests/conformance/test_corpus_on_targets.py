@@ -1,10 +1,8 @@
 """On the other targets, the corpus gives JAX's answers, or compiles, or is refused at export."""
 
-import pickle
 import re
 
 import jax
-import numpy as np
 import pytest
 
 import iree.jax as ij
@@ -12,7 +10,7 @@ import iree.jax as ij
 from c_programs import from_c, run_main
 from conformance.cases import CASES
 from conformance.test_corpus import assert_agree
-from helpers import needs_vulkan, run_python, sliced
+from helpers import call_in_new_process, needs_vulkan, sliced
 from systems import SYSTEMS, on_systems
 
 REFUSED = {
@@ -22,18 +20,8 @@ REFUSED = {
         *("fft/fft", "fft/fft_odd", "fft/ifft", "fft/rfft", "fft/fftn", "fft/rfft2"),
         *("x64/transcendental", "x64/wide_intermediate", "x64/random"),
     },
-    "vulkan": {
-        *("x64/float_precision", "x64/transcendental", "x64/int64", "x64/matmul"),
-        *("x64/sqrt_and_sum", "x64/wide_intermediate", "x64/random", "x64/solve"),
-    },
+    "vulkan": {"x64/int64"},
 }
-REFUSED["metal"] = REFUSED["vulkan"] - {"x64/int64"}
-# In a process of its own, since an open device of Mesa's would keep two cores busy.
-CALL = """
-    import pathlib, pickle, iree.jax as ij
-    data = pathlib.Path("data")
-    data.write_bytes(pickle.dumps(ij.load("m.vmfb")(*pickle.loads(data.read_bytes()))))
-"""
 
 
 @pytest.mark.conformance
@@ -48,12 +36,8 @@ def test_case(target, name, tmp_path):
             with pytest.raises(ij.CompileError):
                 ij.export(flat, *leaves, target=target)
             return
-        ij.export(flat, *leaves, target=target).save(tmp_path / "m.vmfb")
-        expected = flat(*leaves)
-    (tmp_path / "data").write_bytes(pickle.dumps([*map(np.asarray, leaves)]))
-    run = run_python(CALL, cwd=tmp_path)
-    assert run.returncode == 0, run.stderr
-    assert_agree(pickle.loads((tmp_path / "data").read_bytes()), expected)
+        artifact, expected = ij.export(flat, *leaves, target=target), flat(*leaves)
+    assert_agree(call_in_new_process(artifact, leaves, tmp_path), expected)
 
 
 @pytest.mark.conformance
@@ -84,10 +68,6 @@ def test_case_compiles_within_a_gpus_bindings(gpu, name, tmp_path):
     target = ij.Target(gpu, flags=[f"--iree-hal-dump-executable-configurations-to={tmp_path}"])
     with jax.enable_x64(name.startswith("x64/")):
         function, args = CASES[name]()
-        if name in REFUSED.get(gpu, ()):
-            with pytest.raises(ij.CompileError):
-                ij.export(function, *args, target=target)
-            return
         ij.export(function, *args, target=target)
     text = "".join(path.read_text("latin-1") for path in tmp_path.iterdir())
     layouts = re.findall(r"pipeline\.layout<[^[]*\[([^]]*)]", text)

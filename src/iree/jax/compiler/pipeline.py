@@ -33,7 +33,7 @@ from iree.jax.compiler.legalize import (
 from iree.jax.compiler.legalize.dynamic import naming
 from iree.jax.compiler.link import checks, declarations, imports
 from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
-from iree.jax.compiler.repairs import alignment, arenas, operandless, spirv, vmvx, wasm
+from iree.jax.compiler.repairs import alignment, arenas, doubles, operandless, spirv, vmvx, wasm
 from iree.jax.compiler.toolchain import cache, diagnostics, settings
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.toolchain.machines import Machine
@@ -72,10 +72,6 @@ def _runs_shaders(unit: Unit) -> object:
     return unit.machine and unit.machine.runs_shaders
 
 
-def _is_metal(unit: Unit) -> object:
-    return unit.machine and unit.machine.platform.driver == "metal"
-
-
 # The cache can stand in for all but the last.
 PASSES = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
@@ -106,7 +102,6 @@ PASSES = (
     Pass("choose-threading", costs.choose_threading, _has_workers),
     Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     # What is left goes to IREE, in the forms that it gets right.
-    Pass("refuse-doubles", _on_module(shaders.refuse_doubles), _is_metal),
     Pass("simplify-shader-matmuls", _on_module(shaders.simplify_matmuls), _runs_shaders),
     Pass("convert-masks", _on_module(masks.convert_before_matmuls)),
     Pass("materialize-tables", _on_module(fused_reads.materialize_tables)),
@@ -138,6 +133,7 @@ def repairs(unit: Unit) -> list[Repair]:
     assert machine
     needs_wasm = machine.is_wasm and wasm.needs_repair(unit.module)
     is_vmvx = machine.platform.name == "vmvx"
+    needs_doubles = machine.lacks_doubles and doubles.are_computed(unit.module)
     listed = (
         (needs_wasm, Repair.of("input", "replace-wasm-routines", wasm.repair)),
         (True, Repair.of("flow", "add-operands", operandless.add_operands)),
@@ -145,6 +141,8 @@ def repairs(unit: Unit) -> list[Repair]:
         (machine.has_vectors, Repair.of("flow", "relax-alignment", alignment.relax)),
         (is_vmvx, Repair.of("executable-sources", "repair-vmvx", vmvx.repair)),
         (machine.runs_shaders, Repair.of("executable-sources", "repair-spirv", spirv.repair)),
+        (needs_doubles, Repair.of("executable-sources", "claim-doubles", doubles.claim)),
+        (needs_doubles, Repair.of("executable-targets", "emulate-doubles", doubles.emulate)),
         (
             machine.runs_shaders,
             Repair.of("executable-targets", "forbid-fast-math", spirv.forbid_fast_math),

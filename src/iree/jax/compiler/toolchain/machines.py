@@ -89,6 +89,7 @@ class Machine:
     features: frozenset[str] = field(default=frozenset(), repr=False)
     # Only a guess at the number of workers, for speed.
     cores: int = _USUAL_CORES
+    lacks_doubles: bool = False
 
     def untuned(self) -> "Machine":
         """For a program that IREE refuses otherwise."""
@@ -183,7 +184,9 @@ def _without_cpu_code(target: Target, driver: str, flags: list[str]) -> Machine:
     if is_vulkan:
         listing = ",".join([described["features"], *_NARROW_TYPES_IN_SPIRV])
         flags = merge_flags([f"--iree-vulkan-target-features={listing}", _RECORD_EACH_TIME], flags)
-    return Machine(Platform(target.name, driver, None, ()), tuple(flags))
+    lacks_doubles = driver == "metal" or (is_vulkan and "fp64" not in described["compute"])
+    platform = Platform(target.name, driver, None, ())
+    return Machine(platform, tuple(flags), lacks_doubles=lacks_doubles)
 
 
 def merge_flags(*groups: Sequence[str]) -> list[str]:
@@ -203,4 +206,5 @@ def _probe(target: Target, flags: Sequence[str]) -> dict[str, str]:
     if run.returncode or "not a recognized" in run.stderr or "Unknown CPU" in run.stderr:
         cause = next(iter(run.stderr.splitlines()), f"exit status {run.returncode}")
         raise OptionError(f"IREE refuses {target}: {cause[:300]}")
-    return {"cpu_features": ""} | dict(re.findall(r'(\w+) = "([^"]*)"', run.stdout))
+    fields = re.findall(r'(\w+) = (?:"([^"]*)"|([\w|]+),)', run.stdout)
+    return {"cpu_features": ""} | {name: quoted or bare for name, quoted, bare in fields}
