@@ -33,7 +33,16 @@ from iree.jax.compiler.legalize import (
 from iree.jax.compiler.legalize.dynamic import naming
 from iree.jax.compiler.link import checks, declarations, imports
 from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
-from iree.jax.compiler.repairs import alignment, arenas, doubles, operandless, spirv, vmvx, wasm
+from iree.jax.compiler.repairs import (
+    alignment,
+    arenas,
+    doubles,
+    negated_sums,
+    operandless,
+    spirv,
+    vmvx,
+    wasm,
+)
 from iree.jax.compiler.toolchain import cache, diagnostics, settings
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.toolchain.machines import Machine
@@ -139,6 +148,7 @@ def repairs(unit: Unit) -> list[Repair]:
         (True, Repair.of("flow", "add-operands", operandless.add_operands)),
         (True, Repair("flow", "pack-arenas", arenas.pack_if_needed)),
         (machine.has_vectors, Repair.of("flow", "relax-alignment", alignment.relax)),
+        (not machine.has_vectors, Repair.of("flow", "restore-sums", negated_sums.restore)),
         (is_vmvx, Repair.of("executable-sources", "repair-vmvx", vmvx.repair)),
         (machine.runs_shaders, Repair.of("executable-sources", "repair-spirv", spirv.repair)),
         (needs_doubles, Repair.of("executable-sources", "claim-doubles", doubles.claim)),

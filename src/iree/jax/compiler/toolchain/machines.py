@@ -32,9 +32,11 @@ _RECORD_EACH_TIME = "--iree-hal-indirect-command-buffers=false"
 # IREE's newer matmuls crash it on complex results, on masks with AMD's buffer instructions, and on
 # float16 before sm_80.
 _OLDER_MATMULS = "--iree-codegen-llvmgpu-use-tile-and-fuse-matmul=false"
+# Its newer reductions fail on some gradients of a softmax.
+_OLDER_REDUCTIONS = "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false"
 _PLAIN_FLAGS = {
     "cuda": (_OLDER_MATMULS,),
-    "hip": (_OLDER_MATMULS, "--iree-rocdl-enable-buffer-instructions=false"),
+    "hip": (_OLDER_MATMULS, _OLDER_REDUCTIONS, "--iree-rocdl-enable-buffer-instructions=false"),
 }
 _WITHOUT_FPU = ("cortex-m0", "cortex-m0plus", "cortex-m1", "cortex-m3", "cortex-m23")
 _SOFT_FLOAT = (
