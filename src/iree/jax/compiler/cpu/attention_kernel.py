@@ -88,9 +88,8 @@ class Plan:
 
     @property
     def key_block(self) -> int:
-        return (
-            _KEYS if self.depth.size * self.block < _QUERY_ELEMENTS * 3 / 4 else _KEYS_OF_LONG_HEADS
-        )
+        leaves_room = self.depth.size * self.block < _QUERY_ELEMENTS * 3 / 4
+        return _KEYS if leaves_room else _KEYS_OF_LONG_HEADS
 
     @property
     def blocks(self) -> Size:

@@ -171,7 +171,7 @@ class Planner:
             reason = "it is not an immutable weight, and does not lie in the order of reading"
             self._unit.remark(root, f"packs an operand at each call: {reason}")
         tiles = dataclasses.replace(self._tiles, weight_panel=self._weight_panel(right))
-        panels, scales = None, None
+        panels = scales = None
         if not is_staged:
             right, panels, scales = self._arranged(left, right, tiles.packed_panel)
         columns, panel = right.size(right.free), tiles.panel

@@ -35,7 +35,7 @@ _OLDER_MATMULS = "--iree-codegen-llvmgpu-use-tile-and-fuse-matmul=false"
 # Its newer reductions fail on some gradients of a softmax.
 _OLDER_REDUCTIONS = "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false"
 _PLAIN_FLAGS = {
-    "cuda": (_OLDER_MATMULS,),
+    "cuda": (_OLDER_MATMULS, _OLDER_REDUCTIONS),
     "hip": (_OLDER_MATMULS, _OLDER_REDUCTIONS, "--iree-rocdl-enable-buffer-instructions=false"),
 }
 _WITHOUT_FPU = ("cortex-m0", "cortex-m0plus", "cortex-m1", "cortex-m3", "cortex-m23")
