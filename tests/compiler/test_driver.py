@@ -114,17 +114,17 @@ def test_progress_shows_on_a_terminal_only(terminal, empty_cache, monkeypatch):
     assert ("Compiling module for host" in stream.getvalue()) == terminal
 
 
-def double_root(x):
-    return jnp.sqrt(x) * 2
+def long_remainder(x):
+    return x % 1000003
 
 
 def test_a_refusal_by_iree_points_at_the_line_and_can_be_reproduced(empty_cache):
     with jax.enable_x64(), pytest.raises(ij.CompileError) as caught:
-        ij.export(double_root, X.astype("f8"), target="vulkan")
+        ij.export(long_remainder, X.astype("i8"), target="vulkan")
     headline, line, *_, reproduce = str(caught.value).splitlines()
     assert headline.startswith("IREE cannot compile `") and headline.endswith("for target vulkan.")
-    number = double_root.__code__.co_firstlineno + 1
-    assert line == f"  {__file__}:{number} in double_root: return jnp.sqrt(x) * 2"
+    number = long_remainder.__code__.co_firstlineno + 1
+    assert line == f"  {__file__}:{number} in long_remainder: return x % 1000003"
     tool, *arguments = shlex.split(reproduce.removeprefix("  To reproduce: "))
     run = subprocess.run(
         [Path(sys.executable).with_name(tool), *arguments], capture_output=True, text=True

@@ -44,12 +44,13 @@ def greedy_under_jit(name, prompt, count, **options):
     return tokens[len(prompt) :]
 
 
-def test_prompts_alone_and_200_tokens_as_under_jit():
+@pytest.mark.parametrize("count", [20, pytest.param(200, marks=pytest.mark.conformance)])
+def test_prompts_alone_and_many_tokens_as_under_jit(count):
     generator = gpt2.load()
     assert generator.generate(list(PROMPTS), 3) == list(PROMPTS.values())
-    (tokens,) = generator.generate_tokens(["when in the course"], 200)
+    (tokens,) = generator.generate_tokens(["when in the course"], count)
     assert tokens == greedy_under_jit(
-        gpt2.DEFAULT_MODEL, generator.tokenize("when in the course"), 200
+        gpt2.DEFAULT_MODEL, generator.tokenize("when in the course"), count
     )
 
 

@@ -56,7 +56,9 @@ def test_the_greedy_text_is_jaxs(length, checkpoint, exported):
     assert len(found) == 12 and found == expected[length - 1 :].tolist()
 
 
-@pytest.mark.parametrize(("dtype", "error"), [("int8", 0.05), ("int4", 0.5)])
+@pytest.mark.parametrize(
+    ("dtype", "error"), [("int4", 0.5), pytest.param("int8", 0.05, marks=pytest.mark.conformance)]
+)
 def test_quantised_weights_stay_near(dtype, error, checkpoint, tmp_path):
     lm.export(tmp_path, checkpoint, weight_dtype=dtype, context=100)
     module, tokens = ij.load(tmp_path / "lm.vmfb"), np.arange(70, dtype=np.int32)

@@ -95,16 +95,21 @@ def test_weights_are_rounded_after_the_softmax_as_in_jax(dtype, queries):
     [("bfloat16", 40, 100), ("bfloat16", 40, 400), ("float16", 40, 400), ("bfloat16", 1, 101)],
 )
 def test_a_softmax_of_16_bits_rounds_each_step(dtype, queries, keys):
+    def scores(q, k):
+        return jnp.where(jnp.arange(keys) < keys - 9, jnp.einsum("qd,kd->qk", q, k) * 0.3, -np.inf)
+
     def function(q, k, v):
-        scores = jnp.einsum("qd,kd->qk", q, k) * 0.3
-        scores = jnp.where(jnp.arange(keys) < keys - 9, scores, -np.inf)
-        return jnp.dot(jax.nn.softmax(scores), v, preferred_element_type="float32")
+        return jnp.dot(jax.nn.softmax(scores(q, k)), v, preferred_element_type="float32")
 
     given = [normal(n, 16, seed=i, dtype=dtype) for i, n in enumerate((queries, keys, keys))]
     artifact = ij.export(function, *given)
     assert "attention" in kernels_of(artifact) and "matmul" not in kernels_of(artifact)
     found, expected = artifact.load()(*given), function(*given)
-    assert np.median(np.abs(found - expected)) < 5e-7
+    # Which steps XLA rounds depends on its release, so NumPy takes them one by one.
+    given_scores = np.asarray(scores(*given[:2]))
+    powers = np.exp(np.float32(given_scores - given_scores.max(1, keepdims=True))).astype(dtype)
+    weights = powers / np.float32(powers).sum(1, keepdims=True).astype(dtype)
+    assert np.median(np.abs(found - np.float32(weights) @ np.float32(given[2]))) < 5e-7
     # Over several blocks of keys, a query's sum may round to the next number.
     assert_close(found, expected, 2 * float(jnp.finfo(dtype).eps))
 
