@@ -6,6 +6,7 @@ import pytest
 
 import iree.jax as ij
 
+from conformance.cases import CASES
 from helpers import assert_close, call_in_new_process, needs_vulkan, normal
 
 X = normal(128, 256)
@@ -28,6 +29,13 @@ def choices_and_negated_sums(x):
 def test_they_run_on_vulkan(tmp_path):
     artifact = ij.export(choices_and_negated_sums, X, target="vulkan")
     assert_close(call_in_new_process(artifact, [X], tmp_path), choices_and_negated_sums(X), 1e-4)
+
+
+@needs_vulkan
+def test_the_gradient_of_attention_on_vulkan(tmp_path):
+    function, args = CASES["attention/grad"]()
+    artifact = ij.export(function, *args, target="vulkan")
+    assert_close(call_in_new_process(artifact, args, tmp_path), jax.jit(function)(*args), 1e-4)
 
 
 @pytest.mark.filterwarnings("error:Compiled")

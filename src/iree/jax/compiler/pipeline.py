@@ -112,6 +112,7 @@ PASSES = (
     Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     # What is left goes to IREE, in the forms that it gets right.
     Pass("simplify-shader-matmuls", _on_module(shaders.simplify_matmuls), _runs_shaders),
+    Pass("end-shaders-at-reductions", _on_module(shaders.end_at_reductions), _runs_shaders),
     Pass("convert-masks", _on_module(masks.convert_before_matmuls)),
     Pass("materialize-tables", _on_module(fused_reads.materialize_tables)),
     Pass("materialize-dilated", _on_module(fused_reads.materialize_dilated)),

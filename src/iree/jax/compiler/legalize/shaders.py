@@ -1,4 +1,4 @@
-"""For the targets whose kernels are SPIR-V: matmuls that IREE gets wrong."""
+"""For the targets whose kernels are SPIR-V: fusions that IREE gets wrong."""
 
 from iree.compiler import ir
 
@@ -11,3 +11,12 @@ def simplify_matmuls(module: ir.Module) -> None:
         with ir.InsertionPoint(op), op.location:
             for index, operand in enumerate(op.operands):
                 op.operands[index] = stablehlo.barrier(operand)
+
+
+def end_at_reductions(module: ir.Module) -> None:
+    """A shader that reduces, and then writes a transposed array, leaves parts of that wrong."""
+    for op in ops.find(module.operation, "stablehlo.reduce"):
+        with ir.InsertionPoint.after(op), op.location:
+            for result in (x for x in op.results if x.type.rank):
+                held = stablehlo.barrier(result)
+                result.replace_all_uses_except(held, held.owner.operation)
