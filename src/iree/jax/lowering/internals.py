@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import types
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -173,7 +172,6 @@ def allow_persistent_cache() -> None:
     JAX passes over a program with callbacks in silence, but it does not see ours.
     """
     is_used, put = compilation_cache.is_cache_used, compilation_cache.put_executable_and_time
-    cpu: Any = types.SimpleNamespace(platform="cpu")
 
     def put_unless_it_has_callbacks(*args: Any, **options: Any) -> None:
         try:
@@ -184,5 +182,5 @@ def allow_persistent_cache() -> None:
 
     compilation_cache.put_executable_and_time = put_unless_it_has_callbacks
     compilation_cache.is_cache_used = lambda backend: is_used(
-        cpu if backend.platform == PLATFORM else backend
+        xla_bridge.get_backend("cpu") if backend.platform == PLATFORM else backend
     )

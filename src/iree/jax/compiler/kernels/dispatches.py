@@ -1,6 +1,7 @@
 """Turns the calls of kernels into IREE's executables and dispatches."""
 
 import collections
+import itertools
 
 from iree.compiler import ir
 
@@ -24,7 +25,7 @@ def outline(unit: Unit) -> None:
         count = calls.workgroups(call)
         spacing = _CLAIM if has_workers and (count is None or count in _UNEVEN_GRIDS) else 1
         alike[call.attributes["kernel"], spacing].append(call)
-    entry_points, locations = collections.defaultdict(list), {}
+    entry_points, locations, launches = collections.defaultdict(list), {}, itertools.count()
     for number, ((_, spacing), group) in enumerate(alike.items()):
         first, kernel = group[0], unit.kernels[group[0]]
         # IREE links all kernels into one library, so the names must differ.
@@ -36,7 +37,8 @@ def outline(unit: Unit) -> None:
         unit.executables[name] = Executable(keys, costs.of(first))
         for call in group:
             with ir.InsertionPoint(call), call.location:
-                ops.replace(call, *_dispatch(call, ir.SymbolRefAttr.get([symbol, name])))
+                entry_point = ir.SymbolRefAttr.get([symbol, name])
+                ops.replace(call, *_dispatch(call, entry_point, next(launches)))
     for symbol, texts in entry_points.items():
         parsed = ir.Module.parse(printer.executable(symbol, texts))
         ops.run_passes(parsed, "canonicalize,cse")
@@ -51,14 +53,21 @@ def parts(executable: ir.Operation) -> list[ir.Operation]:
     return [op.operation for op in (*exports, *inner.regions[0].blocks[0].operations)]
 
 
-def _dispatch(call: ir.Operation, entry_point: ir.Attribute) -> list[ir.Value]:
+def _dispatch(call: ir.Operation, entry_point: ir.Attribute, launch: int) -> list[ir.Value]:
+    """Inserts the dispatch for a call. No two in a module have the same number `launch`.
+
+    IREE merges dispatches that are equal once it has folded their operands, but `ownership` has
+    taken their results for separate buffers. The number keeps them apart. It is in the workload,
+    which costs nothing at run time, because IREE drops attributes on the way.
+    """
     arrays = [ops.signless(operand) for operand in call.operands[:-1]]
     count, *sizes = map(ops.index, size_math.elements(call.operands[-1]))
     dynamic = sum(size < 0 for result in call.results for size in result.type.shape)
     of_results, used = sizes[:dynamic], sizes[dynamic:]
     of_arrays = [size for x in arrays for size in ops.shape_of(x) if not isinstance(size, int)]
     types = [ops.signless_type(result.type) for result in call.results]
-    dispatch = ops.segmented("flow.dispatch", types, [count], arrays + used, of_arrays, of_results)
+    workload = [count, ops.index(launch)]
+    dispatch = ops.segmented("flow.dispatch", types, workload, arrays + used, of_arrays, of_results)
     dispatch.attributes["entry_points"] = ir.ArrayAttr.get([entry_point])
     ties = (i if i < calls.updated_operands(call) else -1 for i in range(len(call.results)))
     dispatch.attributes["tied_operands"] = ops.indices(ties)

@@ -66,7 +66,8 @@ def entry_point(
             printer.declare(buffer, bindings[-1])
     workgroup = printer.name(nodes.WORKGROUP)
     export = f"""
-        stream.executable.export public @{name} workgroups(%n: index) -> (index, index, index) {{
+        stream.executable.export public @{name}
+            workgroups(%n: index, %launch: index) -> (index, index, index) {{
             %one = arith.constant 1 : index
             %spacing = arith.constant {spacing} : index
             %count = arith.muli %n, %spacing : index

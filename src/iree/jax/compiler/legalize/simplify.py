@@ -46,7 +46,7 @@ def _is_small_integer(x: ir.Value) -> bool:
 
 
 def merge_equal(module: ir.Module) -> None:
-    """IREE would, after ownership has taken two equal results for buffers of their own."""
+    """Merges the calls of one kernel on the same operands, which fusion may have made equal."""
     ops.run_passes(module, "cse")
 
 
