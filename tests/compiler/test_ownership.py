@@ -66,6 +66,11 @@ def test_plain_iree_still_overwrites_its_argument():
         lambda x, i: (lambda y: y.at[jnp.arange(300) - i].set(y))(put(x, i)),
         lambda x, i: (lambda y: y.at[jnp.arange(9) + i].set(y[:9]))(put(x, i)),
         lambda x, i: (jnp.sort(x, 0), x),
+        # IREE finds the two parts of these zeros equal only after it has folded constants.
+        lambda x, _: jnp.zeros(4, np.complex64).at[0].set(1) * x,
+        lambda x, i: lax.fori_loop(
+            0, i, lambda k, z: z.at[k].set(x[k] + 2j), jnp.zeros(x.shape, np.complex64)
+        ),
     ],
 )
 def test_an_update_changes_no_other_value(function):

@@ -13,9 +13,12 @@ from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.cpu.quantizing import INT4_OFFSET
 from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide
-from iree.jax.compiler.kernels import shuffles, statements, values
+from iree.jax.compiler.kernels import shuffles, statements, summation, values
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS, Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+
+# The terms in a block of a sum. Between two blocks, the whole tile passes through memory.
+_BLOCK = 256
 
 
 class Panels(NamedTuple):
@@ -55,7 +58,7 @@ class FloatTile:
         prefetcher = Prefetcher(
             self._weights, stride, width, plan.tiles.streams, upcoming, self._right, are_cached
         )
-        with self._summing(column, spans) as (left, right, scales):
+        with self._summing(tile, column, spans) as (left, right, scales):
             prefetcher.step([first + right for first in firsts[:: panel // plan.tiles.lanes]])
             places = [(first + right, span) for first, span in zip(firsts, spans, strict=True)]
             vectors = [v for place in places[:paired:2] for v in self._read_alternate(*place)]
@@ -94,27 +97,26 @@ class FloatTile:
 
     @contextlib.contextmanager
     def _summing(
-        self, column: Number, spans: Sequence[Lanes]
+        self, tile: Sequence[Sequence[Variable]], column: Number, spans: Sequence[Lanes]
     ) -> Iterator[tuple[Number, Number, list[Value]]]:
         """Loops over the summed axes. Gives the offsets in the operands, and the scales."""
         plan, group, panel = self._plan, self._panels.group, self._plan.tiles.packed_panel
-        *outer, run = (axis.size for axis in plan.depth[0])
-        with contextlib.ExitStack() as stack:
-            index, scales = stack.enter_context(statements.loops(outer)), []
-            start, end = values.constant(0), values.constant(run)
-            if self._scales:
-                start = stack.enter_context(loop(0, run, group))
-                end = values.minimum(start + group, run)
-                groups = views.row_major([*outer, ceil_divide(run, group)], panel)
-                stride = groups[0].size * groups[0].stride
-                first = self._item * ceil_divide(plan.columns, panel) * stride
-                first += _dot([*index, start // group], groups)
-                starts = (first + self._first(column, x, stride) + x.start % panel for x in spans)
-                scales = [
-                    self._scales[Lanes(n, x.lanes)] for n, x in zip(starts, spans, strict=True)
-                ]
-            index.append(stack.enter_context(loop(start, end)))
-            yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
+        *outer, run = shape = [axis.size for axis in plan.depth[0]]
+        if not self._scales:
+            with summation.loops(shape, [x for row in tile for x in row], _BLOCK) as index:
+                yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), []
+            return
+        # Blocks would gain nothing beside the error of quantised weights.
+        with statements.loops(outer) as index, loop(0, run, group) as start:
+            groups = views.row_major([*outer, ceil_divide(run, group)], panel)
+            stride = groups[0].size * groups[0].stride
+            first = self._item * ceil_divide(plan.columns, panel) * stride
+            first += _dot([*index, start // group], groups)
+            starts = (first + self._first(column, x, stride) + x.start % panel for x in spans)
+            scales = [self._scales[Lanes(n, x.lanes)] for n, x in zip(starts, spans, strict=True)]
+            with loop(start, values.minimum(start + group, run)) as step:
+                index.append(step)
+                yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
 
 
 def _interleaved(totals: list[Value], paired: int) -> list[Value]:

@@ -50,6 +50,8 @@ _MANY_COLUMNS = 256
 _PAGE_ELEMENTS = 1024
 # With more rows, a packed copy of the right operand is a small part of the work.
 _MOST_STAGED_ROWS = 256
+# The kernel adds the parts that it packs one after another, so many would lose precision.
+_MOST_STAGED_TERMS = 2**14
 # What moving one element costs, in multiplications of a vector.
 _COPY, _TRANSPOSITION = 0.5, 2.0
 
@@ -158,7 +160,8 @@ class Planner:
         summed, _ = views.merged_alike(left.axes(left.depth), right.axes(right.depth))
         # Only strips are shared among the cores.
         strips = left.typical(left.batch) * right.typical(right.free) // self._tiles.panel
-        is_simple = len(summed) == 1 and _has_adjacent_columns(right)
+        is_short = isinstance(depth := summed[0].size, int) and depth <= _MOST_STAGED_TERMS
+        is_simple = len(summed) == 1 and is_short and _has_adjacent_columns(right)
         return is_simple and rows <= _MOST_STAGED_ROWS and strips >= 2 * self._cores
 
     def _multiply(

@@ -1,19 +1,19 @@
 """Reductions and small matmuls inside a kernel."""
 
-import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, indices, views
+from iree.jax.compiler.cpu import elements, elementwise, indices, views
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.ir import contractions, ops, polynomials, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import shuffles, statements, values
+from iree.jax.compiler.kernels import shuffles, statements, summation, values
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Value
 
@@ -21,8 +21,10 @@ Stored = Mapping[ir.Value, Array]
 
 REDUCE, DOT = "stablehlo.reduce", "stablehlo.dot_general"
 _LONGEST_UNROLLED = 4
-# A lane's rounding error grows with the number of its terms, so no sum takes more vectors.
-_BLOCK = 1024
+# The terms in a block of a sum, as in XLA's reductions.
+_BLOCK = 32
+# A longer row gives a vector enough to do, wherever its elements lie.
+_LONG_ROW = 1024
 # The other associative operations can take their start twice.
 _IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
 
@@ -41,6 +43,7 @@ class Reduction:
         else:
             array, depth = op.operands[0], sorted(op.attributes["dimensions"])
             self._combiner = combiner(op)
+        self._is_rounded_sum = _is_rounded_sum(op)
         self._depth, self.summed = depth, [ops.shape(array)[axis] for axis in depth]
         adjacent = views.Adjacency(stored).axis(array)
         is_long = adjacent in depth and polynomials.typical(ops.shape(array)[adjacent]) >= lanes / 2
@@ -49,16 +52,15 @@ class Reduction:
         self.along: int | None = None
         if self._combiner and is_long and adjacent is not None:
             self.along = depth.index(adjacent)
-        elif self._combiner and (is_alone or self._needs_blocks(ops.shape(array))):
+        elif self._combiner and (is_alone or self._has_long_rows(ops.shape(array))):
             self.along = indices.last_long_axis(self.summed)
 
     @property
     def length(self) -> Any:
         return math.prod(self.summed)
 
-    def _needs_blocks(self, shape: indices.Shape) -> bool:
-        """Whether it is a sum of rows that `long_sums` may have left in one piece."""
-        is_long = not isinstance(self.length, int) or self.length > _BLOCK
+    def _has_long_rows(self, shape: indices.Shape) -> bool:
+        is_long = not isinstance(self.length, int) or self.length > _LONG_ROW
         return (
             is_long and self._op.name == REDUCE and self._depth == [indices.last_long_axis(shape)]
         )
@@ -80,11 +82,16 @@ class Reduction:
                     totals = self._combine(*totals, *self._terms(place, step))
                 return totals
             variables = list(map(Variable, totals))
-            with statements.loops(self.summed) as steps:
+            with summation.loops(self.summed, self._in_blocks(variables), _BLOCK) as steps:
                 parts = *(x.value for x in variables), *self._terms(place, tuple(steps))
                 for variable, value in zip(variables, self._combine(*parts), strict=True):
                     variable.value = value
-            return [variable.value for variable in variables]
+            # The blocks' sums were added in the dtype that the kernel computes in.
+            dtypes = map(ops.dtype, self._op.results)
+            return list(map(elementwise.converted, (x.value for x in variables), dtypes))
+
+    def _in_blocks(self, totals: Iterable[Variable]) -> list[Variable]:
+        return list(totals) if self._is_rounded_sum else []
 
     def _along(self, place: Index, axis: int) -> Value:
         def combine(a: Value, b: Value) -> Value:
@@ -97,24 +104,15 @@ class Reduction:
         identity = values.constant(_IDENTITIES.get(str(self._combiner), start), start.dtype)
         rest = length % width if isinstance(length, int) else 1
         counts = [width] * (length != rest) + [rest] * (rest > 0)
-        sums = Variable(start)
-        is_long = not isinstance(length, int) or length > _BLOCK * width
-        outer = [*self.summed[:axis], *self.summed[axis + 1 :]]
-        with contextlib.ExitStack() as stack:
-            bounds = []
-            if is_long:
-                first = stack.enter_context(statements.loop(0, length, _BLOCK * width))
-                bounds = [first, first + _BLOCK * width]
-            totals = {n: Variable(values.filled(identity, start.dtype, n)) for n in counts}
-            with statements.loops(outer) as steps:
-                for span in indices.cover(length, width, *bounds):
-                    (term,) = self._terms(place, (*steps[:axis], span, *steps[axis:]))
-                    total = totals[indices.lane_count(span)]
-                    total.value = combine(total.value, term)
-            for total in totals.values():
-                sums.value = combine(sums.value, shuffles.across(total.value, combine))
-        result: Value = sums.value
-        return result
+        totals = {n: Variable(values.filled(identity, start.dtype, n)) for n in counts}
+        shape = [*self.summed[:axis], *self.summed[axis + 1 :], length]
+        with summation.runs(shape, self._in_blocks(totals.values()), _BLOCK, width) as (steps, run):
+            for span in indices.cover(length, width, *run):
+                (term,) = self._terms(place, (*steps[:axis], span, *steps[axis:]))
+                total = totals[indices.lane_count(span)]
+                total.value = combine(total.value, term)
+        sums = (shuffles.across(total.value, combine) for total in totals.values())
+        return functools.reduce(combine, sums, start)
 
     def _starts(self) -> list[Value]:
         if self._op.name == DOT:
@@ -167,6 +165,20 @@ def combiner(reduce: ir.Operation) -> str | None:
         return None
     is_plain = set(steps[0].operands) == set(body.arguments)
     return steps[0].name if is_plain and list(end.operands) == [steps[0].result] else None
+
+
+def _is_rounded_sum(op: ir.Operation) -> bool:
+    """Whether each result is a sum of floats, whose error depends on the order of its terms."""
+    if any(elementwise.computed_as(ops.dtype(x)).kind != "f" for x in op.results):
+        return False
+    if op.name == DOT:
+        return True
+    body, count = op.regions[0].blocks[0], len(op.results)
+    steps = map(ops.producer, body.operations[-1].operands)
+    return all(
+        step and step.name == "stablehlo.add" and set(step.operands) == {*body.arguments[i::count]}
+        for i, step in enumerate(steps)
+    )
 
 
 def _merge(axes: Sequence[Sequence[int]], parts: Sequence[Index]) -> Index:

@@ -1,41 +1,53 @@
 """Chooses between the two forms in which lowering gives a sum that may be long.
 
-One adds term after term, so its rounding error grows with its length. The other sums blocks first.
+The form in blocks is for IREE, which adds term after term and so loses precision. Our kernels sum in
+blocks themselves, and take that form only where it lets threads share one sum.
 """
 
+import math
+
+import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import indices
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import contractions, ops
 from iree.jax.compiler.unit import Unit
 
 # A custom call, whose operands are the plain form and the one in blocks.
 LONG_SUM_CALL = "iree_jax.long_sum"
+_LONGEST_UNSHARED_MATMUL = 2**16
 
 
 def choose(unit: Unit) -> None:
     is_tuned = bool(unit.machine and unit.machine.tiles)
     for call in ops.find_calls(unit.module.operation, LONG_SUM_CALL):
         plain, blocked = call.operands
-        is_plain = is_tuned and _is_summed_well(plain.owner.operation)
+        is_plain = is_tuned and _is_best_whole(plain.owner.operation)
         ops.replace(call, plain if is_plain else blocked)
         _erase_unused(blocked if is_plain else plain)
 
 
-def _is_summed_well(op: ir.Operation) -> bool:
-    """Our kernels sum a row in blocks themselves, and attention's weights add up to one."""
-    if op.name == "stablehlo.dot_general":
-        producers = list(map(_before_converting, op.operands))
-        powers = (
-            ops.producer(x.operands[0]) for x in producers if x and x.name == "stablehlo.divide"
-        )
-        return any(x and x.name == "stablehlo.exponential" for x in powers)
-    if op.name != "stablehlo.reduce":
+def _is_best_whole(op: ir.Operation) -> bool:
+    """Whether a kernel of ours takes a sum, and blocks would not make it faster."""
+    if op.name != "stablehlo.reduce" and ops.dtype(op.result) != np.float32:
         return False
+    if op.name == "stablehlo.convolution":
+        return True
+    if op.name == "stablehlo.dot_general":
+        sizes = [op.operands[0].type.shape[axis] for axis in contractions.axes(op, 0).depth]
+        is_long = min(sizes) > 0 and math.prod(sizes) > _LONGEST_UNSHARED_MATMUL
+        return not is_long or _may_end_attention(op)
     last = indices.last_long_axis(op.operands[0].type.shape)
     # A single row would have one thread.
     has_rows = indices.last_long_axis(op.result.type.shape) is not None
     return has_rows and list(op.attributes["dimensions"]) == [last]
+
+
+def _may_end_attention(dot: ir.Operation) -> bool:
+    """Whether an operand looks like a softmax. Blocks would hide it from the attention kernel."""
+    producers = map(_before_converting, dot.operands)
+    powers = (ops.producer(x.operands[0]) for x in producers if x and x.name == "stablehlo.divide")
+    return any(x and x.name == "stablehlo.exponential" for x in powers)
 
 
 def _before_converting(value: ir.Value) -> ir.Operation | None:

@@ -2,19 +2,25 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.primitives.long_sums import long_sum
-from iree.jax.lowering.primitives.reductions import split_into_blocks
+from iree.jax.lowering.primitives.long_sums import (
+    BLOCK,
+    LONGEST_SUM,
+    add_blocks,
+    long_sum,
+    split_into_blocks,
+)
 from iree.jax.lowering.primitives.registry import (
     Rules,
     Unsupported,
+    at_most,
     is_complex,
     is_float,
     stock,
@@ -23,8 +29,9 @@ from iree.jax.lowering.primitives.sliding import up_to_last_window
 
 rule = Rules()
 
-_LONGEST_CONTRACTION = 2**16
-_BLOCK = 4096
+# A matmul stores a whole result for each block, so one with more terms takes longer blocks.
+_MANY_TERMS = 2**16
+_MOST_CONVOLUTION_BLOCKS = 64
 
 
 def _bilinear(
@@ -60,26 +67,24 @@ def _dot(a: Array, b: Array, **params: Any) -> Array:
 
 
 def _real_dot(a: Array, b: Array, **params: Any) -> Any:
-    """Sums a very long contraction in blocks, since IREE adds one term after another."""
     summed, batch = params["dimension_numbers"]
     length = math.prod(a.shape[axis] for axis in summed[0])
-    rank = len(batch[0])
+    block = BLOCK if at_most(length, _MANY_TERMS) else LONGEST_SUM
 
-    def split(x: Array, side: int) -> Array:
-        x = jnp.moveaxis(
-            x, (*batch[side], *summed[side]), (*range(rank), *range(-len(summed[side]), 0))
-        )
-        x = lax.collapse(x, x.ndim - len(summed[side]))
-        return jnp.moveaxis(split_into_blocks(x, x.ndim - 1, _BLOCK), -2, 0)
+    def split(x: Array, side: int) -> tuple[Array, tuple[int], tuple[int, ...]]:
+        """The operand in blocks, its summed axis, and its batch axes after that of the blocks."""
+        first = min(summed[side])
+        kept = [axis for axis in range(x.ndim) if axis not in summed[side]]
+        moved = [kept.index(axis) + 2 * (axis > first) for axis in batch[side]]
+        return split_into_blocks(x, summed[side], block), (first + 1,), (first, *moved)
 
     def in_blocks() -> Any:
-        x, y = split(a, 0), split(b, 1)
-        numbers = ((x.ndim - 1,), (y.ndim - 1,)), (tuple(range(rank + 1)),) * 2
-        partial = lax.optimization_barrier(lax.dot_general(x, y, numbers))
-        return stock("reduce_sum", partial, axes=(0,), out_sharding=None)
+        operands, depths, batches = zip(split(a, 0), split(b, 1), strict=True)
+        numbers = {"dimension_numbers": (depths, batches)}
+        return add_blocks(stock("dot_general", *operands, **params | numbers), 0)
 
     at_once = functools.partial(stock, "dot_general", a, b, **params)
-    return long_sum(length if is_float(a) else 0, _LONGEST_CONTRACTION, at_once, in_blocks)
+    return long_sum(length if is_float(a) else 0, at_once, in_blocks)
 
 
 @rule("conv_general_dilated")
@@ -88,7 +93,6 @@ def _convolution(x: Array, kernel: Array, **params: Any) -> Array:
 
 
 def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
-    """One with channels last, and neither padding nor a dilated input."""
     numbers, spatial = params["dimension_numbers"], x.ndim - 2
     batch, feature, *space = numbers.lhs_spec
     outputs, inputs, *window = numbers.rhs_spec
@@ -103,7 +107,12 @@ def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
         # Groups of the batch become groups of features.
         x = jnp.moveaxis(x.reshape(batch_groups, x.shape[0] // batch_groups, *x.shape[1:]), 0, -2)
         x, groups = lax.collapse(x, x.ndim - 2), batch_groups
-    y = _convolve(x, kernel, params["window_strides"], params["rhs_dilation"], groups)
+    convolution = _Convolution(params["window_strides"], params["rhs_dilation"], groups)
+    if any(map(jax.export.is_symbolic_dim, jax.tree.leaves(convolution))):
+        raise Unsupported("its strides, dilations and groups must be static")
+    at_once = functools.partial(convolution.at_once, x, kernel)
+    in_blocks = functools.partial(convolution.in_blocks, x, kernel)
+    y = long_sum(math.prod(kernel.shape[:-1]) if is_float(x) else 0, at_once, in_blocks)
     return jnp.transpose(y, [_channels_last(spatial)[i] for i in np.argsort(numbers.out_spec)])
 
 
@@ -111,26 +120,62 @@ def _channels_last(spatial: int) -> tuple[int, ...]:
     return 0, spatial + 1, *range(1, spatial + 1)
 
 
-def _convolve(x: Array, kernel: Array, strides: Any, dilations: Any, groups: int) -> Any:
-    if any(map(jax.export.is_symbolic_dim, (*strides, *dilations, groups))):
-        raise Unsupported("its strides, dilations and groups must be static")
-    spatial = x.ndim - 2
-    x = up_to_last_window(x, range(1, spatial + 1), kernel.shape[:-2], strides, dilations)
-    last = _channels_last(spatial)
-    return stock(
-        "conv_general_dilated",
-        x,
-        kernel,
-        window_strides=strides,
-        padding=((0, 0),) * spatial,
-        lhs_dilation=(1,) * spatial,
-        rhs_dilation=dilations,
-        dimension_numbers=lax.ConvDimensionNumbers(
-            last, (spatial + 1, spatial, *range(spatial)), last
-        ),
-        feature_group_count=groups,
-        batch_group_count=1,
-        precision=None,
-        preferred_element_type=x.dtype,
-        out_sharding=None,
-    )
+class _Convolution(NamedTuple):
+    """One with channels last, and neither padding nor a dilated input."""
+
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    groups: int
+
+    def at_once(self, x: Array, kernel: Array) -> Any:
+        spatial, window = x.ndim - 2, kernel.shape[:-2]
+        x = up_to_last_window(x, range(1, spatial + 1), window, self.strides, self.dilations)
+        last = _channels_last(spatial)
+        return stock(
+            "conv_general_dilated",
+            x,
+            kernel,
+            window_strides=self.strides,
+            padding=((0, 0),) * spatial,
+            lhs_dilation=(1,) * spatial,
+            rhs_dilation=self.dilations,
+            dimension_numbers=lax.ConvDimensionNumbers(
+                last, (spatial + 1, spatial, *range(spatial)), last
+            ),
+            feature_group_count=self.groups,
+            batch_group_count=1,
+            precision=None,
+            preferred_element_type=x.dtype,
+            out_sharding=None,
+        )
+
+    def in_blocks(self, x: Array, kernel: Array) -> Any:
+        """Loops over parts of the kernel, since blocks of the windows would copy every window."""
+        static = {axis: n for axis, n in enumerate(kernel.shape[:-1]) if isinstance(n, int)}
+        if (length := math.prod(static.values())) <= BLOCK:
+            return self.at_once(x, kernel)
+        axis = max(static, key=static.__getitem__)
+        each = -(-static[axis] // min(-(-length // BLOCK), _MOST_CONVOLUTION_BLOCKS))
+        count, rest = divmod(static[axis], each)
+
+        def add_block(number: Array, total: Array) -> Any:
+            return total + self.in_blocks(*self._part(x, kernel, axis, number * each, each))
+
+        if rest:
+            first = self.in_blocks(*self._part(x, kernel, axis, count * each, rest))
+        else:
+            first = jnp.zeros_like(jax.eval_shape(self.at_once, x, kernel))
+        return lax.fori_loop(np.int32(0), np.int32(count), add_block, first)
+
+    def _part(
+        self, x: Array, kernel: Array, axis: int, start: Any, size: int
+    ) -> tuple[Array, Array]:
+        """A slice of the kernel along a summed axis, after what it meets of the input."""
+        if axis == kernel.ndim - 2:
+            grouped = x.reshape(*x.shape[:-1], self.groups, kernel.shape[axis])
+            x = lax.collapse(lax.dynamic_slice_in_dim(grouped, start, size, x.ndim), x.ndim - 1)
+        else:
+            step = self.dilations[axis]
+            reach = x.shape[axis + 1] - (kernel.shape[axis] - size) * step
+            x = lax.dynamic_slice_in_dim(x, start * step, jax.core.max_dim(reach, 0), axis + 1)
+        return x, lax.dynamic_slice_in_dim(kernel, start, size, axis)
