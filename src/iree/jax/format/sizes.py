@@ -36,10 +36,10 @@ _MOST_POWERS = 4096
 
 
 @functools.lru_cache(maxsize=1024)
-def parse(text: str) -> Sum:
+def parse(text: str, longest: int = _LONGEST_TEXT) -> Sum:
     """Raises ValueError for anything but a size."""
-    if len(text) > _LONGEST_TEXT:
-        raise ValueError(f"a size is written in more than {_LONGEST_TEXT} characters")
+    if len(text) > longest:
+        raise ValueError(f"a size is written in more than {longest} characters")
     parser = _Parser(text)
     found = parser.sum()
     parser.expect("")

@@ -16,7 +16,7 @@ from iree.jax.errors import CompileError
 from iree.jax.lowering import callbacks, internals, low_precision, packing, shardings, tokens
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.math.expand import expand
-from iree.jax.lowering.primitives import RULES, symbolic
+from iree.jax.lowering.primitives import RULES, sizes, symbolic
 from iree.jax.lowering.primitives.registry import Unsupported
 from iree.jax.lowering.primitives.sliding import is_dynamic
 
@@ -82,7 +82,7 @@ def lower(closed: Any) -> Lowered:
     saved = internals.primitives()["call_exported"]
     rules[saved] = functools.partial(rules[saved], load_weight=load_saved_weight)
     if is_dynamic(*closed.in_avals):
-        rules |= symbolic.rules()
+        rules |= symbolic.rules() | sizes.rules()
     main = jax.jit(lambda *args: evaluate(closed, *args), keep_unused=True)
     try:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)

@@ -30,6 +30,8 @@ ON_INTEGERS: dict[str, Callable[[int, int], int]] = sizes.ARITHMETIC | {
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
+    # What a signed integer of so many bits makes of it.
+    "wrap": lambda a, bits: (a + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1),
 }
 
 

@@ -4,14 +4,14 @@ JAX computes sizes as small arrays. IREE would run that on the device, and wait 
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, polynomials
 from iree.jax.compiler.ir.ops import Size
 
-_OPERATIONS = {
+OPERATIONS = {
     "add": "addi",
     "subtract": "subi",
     "mul": "muli",
@@ -29,6 +29,9 @@ _SAME_NAMES = {name: name for name in ("add", "subtract", "divide", "remainder",
 _BINARY = _SAME_NAMES | {"multiply": "mul", "maximum": "max", "minimum": "min"}
 _NEUTRAL = {"add": 0, "subtract": 0, "mul": 1, "divide": 1, "floordiv": 1}
 _LONGEST_CHAIN = 100
+# The attribute of an operation that computes a shape. All others wrap as their dtype does.
+_EXACT = "iree_jax.exact"
+_MAY_OVERFLOW = "add", "subtract", "multiply", "divide", "negate", "convert"
 _WRAPPERS = (
     "tensor.from_elements",
     *(f"stablehlo.{name}" for name in ("broadcast_in_dim", "concatenate", "convert", "reshape")),
@@ -45,12 +48,34 @@ def apply(name: str, a: Size, b: Size) -> Size:
         return b
     if name in _PREDICATES:
         return _select(compare(name, a, b), 1, 0)
+    if name == "wrap":
+        return _wrapped(ops.index(a), b)
     if name == "mod":
         return apply("subtract", a, apply("mul", b, apply("floordiv", a, b)))
     if name in ("divide", "remainder", "floordiv"):
         # IREE's virtual machine would die of a division by zero.
         b = (b or 1) if isinstance(b, int) else _select(compare("==", b, 0), 1, b)
-    return ops.build(f"arith.{_OPERATIONS[name]}", ir.IndexType.get(), ops.index(a), ops.index(b))
+    return ops.build(f"arith.{OPERATIONS[name]}", ir.IndexType.get(), ops.index(a), ops.index(b))
+
+
+def _wrapped(size: ir.Value, bits: int) -> ir.Value:
+    """Through int64, since MLIR takes a cast from an index and back for no change."""
+    wide, narrow = map(ir.IntegerType.get_signless, (64, bits))
+    number = ops.build("arith.index_cast", wide, size)
+    if narrow != wide:
+        number = ops.build("arith.extsi", wide, ops.build("arith.trunci", narrow, number))
+    return ops.build("arith.index_cast", size.type, number)
+
+
+def mark_shapes(variables: Iterable[ir.Value]) -> None:
+    """Marks what JAX computes from the variables of a shape, so that it never wraps."""
+    pending = list(variables)
+    while pending:
+        for user in ops.users(pending.pop()):
+            is_arithmetic = user.name.removeprefix("stablehlo.") in (*_BINARY, *_OTHERS)
+            if is_arithmetic and may_hold_sizes(user.result) and _EXACT not in user.attributes:
+                user.attributes[_EXACT] = ir.UnitAttr.get()
+                pending.append(user.result)
 
 
 def product(factors: Iterable[Size]) -> Size:
@@ -156,7 +181,20 @@ class Evaluator:
             "i1>"
         ):
             return None
-        return apply(_BINARY[name], *operands) if name in _BINARY else _OTHERS[name](op, *operands)
+        found = apply(_BINARY[name], *operands) if name in _BINARY else _OTHERS[name](op, *operands)
+        return found if _EXACT in op.attributes else _as_on_the_device(op, operands, found)
+
+
+def _as_on_the_device(op: ir.Operation, operands: Sequence[Size], exact: Size) -> Size | None:
+    """A result in its operation's dtype. None for a division that might be by zero."""
+    name, element = op.name.removeprefix("stablehlo."), op.result.type.element_type
+    if name in ("divide", "remainder") and not (isinstance(operands[1], int) and operands[1]):
+        return None
+    if name not in _MAY_OVERFLOW or getattr(element, "width", 1) == 1:
+        return exact
+    if name == "convert" and getattr(op.operands[0].type.element_type, "width", 0) <= element.width:
+        return exact
+    return apply("wrap", exact, element.width)
 
 
 def _as_index(number: ir.Value) -> Size | None:

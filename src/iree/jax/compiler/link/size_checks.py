@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, size_math, stablehlo
+from iree.jax.compiler.link import size_values
 from iree.jax.format import sizes
 from iree.jax.format.manifest import Signature
 
-# For `naming`: a function's `symbolic_sizes`, the variable that an array holds, and the mark of a
-# reshape that changes nothing.
-SYMBOLIC_SIZES, VARIABLE, SAME_SHAPE = (f"iree_jax.{x}" for x in ("sizes", "variable", "same"))
+# For `naming`: a function's `symbolic_sizes`, and the mark of a reshape that changes nothing.
+SYMBOLIC_SIZES, SAME_SHAPE = "iree_jax.sizes", "iree_jax.same"
 # The dialects of the operations that JAX wrote.
 _PROGRAMS = ("stablehlo.", "func.")
 
@@ -35,9 +35,10 @@ def bind(signature: Signature, function: ir.Operation) -> None:
         message = f"{signature.name}(): argument {path} must be {spec}{demand}"
         size_math.require(size_math.compare("!=", holds, 0), message)
     _share_sizes(signature, arguments, found)
+    size_values.compute(function, values)
+    size_math.mark_shapes(list(body.arguments)[: len(values)])
     for name in sorted(values):
-        array = size_math.as_array(values[name], body.arguments[0].type)
-        array.owner.attributes[VARIABLE] = ir.StringAttr.get(name)
+        array = size_values.holding(name, values[name], body.arguments[0].type)
         body.arguments[0].replace_all_uses_with(array)
         body.erase_argument(0)
     function.attributes[SYMBOLIC_SIZES] = ir.StringAttr.get(json.dumps(places))

@@ -18,6 +18,7 @@ from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.math import trigonometric
 from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex
+from iree.jax.lowering.primitives.sizes import as_int32
 
 rule = Rules()
 
@@ -134,7 +135,7 @@ def _bluestein(x: Array) -> Array:
 def _bluestein_of_symbolic_length(x: Array) -> Array:
     """The convolution's length is a power of two, which no shape can be. Arrays leave room."""
     size = x.shape[-1]
-    padded = 1 << (32 - lax.clz(jnp.int32(2 * size - 2)))
+    padded = 1 << (32 - lax.clz(as_int32(4 * size) // 2 - 2))
     roots = _roots(lax.iota(np.int32, 2 * size), padded, x.dtype)
 
     def transform(y: Array) -> Array:

@@ -14,6 +14,7 @@ from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import each, loops, when
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.registry import Rules, at_most, is_key, stock
+from iree.jax.lowering.primitives.sizes import as_int32
 from iree.jax.lowering.primitives.sliding import is_dynamic
 
 rule = Rules()
@@ -26,7 +27,7 @@ def _clamp(indices: Array, low: int, highs: Sequence[int] | int) -> Array:
     if indices.dtype.itemsize >= 4:
         top, bottom = np.iinfo(np.int32).max, 0 if indices.dtype.kind == "u" else low
         indices = jnp.clip(indices, indices.dtype.type(bottom), indices.dtype.type(top))
-    return jnp.clip(indices.astype(np.int32), low, jnp.array(highs, np.int32))
+    return jnp.clip(indices.astype(np.int32), low, jnp.array(jax.tree.map(as_int32, highs), np.int32))
 
 
 @rule("gather")
@@ -72,7 +73,8 @@ def _reverse(x: Array, *, dimensions: Sequence[int]) -> Array:
     """As a lookup: IREE's own fails on unsigned types, and after a strided slice."""
     for axis in dimensions:
         if not at_most(size := x.shape[axis], 1):
-            x = jnp.take(as_table(x, axis), size - 1 - lax.iota(np.int32, size), axis, mode="clip")
+            places = as_int32(size - 1) - lax.iota(np.int32, size)
+            x = jnp.take(as_table(x, axis), places, axis, mode="clip")
     return x
 
 

@@ -12,6 +12,7 @@ from jax.extend import core
 from iree.jax.compiler.legalize.long_sums import LONG_SUM_CALL
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.primitives.registry import at_most, stock
+from iree.jax.lowering.primitives.sizes import as_int32
 
 # IREE adds one term after another, so its rounding error grows with the length of a sum.
 LONGEST_SUM, BLOCK = 4096, 1024
@@ -27,7 +28,7 @@ def long_sum(length: Any, at_once: Callable[[], Array], in_blocks: Callable[[], 
     if at_most(LONGEST_SUM + 1, length):
         careful = in_blocks()
     else:
-        is_short = jnp.int32(jax.core.min_dim(length, LONGEST_SUM + 1)) <= LONGEST_SUM
+        is_short = as_int32(jax.core.min_dim(length, LONGEST_SUM + 1)) <= LONGEST_SUM
         careful = lax.cond(is_short, at_once, in_blocks)
     result: Array = long_sum_p.bind(at_once(), careful)
     return result

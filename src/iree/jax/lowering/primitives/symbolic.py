@@ -13,6 +13,7 @@ from jax.export import is_symbolic_dim
 
 from iree.jax.lowering import internals
 from iree.jax.lowering.primitives.registry import Rules, Unsupported, at_most, is_complex
+from iree.jax.lowering.primitives.sizes import as_int32
 
 rule = Rules()
 
@@ -71,7 +72,7 @@ def _scan(*operands: Array, length: Any, **params: Any) -> Any:
     def skip() -> list[Array]:
         return [*whole[len(whole) - carries :], *map(jnp.zeros_like, types[carries:])]
 
-    results = lax.cond(jnp.int32(length) > 0, run, skip)
+    results = lax.cond(as_int32(jax.core.min_dim(length, 1)) > 0, run, skip)
     return [*results[:carries], *(lax.slice_in_dim(y, 0, length) for y in results[carries:])]
 
 

@@ -6,7 +6,7 @@ operations take no lists of sizes that their types hold, and `ops.SIZES` stands 
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -18,7 +18,8 @@ from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.polynomials import Atom, Polynomial
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
-from iree.jax.compiler.link.size_checks import SAME_SHAPE, SYMBOLIC_SIZES, VARIABLE
+from iree.jax.compiler.link import size_values
+from iree.jax.compiler.link.size_checks import SAME_SHAPE, SYMBOLIC_SIZES
 from iree.jax.format import sizes
 
 _STATIC_FORMS = {dynamic: static for static, dynamic in ops.DYNAMIC_FORMS.items()}
@@ -48,7 +49,7 @@ def name_sizes(module: ir.Module) -> None:
         for index, axis, text in places:
             shapes[index][axis] = sizes.evaluate(sizes.parse(text), variables, polynomials.apply)
         _set_shapes(body.arguments, shapes)
-        _Namer(body).name_block(body)
+        _Namer(body, variables).name_block(body)
         ops.erase_unused(function, *_LEFTOVERS)
 
 
@@ -121,8 +122,8 @@ class _Host:
 
 
 class _Namer:
-    def __init__(self, body: ir.Block) -> None:
-        self._body, self._evaluator = body, size_math.Evaluator()
+    def __init__(self, body: ir.Block, variables: Mapping[str, Size]) -> None:
+        self._body, self._variables, self._evaluator = body, variables, size_math.Evaluator()
 
     def name_block(self, block: ir.Block) -> None:
         for op in [op.operation for op in block.operations]:
@@ -130,9 +131,10 @@ class _Namer:
                 self._name(op)
 
     def _name(self, op: ir.Operation) -> None:
-        if VARIABLE in op.attributes:
-            variable = polynomials.variable(op.attributes[VARIABLE].value)
-            op.result.replace_all_uses_with(self._array([variable], op.result))
+        if size_values.HELD_SIZE in op.attributes:
+            text = op.attributes[size_values.HELD_SIZE].value
+            size = size_values.evaluate(text, self._variables, polynomials.apply)
+            op.result.replace_all_uses_with(self._array([size], op.result))
         if op.name in (WHILE, *BRANCHES):
             for block in (region.blocks[0] for region in op.regions):
                 _set_shapes(block.arguments, map(ops.shape, op.operands))

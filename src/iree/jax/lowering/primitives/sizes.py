@@ -1,0 +1,39 @@
+"""Sizes as numbers. A symbolic one is computed exactly, and a call fails if it does not fit."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
+
+from iree.jax.compiler.link.size_values import SIZE_CALL
+from iree.jax.lowering import internals
+from iree.jax.lowering.jax_ir import custom_call
+from iree.jax.lowering.primitives.registry import Unsupported
+
+int32_size_p = core.Primitive("iree_jax_int32_size")
+int32_size_p.def_abstract_eval(lambda *, dim: jax.core.ShapedArray((), np.int32))
+# For `jax.export`. Our own exports use `rules`.
+mlir.register_lowering(int32_size_p, mlir.lower_fun(lambda *, dim: [jnp.int32(dim)]))
+
+
+def as_int32(size: Any) -> Any:
+    """A size, for a rule whose indices are int32."""
+    if jax.export.is_symbolic_dim(size):
+        return int32_size_p.bind(dim=size)
+    if size > np.iinfo(np.int32).max:
+        raise Unsupported(f"it needs indices up to {size}, and ours have 32 bits")
+    return np.int32(size)
+
+
+def rules() -> dict[core.Primitive, internals.Rule]:
+    return dict.fromkeys((int32_size_p, internals.primitives()["dim_as_value"]), _lower)
+
+
+def _lower(ctx: Any, *, dim: Any) -> Any:
+    # JAX's own code is not used, but it refuses variables that the arguments do not have.
+    internals.sizes_as_array(ctx, [dim])
+    return custom_call(ctx, SIZE_CALL, [], {"size": ir.StringAttr.get(str(dim))})
