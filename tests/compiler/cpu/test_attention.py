@@ -173,3 +173,15 @@ def test_weights_that_are_needed_elsewhere_are_stored():
     artifact = ij.export(function, x := normal(100, 16) / 4)
     assert "attention" not in kernels_of(artifact)
     assert_close(artifact.load()(x), jax.jit(function)(x))
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_one_query_of_one_head(is_masked):
+    def function(q, k, v, mask):
+        return jax.nn.dot_product_attention(q, k, v, mask=mask if is_masked else None)
+
+    given = normal(1, 1, 1, 16), normal(1, 100, 1, 16), normal(1, 100, 1, 16, seed=1)
+    given += (normal(1, 1, 1, 100) > 0,)
+    artifact = ij.export(function, *given)
+    assert kernels_of(artifact) == ["attention"]
+    assert_close(artifact.load()(*given), jax.jit(function)(*given))

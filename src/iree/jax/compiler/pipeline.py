@@ -6,16 +6,26 @@ docs/compiler.md follows a program through them, and tests/compiler/passes shows
 import functools
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import hoisting, snapshots
+from iree.jax.compiler import bugs, hoisting, snapshots
 from iree.jax.compiler.cpu import costs, fft_kernel
-from iree.jax.compiler.fusion import attention, maps, partitioner, patterns, runs, versioning
+from iree.jax.compiler.fusion import (
+    attention,
+    maps,
+    partitioner,
+    patterns,
+    runs,
+    versioning,
+    view_chains,
+)
 from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir.locations import Frame
 from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.legalize import (
     blocks,
@@ -96,6 +106,7 @@ PASSES = (
     Pass("convert-convolutions", convolutions.convert),
     Pass("schedule-ffts", fft_kernel.schedule),
     # Our own kernels, on a CPU.
+    Pass("cut-view-chains", _on_module(view_chains.cut), _is_tuned),
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
     Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
@@ -175,7 +186,8 @@ def run(unit: Unit, use_cache: bool = False) -> Callable[[], None] | None:
         _apply(cached, unit)
         keep = functools.partial(cache.put, key, snapshots.take(unit))
     _apply([last], unit)
-    unit.module.operation.verify()
+    with _reporting_bugs("the check of the passes", unit):
+        unit.module.operation.verify()
     ops.facts.cache_clear()
     return keep
 
@@ -183,9 +195,13 @@ def run(unit: Unit, use_cache: bool = False) -> Callable[[], None] | None:
 def _apply(passes: Iterable[Pass], unit: Unit) -> None:
     for name, rewrite, applies in passes:
         if applies(unit):
-            with unit.timing(name):
+            with unit.timing(name), _reporting_bugs(f"the pass {name}", unit):
                 rewrite(unit)
             unit.dump(name, unit.module)
+
+
+def _reporting_bugs(step: str, unit: Unit) -> AbstractContextManager[None]:
+    return bugs.reporting(step, lambda: bugs.frames_in(unit.module))
 
 
 def build(
@@ -196,23 +212,35 @@ def build(
 ) -> T:
     """What `finish` compiles from a linked unit, after the passes.
 
-    If IREE refuses a kernel of ours, its regions are left to IREE. If it refuses anything else,
-    the whole program is, with its plainest flags. Passes that are watched always run.
+    If we fail to write a kernel, or IREE refuses it, its regions are left to IREE. If anything else
+    fails, the whole program is, with its plainest flags. Passes that are watched always run.
     """
     is_watched = is_watched or settings.folder(DUMP_DIR) is not None
     refused: set[RegionKey] = set()
     refusals: list[str] = []
+
+    def frames() -> list[Frame]:
+        """From a new unit, since IREE is given numbers in place of locations."""
+        return bugs.frames_in(link(machine).module)
+
     with ir.Context(), ir.Location.unknown():
         while True:
-            start, unit = time.perf_counter(), link(machine)
+            start = time.perf_counter()
+            with bugs.reporting("the linking of the program", list):
+                unit = link(machine)
             unit.refused, unit.seconds["link"] = refused, time.perf_counter() - start
-            keep = run(unit, use_cache=not (is_watched or refusals))
+            has_passed = False
             try:
-                built = finish(unit)
+                keep = run(unit, use_cache=not (is_watched or refusals))
+                has_passed = True
+                with bugs.reporting("the last steps of compiling", frames):
+                    built = finish(unit)
                 break
             except CompileError as error:
-                kernel = unit.executables.get(diagnostics.kernel_of(error))
-                keys = set(kernel.regions if kernel and len(refusals) < _MOST_REFUSALS else ())
+                # A pass that refuses the program would do so on any machine.
+                if not has_passed and not isinstance(error, bugs.Bug):
+                    raise
+                keys = set(_regions_of(error, unit) if len(refusals) < _MOST_REFUSALS else ())
                 # Only our matmul reads low-precision weights.
                 loses_matmul = not keys or any(k.pattern is patterns.Matmuls for k in keys)
                 if machine == machine.untuned() or (
@@ -230,3 +258,11 @@ def build(
             f"Compiled {what} without tuning, so it may be slow. {refusals[0]}", stacklevel=1
         )
     return built
+
+
+def _regions_of(error: CompileError, unit: Unit) -> Sequence[RegionKey]:
+    """The fused regions that are to blame for an error, if any."""
+    if isinstance(error, bugs.Bug):
+        return error.regions
+    kernel = unit.executables.get(diagnostics.kernel_of(error))
+    return kernel.regions if kernel else ()

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import mlir
 
+from iree.jax.compiler import bugs
 from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError
@@ -88,7 +89,8 @@ def lower(closed: Any) -> Lowered:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
     except (NotImplementedError, ValueError, internals.Inconclusive) as error:
         raise _refusal(closed.jaxpr, error) from error
-    with module.context, module.operation.location:
+    reporting = bugs.reporting("the lowering", lambda: _last_frames(closed.jaxpr))
+    with module.context, module.operation.location, reporting:
         shardings.strip(module)
         if closed.effects:
             tokens.remove(module)
@@ -150,6 +152,10 @@ def _calls(jaxpr: Any, is_named: Callable[[str], bool]) -> list[tuple[Any, ...]]
 def _user_line(stack: tuple[Any, ...]) -> list[str]:
     frames = [frame for equation in stack for frame in internals.user_frames(equation)]
     return diagnostics.describe_user_frame(frames)
+
+
+def _last_frames(jaxpr: Any) -> list[tuple[str, int, str]]:
+    return internals.user_frames(jaxpr.eqns[-1]) if jaxpr.eqns else []
 
 
 def _refusal(jaxpr: Any, error: Exception) -> CompileError:

@@ -168,8 +168,16 @@ class Adjacency:
     def _vote(self, value: ir.Value) -> tuple[int, int]:
         """The size of the largest array that it reads in order along some axis, and that axis."""
         if value not in self._votes:
-            self._votes[value] = self._count(value)
+            for x in ops.operands_first(value, self._voters, self._votes):
+                self._votes[x] = self._count(x)
         return self._votes[value]
+
+    def _voters(self, value: ir.Value) -> Sequence[ir.Value]:
+        """The operands whose votes `_count` may ask for."""
+        op = None if value in self._stored else ops.producer(value)
+        if op and op.name in table.named(Trait.ELEMENTWISE):
+            return list(op.operands)
+        return list(op.operands[:1]) if op and op.name in _FOLLOWED else ()
 
     def _count(self, value: ir.Value) -> tuple[int, int]:
         op, shape = None if value in self._stored else ops.producer(value), ops.shape(value)
@@ -195,6 +203,7 @@ class Adjacency:
 
 
 _REORDERED = "stablehlo.reshape", "stablehlo.reduce"
+_FOLLOWED = *table.named(Trait.VIEW), *_REORDERED, "stablehlo.pad"
 
 
 def _rearranged(view: View, found: Sequence[Origin], shape: Shape) -> View | None:

@@ -331,9 +331,11 @@ def _inputs(scores: ir.Value, product: ir.Value, keys: ops.Size) -> list[ir.Valu
     """What is stored. A mask or a bias with an element for each pair is computed if it can be."""
     seen, found = {scores: None}, []
     pending = [scores] * (scores != product)
+    # With one query in all, the scores themselves have only an element for each key.
+    small = min(polynomials.typical(keys), polynomials.typical(ops.size(scores)) - 1)
     while pending:
         op = ops.producer(value := pending.pop())
-        is_large = polynomials.typical(ops.size(value)) > polynomials.typical(keys)
+        is_large = polynomials.typical(ops.size(value)) > small
         if not (op and is_large and (elementwise.function_of(op) or elements.is_view(op))):
             found.append(value)
             continue

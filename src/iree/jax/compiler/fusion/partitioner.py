@@ -1,16 +1,19 @@
 """Grows a region from each seed of a pattern, and replaces it by a kernel or says why not."""
 
 import abc
+from contextlib import AbstractContextManager
 from typing import ClassVar
 
 from iree.compiler import ir
 
+from iree.jax.compiler import bugs
 from iree.jax.compiler.fusion.regions import Region
 from iree.jax.compiler.ir import locations, ops, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.unit import RegionKey, Unit
+from iree.jax.errors import Error
 
 # What a kernel reads through, or has taken over, is left without users.
 _LEFTOVERS = (
@@ -23,7 +26,7 @@ _LEFTOVERS = (
 )
 
 
-class Declined(Exception):
+class Declined(Error):
     """A seed is left to IREE, for the reason that is the message."""
 
 
@@ -59,29 +62,46 @@ def fuse(kind: type[Pattern], unit: Unit) -> None:
     for name in list(seeds):
         if (seed := seeds.pop(name, None)) is None:
             continue
+        key = RegionKey(kind, seed.location.attr, tuple(seed.results.types))
         try:
-            with ir.InsertionPoint(seed), seed.location:
-                region = pattern.grow(seed)
+            region = _grow(pattern, seed, key)
         except Declined as reason:
             unit.remark(seed, f"{kind.declined}: {reason}")
             continue
         if region is None:
             continue
-        key = RegionKey(kind, seed.location.attr, tuple(seed.results.types))
         is_refused = key in unit.refused
         for op in region.operations if is_refused else region.nested:
             seeds.pop(ops.identity(op), None)
         if is_refused:
-            unit.remark(seed, f"{kind.declined}: IREE refused our kernel")
+            unit.remark(seed, f"{kind.declined}: our kernel failed to compile")
             continue
         if region.cut and region.cut.op.results:
             before = locations.primitive(region.cut.op)
             unit.remark(seed, f"is not fused with `{before}` after it: {region.cut.reason}")
-        with seed.location:
+        with seed.location, _reporting_bugs(key):
             call = pattern.emit(region)
         unit.regions.setdefault(call.attributes["kernel"], []).append(key)
     pattern.finish()
     ops.erase_unused(unit.module.operation, *_LEFTOVERS)
+
+
+def _grow(pattern: Pattern, seed: ir.Operation, key: RegionKey) -> Region | None:
+    """A seed that has met a bug before is a region by itself, which is then refused."""
+    try:
+        with ir.InsertionPoint(seed), seed.location, _reporting_bugs(key):
+            return pattern.grow(seed)
+    except bugs.Bug:
+        if key not in pattern.unit.refused:
+            raise
+        return Region([seed])
+
+
+def _reporting_bugs(key: RegionKey) -> AbstractContextManager[None]:
+    def frames() -> list[locations.Frame]:
+        return locations.origin(ir.Location.from_attr(key.location))[1]
+
+    return bugs.reporting(f"a kernel of the kind {key.pattern.__name__}", frames, [key])
 
 
 def require_bindings(count: int) -> None:

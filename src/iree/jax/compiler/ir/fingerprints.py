@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import ops
+
 
 def of(results: Iterable[ir.Value], given: Sequence[ir.Value]) -> Hashable:
     """Covers every operation between `given` and `results`."""
@@ -29,7 +31,8 @@ class _Walk:
 
     def number(self, value: ir.Value) -> int:
         if value not in self._numbers:
-            self._add(value.owner.operation)
+            for x in ops.operands_first(value, lambda x: x.owner.operands, self._numbers):
+                self._add(x.owner.operation)
         return self._numbers[value]
 
     def add_regions(self, op: ir.Operation) -> None:

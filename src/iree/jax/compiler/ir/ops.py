@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -332,6 +332,24 @@ def fused_inputs(
             found |= inputs
             pending += inputs
     return found
+
+
+def operands_first(
+    value: ir.Value, operands: Callable[[ir.Value], Iterable[ir.Value]], done: Container[ir.Value]
+) -> Iterator[ir.Value]:
+    """Walks from what `value` is made of to `value`, without recursion, which a chain would end.
+
+    The caller must add each value to `done` before it takes the next.
+    """
+    pending = [(value, False)]
+    while pending:
+        value, is_ready = pending.pop()
+        if value in done:
+            continue
+        if is_ready:
+            yield value
+        else:
+            pending += [(value, True), *((x, False) for x in reversed(list(operands(value))))]
 
 
 def users(value: ir.Value) -> list[ir.Operation]:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 
+from iree.jax.compiler import bugs
 from iree.jax.errors import first_line
 from iree.jax.lowering import internals
 
@@ -51,6 +52,10 @@ def _blaming(name: str, rule: internals.Rule, /, *args: Any, **params: Any) -> A
         except internals.Inconclusive as error:
             cause = first_line(error).rstrip(".")
             raise Unsupported(f"{cause}. Add a constraint on these sizes") from None
+        except (*bugs.NOT_BUGS, NotImplementedError):
+            raise
+        except Exception as error:
+            raise Unsupported(f"a bug in iree-jax stopped it. {bugs.describe(error)}") from error
     except Unsupported as error:
         error.primitive = name
         raise
