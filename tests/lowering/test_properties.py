@@ -1,6 +1,7 @@
 """Random chains of indexing, updates, casts, reshapes and loops agree with JAX.
 
-Some have a symbolic size, and some a state of 1 to 100 arrays of mixed dtypes.
+Some have a symbolic size, and some a state of 1 to 100 arrays of mixed dtypes. Those of
+`random_numerics` have complex numbers, float64, arrays built from zeros, and gradients.
 The run is seeded. For a longer one: HYPOTHESIS_EXAMPLES=500 HYPOTHESIS_SEED=1 pytest ...
 """
 
@@ -16,6 +17,7 @@ from jax import lax
 
 import iree.jax as ij
 
+import random_numerics
 from helpers import assert_close, slow
 
 pytestmark = pytest.mark.usefixtures("at_either_size")
@@ -183,6 +185,11 @@ def test_a_random_program(stream):
         note(jax.make_jaxpr(program)(x, INDICES))
         actual = ij.export(program, x, INDICES).load()(x, INDICES)
         assert_close(actual, jax.jit(program)(x, INDICES), 0)
+
+
+@pytest.mark.parametrize("seed", [0, *slow(*range(1, 12))])
+def test_a_random_numerical_program(seed):
+    assert not random_numerics.wrong_among([seed])
 
 
 def along_rows(pick, x, indices):
