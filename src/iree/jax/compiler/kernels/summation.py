@@ -20,9 +20,11 @@ def loops(
     shape: Sequence[Number], totals: Sequence[Variable], block: int
 ) -> Iterator[list[Number]]:
     """Like `statements.loops`, for a body that adds one term to each of `totals`."""
-    with runs(shape, totals, block) as (index, bounds):
-        with statements.loop(*bounds or (0, shape[-1])) as last:
-            yield [*index, last]
+    with (
+        runs(shape, totals, block) as (index, bounds),
+        statements.loop(*bounds or (0, shape[-1])) as last,
+    ):
+        yield [*index, last]
 
 
 @contextlib.contextmanager
@@ -40,7 +42,8 @@ def runs(
         for axis, size in enumerate(shape):
             bounds: tuple[Number, ...] = ()
             for length in reversed(lengths[axis]):
-                start = stack.enter_context(statements.loop(*bounds or (0, size), length))
+                start, stop = bounds or (0, size)
+                start = stack.enter_context(statements.loop(start, stop, length))
                 stack.enter_context(_summed_apart(totals))
                 is_whole = isinstance(size, int) and not size % length
                 bounds = start, start + length if is_whole else values.minimum(start + length, size)

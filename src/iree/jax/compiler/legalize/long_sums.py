@@ -1,7 +1,7 @@
 """Chooses between the two forms in which lowering gives a sum that may be long.
 
-The form in blocks is for IREE, which adds term after term and so loses precision. Our kernels sum in
-blocks themselves, and take that form only where it lets threads share one sum.
+The form in blocks is for IREE, which adds term after term and so loses precision. Our kernels sum
+in blocks themselves, and take that form only where it lets threads share one sum.
 """
 
 import math

@@ -37,14 +37,16 @@ def holding(text: str, size: Size, type_: ir.Type) -> ir.Value:
 def compute(function: ir.Operation, variables: Mapping[str, Size]) -> None:
     """Inserts the code that takes the calls' place. `simplify` removes them, once unused."""
     wide = ir.IntegerType.get_signless(64)
-    given = {name: ops.build("arith.index_cast", wide, ops.index(n)) for name, n in variables.items()}
+    given = {
+        name: ops.build("arith.index_cast", wide, ops.index(n)) for name, n in variables.items()
+    }
     arrays = functools.cache(functools.partial(_checked, given))
     for call in ops.find_calls(function, SIZE_CALL):
         text, type_ = call.attributes["size"].value, call.result.type
         if type_.element_type != wide:
             for convert in _conversions_to_floats(call.result):
-                digits = (arrays(f"{x}({text}, {_DIGIT})", type_) for x in ("floordiv", "mod"))
-                ops.replace(convert, _as_float(*digits, convert.result.type))
+                high, low = (arrays(f"{x}({text}, {_DIGIT})", type_) for x in ("floordiv", "mod"))
+                ops.replace(convert, _as_float(high, low, convert.result.type))
         if ops.is_used(call.result):
             call.result.replace_all_uses_with(arrays(text, type_))
 

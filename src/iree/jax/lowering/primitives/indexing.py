@@ -27,7 +27,9 @@ def _clamp(indices: Array, low: int, highs: Sequence[int] | int) -> Array:
     if indices.dtype.itemsize >= 4:
         top, bottom = np.iinfo(np.int32).max, 0 if indices.dtype.kind == "u" else low
         indices = jnp.clip(indices, indices.dtype.type(bottom), indices.dtype.type(top))
-    return jnp.clip(indices.astype(np.int32), low, jnp.array(jax.tree.map(as_int32, highs), np.int32))
+    return jnp.clip(
+        indices.astype(np.int32), low, jnp.array(jax.tree.map(as_int32, highs), np.int32)
+    )
 
 
 @rule("gather")
