@@ -63,7 +63,9 @@ aarch64-runtime: $(VENV)/installed
 	.venv-demo/bin/pip install -q -e '.[gpt2]'
 	touch $@
 
+# Zig builds the backend, so that the tests need no C compiler.
 $(VENV)/installed: pyproject.toml src/iree/jax/backend/pjrt/native.c
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install -q -e '.[dev]' $(PINS)
+	$(VENV)/bin/pip install -q ziglang
+	CC="'$(abspath $(VENV))/bin/python' -I -m ziglang cc" $(VENV)/bin/pip install -q -e '.[dev]' $(PINS)
 	touch $@

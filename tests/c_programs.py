@@ -8,6 +8,7 @@ import numpy as np
 
 import iree.jax as ij
 
+import programs
 from systems import HOST, SYSTEMS
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
@@ -56,6 +57,9 @@ def build(text, *libraries, compiler=HOST.compiler):
 
 def run(command, **options):
     """The output of a command that succeeds, with nothing on stderr."""
+    # A program that a test has built is given by its path.
+    if isinstance(name := command[0], str) and "/" not in name:
+        programs.require(name)
     done = subprocess.run(command, capture_output=True, check=False, **options)
     assert not done.returncode and not done.stderr, (done.stderr or done.stdout).decode(
         errors="replace"

@@ -5,6 +5,7 @@ import pytest
 from iree.jax.compiler.fusion import maps, small
 from iree.jax.compiler.toolchain import sources
 
+import programs
 from helpers import slow
 
 # Before JAX starts its backends.
@@ -19,6 +20,13 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     part, parts = map(int, config.getoption("--part").split("/"))
     items[:] = items[part - 1 :: parts]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    programs.hide()
+    for mark in item.iter_markers("needs"):
+        programs.require(*mark.args)
 
 
 @pytest.fixture(scope="session", autouse=True)

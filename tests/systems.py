@@ -1,6 +1,5 @@
 """How a C program for each target is built, and run under an emulator."""
 
-import shutil
 import sys
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from helpers import ROOT, on_aarch64
 
 BOARD = ROOT / "examples/bare_metal"
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-target"]
+needs = pytest.mark.needs
 
 
 class System(NamedTuple):
@@ -37,11 +37,6 @@ SYSTEMS = {
         ],
     ),
 }
-
-
-def needs(*programs):
-    missing = [name for name in programs if not shutil.which(name)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
 def on_systems(*targets):

@@ -11,6 +11,7 @@ from iree.jax.cli import main
 
 from c_programs import run
 from helpers import ROOT, run_python, slow
+from programs import require
 
 PAGES = [
     page
@@ -27,8 +28,9 @@ def test_a_pages_python(page, tmp_path, monkeypatch):
     exec("\n".join(blocks), {"__name__": page.stem})
     if programs := re.findall(r"```c\n(.*?)```\n\n```sh\n(.*?)```", page.read_text(), re.DOTALL):
         ((source, command),) = programs
+        require("cc")
         (tmp_path / "main.c").write_text(source)
-        assert run(f"{command}./main", shell=True) == b"2 4\n"
+        assert run(["sh", "-c", f"{command}./main"]) == b"2 4\n"
 
 
 @pytest.mark.parametrize("name", ["dynamic_batch", "int8_matmul", "kalman", *slow("digits")])

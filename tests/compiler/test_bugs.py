@@ -29,7 +29,9 @@ def broken(*_, **__):
 @pytest.mark.parametrize(("owner", "name"), [(patterns.Rows, "grow"), (patterns.Rows, "emit")])
 def test_a_region_is_left_to_others(owner, name, patch_compiler):
     patch_compiler(owner, name, broken)
-    with pytest.warns(UserWarning, match=r"a part of the program.*A bug.*test_bugs.py:\d+ in layer"):
+    with pytest.warns(
+        UserWarning, match=r"a part of the program.*A bug.*test_bugs.py:\d+ in layer"
+    ):
         artifact = ij.export(layer, X)
     assert "matmul" in kernels_of(artifact) and "rows" not in kernels_of(artifact)
     assert_close(artifact.load()(X), layer(X))

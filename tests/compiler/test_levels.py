@@ -80,6 +80,7 @@ def test_the_fastest_level_that_fits_is_taken(portable):
         assert trailer.best_level(lambda features=features: features).cpu_features == chosen
 
 
+@pytest.mark.needs("qemu-x86_64")
 @pytest.mark.parametrize("model", ["Nehalem", *slow("SandyBridge", "Haswell")])
 def test_it_is_right_on_an_older_cpu(portable, model):
     command = [

@@ -83,9 +83,7 @@ def test_of_a_dynamic_length():
     assert max(errors.values()) <= 32, errors
 
 
-@pytest.mark.parametrize(
-    ("dtype", "target"), [(np.float64, "host"), (np.float32, "vmvx")]
-)
+@pytest.mark.parametrize(("dtype", "target"), [(np.float64, "host"), (np.float32, "vmvx")])
 def test_on_irees_kernels(dtype, target):
     with jax.enable_x64(dtype == np.float64):
         errors = on_tenths(["matmul", "correlation", "kernel's gradient"], dtype, target=target)

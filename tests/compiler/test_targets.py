@@ -1,6 +1,5 @@
 """Every target compiles a training Program, and those that this machine can emulate run it."""
 
-import shutil
 import subprocess
 
 import jax
@@ -14,6 +13,7 @@ from iree.jax.compiler.toolchain import branch_moves
 from iree.jax.runtime import cpu
 
 from helpers import ROOT, assert_close, needs_vulkan, normal, on_aarch64, run_python, slow
+from programs import require
 
 XS, YS = normal(10, 8, 16), normal(10, 8, 1, seed=1)
 OPTIMIZER = optax.adam(0.02)
@@ -187,8 +187,9 @@ def test_a_miscompiled_branch_is_found(tmp_path):
 
 
 def call_on_aarch64(path, procedure, *arrays, cpu="cortex-a53"):
-    if not (shutil.which("qemu-aarch64") and AARCH64_TOOL.exists()):
-        pytest.skip("needs qemu-user, libstdc++6-arm64-cross and `make aarch64-runtime`")
+    require("qemu-aarch64")
+    if not AARCH64_TOOL.exists():
+        pytest.skip("needs libstdc++6-arm64-cross and `make aarch64-runtime`")
     flags = [f"--module={path}", f"--parameters=model={path.with_suffix('.irpa')}"]
     flags += [f"--function={procedure}", "--output=@result.npy", "--device=local-task"]
     for index, array in enumerate(arrays):
