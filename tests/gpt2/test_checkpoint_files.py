@@ -6,11 +6,11 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer
 
 import iree.jax as ij
 from iree.jax.models import gpt2
 from iree.jax.models.gpt2 import checkpoint, store, training
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 A, B, SPACE, END = 64, 65, 220, 256
 SPACED = {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
@@ -22,8 +22,7 @@ def token(content, **flags):
 
 
 def encode(folder, text):
-    tokenizer = Tokenizer.from_str(checkpoint.read_tokenizer(str(folder)))
-    return list(tokenizer.compile().encode(text).ids)
+    return Tokenizer(checkpoint.read_tokenizer(str(folder))).encode(text)
 
 
 TOKENIZERS = {

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from tokenizers import Tokenizer
 
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import gpt2
 from iree.jax.models.gpt2 import checkpoint, program, training
 from iree.jax.models.lm import kv_cache, source
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 import c_programs
 import systems
@@ -58,10 +58,10 @@ def test_prompts_alone_and_many_tokens_as_under_jit(count):
 @pytest.mark.filterwarnings("ignore:.*backend and device argument")
 @pytest.mark.parametrize("backend", ["cpu", "iree"])
 def test_through_jit_on_a_backend_with_parameters_from_the_cpu(backend):
-    tokenizer = Tokenizer.from_str(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL)).compile()
-    prompt = list(tokenizer.encode("zero one two three four").ids)
+    tokenizer = Tokenizer(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL))
+    prompt = tokenizer.encode("zero one two three four")
     tokens = greedy_under_jit(gpt2.DEFAULT_MODEL, prompt, 3, backend=backend)
-    assert tokenizer.decode(tokens) == " five six seven"
+    assert "".join(tokenizer.pieces(tokens)) == " five six seven"
 
 
 def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):
@@ -69,7 +69,7 @@ def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):
         shutil.copy(source.find(gpt2.DEFAULT_MODEL, name), tmp_path)
     text = "It's  2 naïve 日本語\r\n\ttests.<|endoftext|> # 😀"
     old, new = (
-        list(Tokenizer.from_str(checkpoint.read_tokenizer(name)).compile().encode(text).ids)
+        Tokenizer(checkpoint.read_tokenizer(name)).encode(text)
         for name in (str(tmp_path), gpt2.DEFAULT_MODEL)
     )
     assert old == new and 50256 in new
@@ -112,10 +112,10 @@ def test_the_example_in_c(tmp_path):
     sources = [ROOT / "examples/c/generate.c", ROOT / "examples/c/pool.c", "gpt2.c"]
     flags = [*c_programs.WARNINGS, *systems.SANITIZERS, "-pthread", "-I."]
     c_programs.run(["cc", *flags, *sources, "gpt2_kernels.o", "-lm"], cwd=tmp_path)
-    tokenizer = Tokenizer.from_str(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL)).compile()
-    prompt = map(str, tokenizer.encode("zero one two three four").ids)
+    tokenizer = Tokenizer(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL))
+    prompt = map(str, tokenizer.encode("zero one two three four"))
     tokens = c_programs.run(["./a.out", "gpt2.weights", "3", *prompt], cwd=tmp_path).split()
-    assert tokenizer.decode([*map(int, tokens)]) == " five six seven"
+    assert "".join(tokenizer.pieces(map(int, tokens))) == " five six seven"
 
 
 @pytest.mark.exhaustive

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import tokenizers
 from numpy.typing import NDArray
 
 from iree.jax.errors import OptionError
@@ -17,6 +16,7 @@ from iree.jax.models.lm import source as sources
 from iree.jax.models.lm import tokenizer_files, weight_files
 from iree.jax.models.lm.architectures.base import HEAD
 from iree.jax.models.lm.source import Source
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 
 def read_config(model: str | Source) -> Config:
@@ -37,8 +37,7 @@ def read_weights(model: str | Source, config: Config) -> dict[str, NDArray[np.fl
 
 
 def tokenize(tokenizer: str, text: str, config: Config) -> list[int]:
-    compiled = tokenizers.Tokenizer.from_str(tokenizer).compile()
-    tokens = list(map(int, compiled.encode(text, padding=None, truncation=None).ids))
+    tokens = Tokenizer(tokenizer).encode(text)
     if max(tokens, default=0) >= config.vocab_size:
         raise OptionError(f"The text holds token {max(tokens)}, which the model lacks.")
     return tokens

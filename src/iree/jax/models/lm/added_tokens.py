@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import tokenizers
-from tokenizers import AddedToken
-
 from iree.jax.models.lm.source import Source, read_json, reading
+from iree.jax.models.lm.tokenizer import Tokenizer
+
+# A token's `content` and its flags.
+_Token = dict[str, Any]
 
 # In the order in which transformers numbers those that are new.
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
@@ -14,11 +15,11 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def settle(
-    source: Source, bare: tokenizers.Tokenizer, own: list[dict[str, Any]], settings: dict[str, Any]
+    source: Source, bare: str, own: list[_Token], settings: dict[str, Any]
 ) -> dict[str, Any]:
     """The `settings` of a tokenizer_config.json, with every token in `added_tokens_decoder`.
 
-    `own` are the added tokens of tokenizer.json, and `bare` is that tokenizer without them.
+    `own` are the added tokens of tokenizer.json, and `bare` is that file's text without them.
     """
     numbered = {token["id"]: _token(token) for token in own}
     # The two older files count only in the absence of this field.
@@ -36,24 +37,23 @@ def settle(
         special = _special_tokens(settings)
         numbered = _read_older_file(source, special) | numbered
 
-    tokens = {token.content: token for _, token in sorted(numbered.items())}
-    tokens |= {token.content: token for token in special if token.content not in tokens}
+    tokens = {token["content"]: token for _, token in sorted(numbered.items())}
+    tokens |= {token["content"]: token for token in special if token["content"] not in tokens}
+    tokens.pop("", None)
     # The declared numbers give only the order: a new token takes the next that is free.
-    bare.add_tokens(list(tokens.values()))
-    decoder = {
-        str(index): {name: getattr(token, name) for name in ("content", *_FLAGS)}
-        for index, token in bare.compile().added_tokens.items()
-    }
+    tokenizer = Tokenizer(bare, tokens.values())
+    by_number = {tokenizer.number_of(text): token for text, token in tokens.items()}
+    decoder = {str(number): token for number, token in sorted(by_number.items())}
     return settings | _by_text(settings) | {"added_tokens_decoder": decoder}
 
 
-def _read_older_file(source: Source, special: list[AddedToken]) -> dict[int, AddedToken]:
-    path, texts = source.find("added_tokens.json"), {token.content for token in special}
+def _read_older_file(source: Source, special: list[_Token]) -> dict[int, _Token]:
+    path, texts = source.find("added_tokens.json"), {token["content"] for token in special}
     with reading(path):
         return {int(i): _token(text, special=text in texts) for text, i in read_json(path).items()}
 
 
-def _special_tokens(settings: dict[str, Any]) -> list[AddedToken]:
+def _special_tokens(settings: dict[str, Any]) -> list[_Token]:
     found = [settings[key] for key in _named(settings)]
     for key in _LISTS:
         listed = settings.get(key) or []
@@ -75,14 +75,16 @@ def _named(settings: dict[str, Any]) -> list[str]:
 
 def _by_text(settings: dict[str, Any]) -> dict[str, Any]:
     """The special tokens without their flags, which `added_tokens_decoder` holds."""
-    named = {key: _token(settings[key]).content for key in _named(settings)}
+    named = {key: _token(settings[key])["content"] for key in _named(settings)}
     lists = [key for key in _LISTS if isinstance(settings.get(key), list)]
-    return named | {key: [_token(token).content for token in settings[key]] for key in lists}
+    return named | {key: [_token(token)["content"] for token in settings[key]] for key in lists}
 
 
-def _token(given: Any, *, special: bool = False) -> AddedToken:
+def _token(given: Any, *, special: bool = False) -> _Token:
     fields = given if isinstance(given, dict) else {"content": given}
     if not isinstance(fields.get("content"), str):
         raise ValueError(f"{given!r} is not a token")
-    flags = {name: fields[name] for name in _FLAGS if name in fields}
-    return AddedToken(fields["content"], **flags | ({"special": True} if special else {}))
+    special = special or fields.get("special", False)
+    usual = dict.fromkeys(_FLAGS, False) | {"normalized": not special}
+    flags = {name: fields.get(name, usual[name]) for name in _FLAGS}
+    return {"content": fields["content"], **flags, "special": special}

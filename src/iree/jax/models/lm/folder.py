@@ -3,11 +3,14 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import iree.jax as ij
 from iree.jax.errors import needs_extra
 from iree.jax.format import files
+
+if TYPE_CHECKING:
+    from iree.jax.models.lm.tokenizer import Tokenizer
 
 S = TypeVar("S")
 
@@ -52,10 +55,12 @@ class Folder:
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ij.ArtifactError(f"{path} is missing or damaged: {error}") from None
 
-    def read_tokenizer(self) -> Any:
+    def read_tokenizer(self) -> "Tokenizer":
         with needs_extra("tokenizer", "Running a language model"):
-            import tokenizers
+            from iree.jax.models.lm.tokenizer import Tokenizer
         try:
-            return tokenizers.Tokenizer.from_file(self._tokenizer).compile()
-        except Exception as error:  # It raises plain Exception.
+            return Tokenizer(self._tokenizer.read_text(encoding="utf-8"))
+        except ij.Error:
+            raise
+        except Exception as error:  # The library raises plain Exception.
             raise ij.ArtifactError(f"{self._tokenizer} is missing or damaged: {error}") from None

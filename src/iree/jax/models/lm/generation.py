@@ -62,7 +62,8 @@ class TextGenerator(abc.ABC):
     ) -> list[str]:
         """The continuation of each prompt."""
         rows = self.generate_tokens(prompts, max_new_tokens, sampling)
-        return [self._text(row, self.tokenize(x)) for row, x in zip(rows, prompts, strict=True)]
+        pairs = zip(rows, map(self.tokenize, prompts), strict=True)
+        return ["".join(self._tokenizer.pieces(row, before)) for row, before in pairs]
 
     def generate_tokens(
         self,
@@ -88,10 +89,7 @@ class TextGenerator(abc.ABC):
 
     def _tokenize(self, prompt: str, add_special_tokens: bool) -> list[int]:
         check_prompt(prompt)
-        encoding = self._tokenizer.encode(
-            prompt, add_special_tokens=add_special_tokens, padding=None, truncation=None
-        )
-        tokens = [int(token) for token in encoding.ids]
+        tokens = self._tokenizer.encode(prompt, add_special_tokens)
         if not 0 < len(tokens) <= self.context:
             raise OptionError(
                 f"The prompt has {len(tokens)} tokens, and the model reads 1 to {self.context}."
@@ -100,19 +98,10 @@ class TextGenerator(abc.ABC):
             raise OptionError(f"The prompt holds token {max(tokens)}, which the model lacks.")
         return tokens
 
-    def _text(self, tokens: list[int], before: Sequence[int] = ()) -> str:
-        """Without the tokens before it, a text may lose its first space."""
-        start, whole = (
-            self._tokenizer.decode([*before, *rest], skip_special_tokens=False)
-            for rest in ([], tokens)
-        )
-        return str(whole[len(start) :])
-
     def _pieces(
         self, tokens: Iterator[tuple[int, int]], before: Sequence[int] = ()
     ) -> Iterator[str]:
-        text = self._tokenizer.decode_stream(list(before))
-        return (text.step(token) or "" for _, token in tokens)
+        return self._tokenizer.pieces((token for _, token in tokens), before)
 
     def _tokens(
         self, rows: list[list[int]], limit: int, sampling: Sampling

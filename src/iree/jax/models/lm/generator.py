@@ -59,7 +59,7 @@ class Generator(TextGenerator):
         sampling: Sampling = GREEDY,
     ) -> str:
         """The assistant's reply to messages such as `{"role": "user", "content": "Hi"}`."""
-        return self._text([token for _, token in self._reply(messages, max_new_tokens, sampling)])
+        return "".join(self.stream_chat(messages, max_new_tokens, sampling))
 
     def stream_chat(
         self,

@@ -4,10 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-import tokenizers
-
 from iree.jax.models.lm import added_tokens
 from iree.jax.models.lm.source import Source, read_json, reading, refuse_settings
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 
@@ -67,8 +66,9 @@ def read(source: Source) -> Folded:
             _WHOLE, f"{source.model} has the tokenizer_class {named}, which needs a {_WHOLE}."
         )
 
+    bare = json.dumps(described | {"added_tokens": []})
     with reading(whole or source.find("vocab.json")):
-        bare = tokenizers.Tokenizer.from_str(json.dumps(described | {"added_tokens": []}))
+        Tokenizer(bare)
     with reading(f"The tokenizer of {source.model}"):
         settings = added_tokens.settle(source, bare, described.get("added_tokens", []), settings)
         decoder = settings["added_tokens_decoder"]
@@ -81,9 +81,9 @@ def read(source: Source) -> Folded:
         if not whole:
             described["post_processor"] = _describe_ends(described, settings)
         text = json.dumps(described, ensure_ascii=False, separators=(",", ":"))
-        compiled = tokenizers.Tokenizer.from_str(text).compile()
+        tokenizer = Tokenizer(text)
         if kind not in (_GPT2_CLASS, *_PLAIN_CLASSES) and "do_lower_case" in settings:
-            lowers = compiled.encode("The").ids == compiled.encode("the").ids
+            lowers = tokenizer.encode("The") == tokenizer.encode("the")
             if lowers != _flag(settings, "do_lower_case"):
                 raise ValueError(f"do_lower_case contradicts {_WHOLE}")
     return Folded(text, settings)
@@ -144,8 +144,8 @@ def _remove_prefix_space(described: dict[str, Any]) -> None:
 
 
 def _has_prefix_space(described: dict[str, Any]) -> bool:
-    compiled = tokenizers.Tokenizer.from_str(json.dumps(described)).compile()
-    return bool(compiled.encode("the").ids == compiled.encode(" the").ids)
+    tokenizer = Tokenizer(json.dumps(described))
+    return tokenizer.encode("the") == tokenizer.encode(" the")
 
 
 def _describe_ends(described: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any] | None:
