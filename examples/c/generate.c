@@ -13,7 +13,7 @@
 #include "gpt2.h"
 #include "pool.h"
 
-enum { THREADS = 2, CHUNK = 32, CONTEXT = 1024, VOCABULARY = 50257 };
+enum { THREADS = 2, CHUNK = 32, CONTEXT = 1024, VOCABULARY = 50257, END_OF_TEXT = 50256 };
 
 static int32_t likeliest(const float *logits) {
   int32_t best = 0;
@@ -28,12 +28,14 @@ static int generate(gpt2_t *model, const int32_t *prompt, int32_t length, int co
   int status = 0;
   for (int32_t start = 0; start < length && !status; start += CHUNK)
     status = gpt2_encode(model, prompt + start, &start, &length, logits);
-  while (!status && count--) {
+  for (const char *gap = ""; !status && count--; gap = " ") {
     int32_t token = likeliest(logits);
-    printf("%d%c", (int)token, count ? ' ' : '\n');
+    if (token == END_OF_TEXT) break;
+    printf("%s%d", gap, (int)token);
     fflush(stdout);
     if (count) status = gpt2_decode(model, &token, logits);
   }
+  printf("\n");
   return status;
 }
 

@@ -16,8 +16,9 @@ from iree.compiler import ir
 from jax.experimental import io_callback
 
 import iree.jax as ij
-from iree.jax.compiler.toolchain import cache, driver, machines, progress, supervision
+from iree.jax.compiler.toolchain import cache, driver, machines, progress, sources, supervision
 from iree.jax.compiler.unit import Unit
+from iree.jax.format import code
 
 from helpers import assert_close, normal, run_python
 
@@ -66,6 +67,27 @@ def test_the_cache_ignores_the_order_of_a_values_uses_but_no_bit_of_a_constant()
     assert key(0.0) == key(0.0, reorder=True) != key(-0.0)
 
 
+def test_other_code_of_ours_compiles_again(compiles, monkeypatch):
+    ij.export(jnp.negative, X)
+    monkeypatch.setattr(sources, "digest", lambda: b"upgraded")
+    ij.export(jnp.negative, X)
+    assert len(compiles) == 2
+
+
+def test_every_file_of_ours_counts_but_not_where_it_is_installed(tmp_path):
+    def digest(root, files):
+        for name, text in files.items():
+            (tmp_path / root / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / root / name).write_text(text)
+        return code.digest_of(tmp_path / root)
+
+    files = {"a.py": "1", "templates/b.c": "2"}
+    first = digest("first", files)
+    assert first == digest("moved", files | {"__pycache__/a.pyc": "3", ".a.py.swp": "4"})
+    assert first != digest("edited", files | {"templates/b.c": "3"})
+    assert first != digest("renamed", {"a.py": "1", "templates/c.c": "2"})
+
+
 def test_a_damaged_entry_is_compiled_again(compiles):
     ij.export(jnp.negative, X)
     for entry in cache.folder().iterdir():
@@ -91,7 +113,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(empty_cache):
 
 def test_processes_share_a_cache_under_pressure(empty_cache, monkeypatch):
     monkeypatch.setenv("IREE_JAX_CACHE_MB", "0.3")
-    code = """
+    script = """
         from iree.jax.compiler.toolchain import cache
         for turn in range(300):
             key = str(turn % 5)
@@ -99,7 +121,7 @@ def test_processes_share_a_cache_under_pressure(empty_cache, monkeypatch):
             assert cache.get(key) in (None, key.encode() * 100_000)
     """
     with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(run_python, [code] * 3))
+        runs = list(pool.map(run_python, [script] * 3))
     assert [run.stderr for run in runs] == [""] * 3
     assert sum(path.stat().st_size for path in cache.folder().iterdir()) <= 0.3 * 2**20
 

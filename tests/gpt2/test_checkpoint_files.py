@@ -1,6 +1,5 @@
 """Folders as transformers reads them. The expected tokens are those of its release 5.27."""
 
-import importlib.metadata
 import json
 from unittest.mock import Mock
 
@@ -117,10 +116,11 @@ def test_an_alias_wins(tiny, alias, name):
     [
         ({"eos_token_id": [7, END]}, [7, END]),
         ({"eos_token_id": 0, "do_sample": True, "num_beams": 1, "suppress_tokens": []}, [0]),
-        ({}, []),
+        ({}, [END]),
+        ({"eos_token_id": None}, [END]),
     ],
 )
-def test_the_generation_config_replaces_the_end_tokens(tiny, given, ends):
+def test_the_generation_config_replaces_the_end_tokens_if_it_has_any(tiny, given, ends):
     tiny.write(generation_config=given)
     assert checkpoint.read_config(str(tiny.path)).end_tokens == ends
 
@@ -130,6 +130,11 @@ def test_the_generation_config_replaces_the_end_tokens(tiny, given, ends):
     [
         ("generation_config", {"eos_token_id": "</s>"}, "eos_token_id is '</s>'"),
         ("generation_config", [], "generation_config.json cannot be read"),
+        ("generation_config", {"forced_bos_token_id": 0}, "sets forced_bos_token_id"),
+        ("generation_config", {"do_sample": True, "eta_cutoff": 0.1}, "samples with eta_cutoff"),
+        ("generation_config", {"do_sample": True, "top_k": "5"}, "top_k is '5'"),
+        ("generation_config", {"max_length": 0}, "max_length is 0"),
+        ("config", {"no_repeat_ngram_size": 2}, "sets no_repeat_ngram_size"),
         ("config", {"is_causal": False}, "sets is_causal"),
         ("config", {"quantization_config": {"load_in_8bit": True}}, "sets quantization_config"),
         ("config", {"tokenizer_class": "RobertaTokenizer"}, "tokenizer_class RobertaTokenizer"),
@@ -145,20 +150,6 @@ def test_what_cannot_be_followed_is_refused_by_name(tiny, tmp_path, name, given,
     tiny.write(**{name: tiny.config | given if name == "config" else given})
     with pytest.raises(ij.ArtifactError, match=cause):
         gpt2.export(tmp_path / "exported", tiny.path)
-
-
-@pytest.mark.parametrize(
-    ("name", "setting"),
-    [
-        ("generation_config", {"repetition_penalty": 1.2}),
-        ("generation_config", {"forced_bos_token_id": 0}),
-        ("config", {"no_repeat_ngram_size": 2}),
-    ],
-)
-def test_a_way_of_decoding_that_is_not_followed_gives_a_warning(tiny, name, setting):
-    tiny.write(**{name: tiny.config | setting if name == "config" else setting})
-    with pytest.warns(UserWarning, match=f"{name}.json sets {next(iter(setting))}, which"):
-        checkpoint.read_config(str(tiny.path))
 
 
 def test_another_tokenizer_class_must_agree_with_its_file(tiny):
@@ -202,13 +193,38 @@ def test_the_files_reach_a_compiled_folder_and_replace_an_earlier_releases(tiny,
     # The entry as a release that ignored generation_config.json wrote and stamped it.
     settings = json.loads((entry / "gpt2.json").read_text())
     (entry / "gpt2.json").write_text(json.dumps(settings | {"end_tokens": [END]}))
-    stats = {path.name: path.stat() for path in [*entry.glob("gpt2*"), *tiny.path.iterdir()]}
-    listed = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
-    versions = [importlib.metadata.version(name) for name in ("iree-jax", "iree-base-runtime")]
-    (entry / "stamp").write_text(ascii((versions, listed)))
+    (entry / "stamp").write_text("(2, ['0.1.0', '3.14.0'], [])")
     for generator in (gpt2.load(tiny.path), gpt2.load(entry)):
         assert generator.tokenize("a<x>") == [END, A, 257]
         assert generator.generate_tokens(["a<x>"], 3) == [[]]
+
+
+def test_the_checkpoints_settings_reach_a_folder_and_format_1_stays_greedy(tiny, tmp_path):
+    own = {"do_sample": True, "temperature": 9.0, "repetition_penalty": 5.0, "max_new_tokens": 12}
+    tiny.write(config=tiny.config | own | {"eos_token_id": None})
+    gpt2.export(tmp_path, tiny.path)
+    generator = gpt2.load(tmp_path)
+    assert generator.sampling == gpt2.Sampling(9.0, 50, repetition_penalty=5.0)
+    first, second = generator.generate_tokens(["ab", "ab"])
+    assert len(first) == 12 and first != second
+    plain = generator.generate_tokens(["ab"], 20, gpt2.Sampling(0, repetition_penalty=1))
+    assert plain != generator.generate_tokens(["ab"], 20, gpt2.Sampling(0))
+
+    settings = json.loads((tmp_path / "gpt2.json").read_text())
+    del settings["decoding"]
+    (tmp_path / "gpt2.json").write_text(json.dumps(settings | {"format": 1}))
+    assert gpt2.load(tmp_path).generate_tokens(["ab"], 20) == plain
+
+
+def test_logits_that_are_no_answer_are_nan_and_are_refused(tiny, tmp_path):
+    gpt2.export(tmp_path, tiny.path)
+    module, tokens = ij.load(tmp_path / "gpt2.vmfb"), np.zeros((1, 32), np.int32)
+    assert np.isnan(module.encode(tokens + 264, 0, [1])).all()
+    assert np.isfinite(module.encode(tokens, 0, [31])).all()
+    assert np.isfinite(module.decode([0])).all() and np.isnan(module.decode([0])).all()
+    tiny.write_weights(tiny.weights | {"wpe.weight": tiny.weights["wpe.weight"] * np.nan})
+    with pytest.raises(ij.Error, match="logits are NaN"):
+        gpt2.load(tiny.path).generate(["a"])
 
 
 def test_the_files_reach_a_fine_tuned_folder(tiny, tmp_path, monkeypatch):
@@ -216,7 +232,7 @@ def test_the_files_reach_a_fine_tuned_folder(tiny, tmp_path, monkeypatch):
         config=tiny.config | {"num_attention_heads": 4},
         added_tokens={"<x>": 257},
         tokenizer_config={"add_bos_token": True, "add_prefix_space": True},
-        generation_config={"eos_token_id": [7, END]},
+        generation_config={"eos_token_id": [7, END], "do_sample": True, "top_k": 3},
     )
     weights = tiny.weights | {"lm_head.weight": -tiny.weights["wte.weight"]}
     tiny.write_weights(weights)
@@ -242,5 +258,6 @@ def test_the_files_reach_a_fine_tuned_folder(tiny, tmp_path, monkeypatch):
     tokens, config = [END, SPACE, A, B, 257], checkpoint.read_config(str(tuned))
     assert seen["trained on"] == [*tokens, END]
     assert seen["compiled"] == ([7, END], checkpoint.read_tokenizer(str(tuned)))
+    assert config.decoding == {"do_sample": True, "top_k": 3}
     assert encode(tuned, "ab<x>") == tokens
     assert (config.n_head, config.end_tokens, config.tie_word_embeddings) == (4, [7, END], False)

@@ -112,7 +112,7 @@ def test_a_seed_repeats_and_streaming_agrees(folder):
     first, second = generator.generate_tokens(["abc", "abc"], 30, warm)
     assert [first] == generator.generate_tokens(["abc"], 30, warm) != [second]
     streamed = "".join(generator.stream("abc", 30, warm))
-    assert generator.generate(["abc"], 30, warm)[0].rstrip("\ufffd") == streamed.rstrip("\ufffd")
+    assert generator.generate(["abc"], 30, warm) == [streamed]
 
 
 def test_interleaved_streams_are_refused(folder):

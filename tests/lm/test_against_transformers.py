@@ -9,6 +9,7 @@ import pytest
 
 import iree.jax as ij
 from iree.jax.models import lm
+from iree.jax.models.lm.sampling import GREEDY
 
 import checkpoints
 from checkpoints import LLAMA
@@ -77,7 +78,7 @@ def compare(model, expected, folder):
     logits = ij.load(folder / "lm.vmfb").prefill(np.int32(expected["tokens"]), 0)
     assert_close(logits, np.float32(expected["logits"]), 3e-4)
     # transformers includes the end token.
-    (found,), wanted = generator.generate_tokens([PROMPT], 25), expected["continuation"]
+    (found,), wanted = generator.generate_tokens([PROMPT], 25, GREEDY), expected["continuation"]
     assert found == wanted or (len(wanted) < 25 and found == wanted[:-1])
     return generator
 
@@ -94,7 +95,7 @@ def test_a_pretrained_llama(oracle, tmp_path):
     expected = oracle(model := "HuggingFaceTB/SmolLM2-135M-Instruct", MESSAGES)
     generator = compare(model, expected, tmp_path)
     assert generator.tokenize_chat(MESSAGES) == expected["chat"]
-    assert generator.chat(MESSAGES, 25) == expected["reply"]
+    assert generator.chat(MESSAGES, 25, GREEDY) == expected["reply"]
 
 
 def test_a_pretrained_gpt2(oracle, tmp_path):

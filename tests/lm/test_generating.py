@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import shutil
 import tracemalloc
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import iree.jax as ij
+from iree.jax.cli import main
 from iree.jax.models import lm
 from iree.jax.models.lm import config_files, kv_cache, weight_files
 from iree.jax.models.lm.chat_template import ChatTemplate
@@ -112,14 +114,70 @@ def test_a_checkpoint_is_compiled_once(checkpoint, tmp_path, monkeypatch):
     assert [step.split()[0] for step in steps] == ["Reading", "Compiling"]
 
 
-def test_the_c_example_gives_the_same_tokens(checkpoint, exported, tmp_path):
-    library = lm.export_c(tmp_path, checkpoint)
+def with_files(checkpoint, folder, **files):
+    checkpoints.write_json(shutil.copytree(checkpoint, folder), **files)
+    return folder
+
+
+def test_the_checkpoints_sampling_applies_unless_another_is_given(
+    checkpoint, exported, tmp_path, capsys
+):
+    own = {"do_sample": True, "temperature": 5.0, "top_p": 0.9, "max_new_tokens": 9}
+    lm.export(tmp_path, with_files(checkpoint, tmp_path / "model", generation_config=own))
+    warm, plain = lm.load(tmp_path), lm.load(exported)
+    assert len({warm.chat(HELLO) for _ in range(4)}) > 1
+    assert warm.chat(HELLO, sampling=lm.Sampling(temperature=0)) == plain.chat(HELLO, 9)
+
+    def printed(folder, *options):
+        assert main(["generate", str(folder), "Hi", "--seed=3", *options]) == 0
+        return capsys.readouterr().out[2:-1]
+
+    assert [printed(tmp_path)] == plain.generate(["Hi"], 9, lm.Sampling(5.0, 50, 0.9, 3))
+    assert [printed(tmp_path, "--top-k=9")] == plain.generate(["Hi"], 9, lm.Sampling(5, 9, 0.9, 3))
+    assert [printed(exported)] == plain.generate(["Hi"])
+
+
+def test_a_chat_also_ends_at_the_tokenizers_end_token(checkpoint, exported, tmp_path):
+    plain, template = lm.load(exported), "{{ messages[0].content }}"
+    (tokens,) = plain.generate_tokens(["Hello"], 12)
+    end = next(token for token in tokens[1:] if checkpoints.PIECES[token % 257] not in "Hello")
+    settings = {"eos_token": checkpoints.PIECES[end], "chat_template": template}
+    lm.export(tmp_path, with_files(checkpoint, tmp_path / "model", tokenizer_config=settings))
+    generator = lm.load(tmp_path)
+    assert len(list(generator.stream_chat(HELLO, 12))) == tokens.index(end)
+    assert generator.generate_tokens(["Hello"], 12) == [tokens]
+
+
+def c_example(model, folder):
+    """A function that runs it on "Hello"."""
+    library = lm.export_c(folder, model)
     files = "lm_example.c", library.source, library.kernels
-    c_programs.run(["cc", *c_programs.WARNINGS, "-fopenmp", *files, "-lm"], cwd=tmp_path)
-    generator = lm.load(exported)
-    tokens = map(str, generator.tokenize("Hello"))
-    printed = c_programs.run([tmp_path / "a.out", library.weights, "6", *tokens])
-    assert [list(map(int, printed.split()))] == generator.generate_tokens(["Hello"], 6)
+    c_programs.run(["cc", *c_programs.WARNINGS, "-fopenmp", *files, "-lm"], cwd=folder)
+
+    def run(count, seed=0):
+        command = [folder / "a.out", library.weights, str(count), *map(str, [39, 68, 75, 75, 78])]
+        return [*map(int, c_programs.run(command, env=os.environ | {"SEED": str(seed)}).split())]
+
+    return run
+
+
+def test_the_c_example_has_the_checkpoints_penalty_and_end(checkpoint, exported, tmp_path):
+    penalized = lm.Sampling(temperature=0, repetition_penalty=0.5)
+    (tokens,) = lm.load(exported).generate_tokens(["Hello"], 12, penalized)
+    assert [tokens] != lm.load(exported).generate_tokens(["Hello"], 12)
+    end = list(dict.fromkeys(tokens))[-1]
+    own = {"repetition_penalty": 0.5, "eos_token_id": [end]}
+    run = c_example(with_files(checkpoint, tmp_path / "model", generation_config=own), tmp_path)
+    assert run(12) == tokens[: tokens.index(end)]
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("cut", [{"top_k": 3}, {"top_k": 8, "top_p": 0.5}, {"min_p": 0.7}])
+def test_the_c_example_samples_from_the_same_tokens(cut, checkpoint, exported, tmp_path):
+    own = {"do_sample": True, "temperature": 2.0, **cut}
+    run = c_example(with_files(checkpoint, tmp_path / "model", generation_config=own), tmp_path)
+    rows = lm.load(exported).generate_tokens(["Hello"] * 300, 1, lm.Sampling(2.0, seed=0, **cut))
+    assert {tuple(run(1, seed)) for seed in range(80)} == set(map(tuple, rows))
 
 
 @pytest.mark.conformance
@@ -147,6 +205,7 @@ def test_an_export_holds_no_copy_of_the_checkpoint(tmp_path):
         ("config", {"model_type": "mistral", "sliding_window": 0}, "sliding_window"),
         ("config", {"model_type": "qwen2"}, "no weight layers.0.self_attn.q_proj.bias"),
         ("generation_config", {"num_beams": 4}, "num_beams"),
+        ("generation_config", {"do_sample": True, "typical_p": 0.9}, "typical_p"),
         ("generation_config", {"repetition_penalty": 0}, "repetition_penalty"),
     ],
 )

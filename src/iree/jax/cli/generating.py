@@ -1,52 +1,66 @@
 """The options and the output of the commands that generate text."""
 
 import argparse
+import dataclasses
 import io
 import sys
 import time
 from collections.abc import Iterable
 from typing import Any
 
-from iree.jax.models.lm.generation import TextGenerator
-from iree.jax.models.lm.sampling import GREEDY, Sampling
+from iree.jax.models.lm.generation import TextGenerator, check_limit
+from iree.jax.models.lm.sampling import Sampling
+
+# Each of these asks for sampling.
+_SHAPING = "temperature", "top_k", "top_p", "min_p"
 
 
 def add_options(parser: Any, new_tokens: int) -> None:
     parser.add_argument(
-        "--max-new-tokens", type=int, default=new_tokens, metavar="N", help="default: %(default)s"
+        "--max-new-tokens", type=int, metavar="N", help=f"default: the model's, or {new_tokens}"
     )
     sampling = parser.add_argument_group(
-        "sampling", "Generation is greedy unless one of the first three is given."
+        "sampling", "The defaults are the model's. Any of the first four makes a greedy one sample."
     )
-    sampling.add_argument("--temperature", type=float, metavar="T", help="divides the logits")
-    sampling.add_argument("--top-k", type=int, metavar="K", help="keep the K likeliest tokens")
-    sampling.add_argument(
-        "--top-p", type=float, metavar="P", help="keep the likeliest up to mass P"
+    for name, kind, letter, meaning in (
+        ("temperature", float, "T", "divides the logits, and 0 is greedy"),
+        ("top-k", int, "K", "keep the K likeliest tokens, or with 0 all"),
+        ("top-p", float, "P", "keep the likeliest up to mass P"),
+        ("min-p", float, "P", "keep those at least P times as likely as the first"),
+        ("repetition-penalty", float, "R", "above 1, makes repeated tokens less likely"),
+        ("seed", int, "N", "makes the text repeatable"),
+    ):
+        sampling.add_argument(f"--{name}", type=kind, metavar=letter, help=meaning)
+
+
+def check_options(arguments: argparse.Namespace) -> None:
+    """Refuses wrong values before a model is loaded."""
+    check_limit(arguments.max_new_tokens)
+    Sampling(**_given(arguments))
+
+
+def sampling_of(arguments: argparse.Namespace, generator: TextGenerator) -> Sampling:
+    given = _given(arguments)
+    return dataclasses.replace(
+        Sampling() if given.keys() & _SHAPING else generator.sampling, **given
     )
-    sampling.add_argument("--seed", type=int, metavar="N", help="makes the text repeatable")
 
 
-def sampling_of(arguments: argparse.Namespace) -> Sampling:
-    given = {
-        name: value
-        for name in ("temperature", "top_k", "top_p")
-        if (value := getattr(arguments, name)) is not None
-    }
-    return Sampling(**given, seed=arguments.seed) if given else GREEDY
+def _given(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(Sampling))
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def print_continuation(
-    generator: TextGenerator, arguments: argparse.Namespace, sampling: Sampling
-) -> None:
+def print_continuation(generator: TextGenerator, arguments: argparse.Namespace) -> None:
     prompt = arguments.prompt
-    pieces = generator.stream(prompt, arguments.max_new_tokens, sampling)
+    pieces = generator.stream(prompt, arguments.max_new_tokens, sampling_of(arguments, generator))
     print_stream(pieces, generator.context, len(generator.tokenize(prompt)), prompt)
 
 
 def print_stream(pieces: Iterable[str], context: int, used: int, lead: str = "") -> str:
     """Prints each token's text as it comes, and then the speed. The prompt has `used` tokens."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(lead, end="", flush=True)
     text, times = "", [time.perf_counter()]
     for piece in pieces:

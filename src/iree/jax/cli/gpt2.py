@@ -67,9 +67,9 @@ def add_commands(commands: Any) -> None:
 
 def _generate(arguments: argparse.Namespace) -> None:
     check_prompt(arguments.prompt)
-    sampling = generating.sampling_of(arguments)
+    generating.check_options(arguments)
     generator = gpt2.load(arguments.model, weight_dtype=arguments.weight_dtype)
-    generating.print_continuation(generator, arguments, sampling)
+    generating.print_continuation(generator, arguments)
 
 
 def _export(arguments: argparse.Namespace) -> None:

@@ -45,41 +45,45 @@ def _add_model(parser: Any) -> None:
     parser.add_argument(
         "--context", type=int, metavar="N", help="the most tokens in a text (default: up to 2048)"
     )
+    parser.add_argument(
+        "--revision", metavar="NAME", help="a hub model's branch, tag or commit (default: main)"
+    )
 
 
 def _load(arguments: argparse.Namespace) -> lm.Generator:
-    if arguments.max_new_tokens < 0:
-        raise OptionError(f"max_new_tokens is {arguments.max_new_tokens}, expected 0 or more.")
+    generating.check_options(arguments)
     return lm.load(
         arguments.model,
         arguments.weight_dtype,
         context=arguments.context,
+        revision=arguments.revision,
         on_progress=lambda step: print(f"{step}.", file=sys.stderr),
     )
 
 
 def _generate(arguments: argparse.Namespace) -> None:
     check_prompt(arguments.prompt)
-    sampling = generating.sampling_of(arguments)
-    generating.print_continuation(_load(arguments), arguments, sampling)
+    generating.print_continuation(_load(arguments), arguments)
 
 
 def _chat(arguments: argparse.Namespace) -> None:
-    sampling, generator = generating.sampling_of(arguments), _load(arguments)
+    generator = _load(arguments)
+    sampling = generating.sampling_of(arguments, generator)
     messages = [{"role": "system", "content": arguments.system}] if arguments.system else []
     # A model that cannot chat says so before anyone has typed.
     generator.tokenize_chat([*messages, {"role": "user", "content": ""}])
     for line in _lines():
         asked = [*messages, {"role": "user", "content": line}]
         try:
-            used = len(generator.tokenize_chat(asked))
+            pieces = generator.stream_chat(asked, arguments.max_new_tokens, sampling)
         except OptionError as error:
             if not sys.stdin.isatty():
                 raise
             print(f"{error} The message was dropped.", file=sys.stderr)
             continue
-        pieces = generator.stream_chat(asked, arguments.max_new_tokens, sampling)
-        reply = generating.print_stream(pieces, generator.context, used)
+        reply = generating.print_stream(
+            pieces, generator.context, len(generator.tokenize_chat(asked))
+        )
         messages = [*asked, {"role": "assistant", "content": reply}]
 
 

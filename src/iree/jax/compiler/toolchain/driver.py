@@ -1,7 +1,6 @@
 """Runs iree-compile, with stops for our repairs, unless the cache has the answer."""
 
 import collections
-import functools
 import hashlib
 import io
 import itertools
@@ -18,7 +17,14 @@ from iree.compiler.tools.binaries import find_tool
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.locations import Numbering, numbers_in
 from iree.jax.compiler.kernels.dispatches import SHARED
-from iree.jax.compiler.toolchain import branch_moves, cache, diagnostics, progress, supervision
+from iree.jax.compiler.toolchain import (
+    branch_moves,
+    cache,
+    diagnostics,
+    progress,
+    sources,
+    supervision,
+)
 from iree.jax.compiler.toolchain.machines import merge_flags
 from iree.jax.compiler.unit import Unit
 from iree.jax.format import envelope
@@ -80,9 +86,9 @@ class Job:
         self.kernels: dict[str, tuple[list[int], int]] = {}
         # With numbers for locations, moving a line or a file compiles nothing anew.
         self.numbering = Numbering(unit.module)
-        digest = hashlib.sha256(_code_of_repairs() + ops.digest(unit.module))
+        digest = hashlib.sha256(sources.digest() + ops.digest(unit.module))
         steps = [repair.name for repair in self._repairs]
-        digest.update(repr((IREE_VERSION, version.REVISIONS, self._flags, steps)).encode())
+        digest.update(repr((self._flags, steps)).encode())
         self.key = digest.hexdigest()
 
     def cached(self, work: Callable[[Path], bytes]) -> bytes:
@@ -179,13 +185,6 @@ def _list_kernels(flow: ir.Module) -> dict[str, tuple[list[int], int]]:
             text = executable.get_asm(enable_debug_info=True, use_local_scope=True)
         kernels[name] = numbers_in(text), len(dispatches)
     return kernels
-
-
-@functools.cache
-def _code_of_repairs() -> bytes:
-    """They change the result after the key is taken."""
-    paths = sorted((Path(__file__).parents[1] / "repairs").glob("*.py"))
-    return b"".join(path.read_bytes() for path in paths)
 
 
 def bytecode(module: ir.Module) -> bytes:

@@ -1,12 +1,18 @@
-"""What a cache must know of this package."""
+"""What a cache must know of the code that compiles."""
 
-import functools
 import hashlib
-from pathlib import Path
+
+import numpy as np
+from iree.compiler import version
+
+from iree.jax.format import code
+
+# Taken on import, since an upgrade changes the files but not the code that this process runs.
+_DIGEST = hashlib.sha256(
+    code.digest() + repr((version.VERSION, version.REVISIONS, np.__version__)).encode()
+).digest()
 
 
-@functools.cache
 def digest() -> bytes:
-    """Of its code, whose version does not change with every edit."""
-    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+    """A hash of our code, and of the releases of IREE and NumPy. JAX only makes the input."""
+    return _DIGEST

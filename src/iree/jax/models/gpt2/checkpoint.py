@@ -20,7 +20,7 @@ from iree.jax.models.lm.tokenizer import Tokenizer
 
 
 def read_config(model: str | Source) -> Config:
-    """The model's config, with the tokens that end a generation."""
+    """The model's config, with its end tokens and settings for generation."""
     source = sources.of(model)
     return config_files.for_generation(source, config_files.read(source))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from iree.jax.models.lm.decoding import Decoding
 from iree.jax.models.lm.folder import Folder
 from iree.jax.models.lm.generation import Logits, TextGenerator
 
@@ -22,6 +23,7 @@ class Settings:
     vocabulary: int
     end_tokens: list[int]
     weight_dtype: str
+    decoding: Decoding
 
 
 class Generator(TextGenerator):

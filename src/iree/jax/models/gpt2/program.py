@@ -22,12 +22,21 @@ def gpt2_program(config: Config, weights: Params, batch_size: int, chunk: int) -
     # The spare slots take the padding of a last chunk.
     slots = config.n_positions + chunk
 
+    def are_known(tokens: Array) -> Array:
+        return (tokens >= 0) & (tokens < config.vocab_size)
+
+    def logits(self: Any, hidden: Array, is_valid: Array) -> Array:
+        """They are NaN in a row that has an unknown token, or has left the context."""
+        return config.logits(self.params, jnp.where(is_valid[:, None], hidden, np.nan))
+
     def read(self: Any, tokens: Array, start: Array, lengths: Array) -> Array:
         starts = jnp.full(batch_size, start)
         hidden, self.cache = kv_cache.forward(config, self.params, self.cache, tokens, starts)
         self.positions = lengths
         last = jnp.take_along_axis(hidden, (lengths - 1 - start)[:, None, None], 1, mode="clip")
-        return config.logits(self.params, last[:, 0])
+        fits = (start >= 0) & (lengths <= config.n_positions)
+        is_padding = start + jnp.arange(tokens.shape[1]) >= lengths[:, None]
+        return logits(self, last[:, 0], fits & (are_known(tokens) | is_padding).all(1))
 
     class Gpt2(ij.Program):
         params = weights
@@ -62,7 +71,8 @@ def gpt2_program(config: Config, weights: Params, batch_size: int, chunk: int) -
                 config, self.params, self.cache, tokens[:, None], self.positions
             )
             self.positions += 1
-            return config.logits(self.params, hidden[:, 0])
+            fits = self.positions <= config.n_positions
+            return logits(self, hidden[:, 0], fits & are_known(tokens))
 
     return Gpt2
 

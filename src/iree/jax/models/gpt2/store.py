@@ -10,6 +10,7 @@ from iree.jax.errors import OptionError, needs_extra
 from iree.jax.models.gpt2.generator import STEM, Generator, Settings
 from iree.jax.models.lm import entries
 from iree.jax.models.lm.folder import Folder
+from iree.jax.models.lm.origins import Origin
 
 if TYPE_CHECKING:
     from iree.jax.models.gpt2.config import Config
@@ -33,8 +34,7 @@ def export(
 
 def _export(
     folder: Path, model: str, batch_size: int, weight_dtype: str, target: "str | ij.Target"
-) -> list[str]:
-    """Returns the files that were taken to be absent because the hub could not be asked."""
+) -> Origin:
     _check_batch_size(batch_size)
     with needs_extra("gpt2", "Compiling GPT-2"):
         from iree.jax.models.gpt2 import checkpoint
@@ -45,7 +45,8 @@ def _export(
     tokenizer = checkpoint.read_tokenizer(source)
     weights = checkpoint.read_weights(source, config)
     compile_into(folder, config, tokenizer, weights, batch_size, weight_dtype, target)
-    return source.unanswered
+    source.check_unchanged(Folder(folder, STEM).module)
+    return source.origin()
 
 
 def export_c(
@@ -68,9 +69,11 @@ def export_c(
     config = config_files.read(source)
     program = gpt2_program(config, checkpoint.read_weights(source, config), batch_size, _CHUNK)
     path = Path(folder, "gpt2")
-    return ij.export_c(
+    library = ij.export_c(
         program, path=path, target=target, weights="external", weight_dtype=weight_dtype
     )
+    source.check_unchanged(library.source)
+    return library
 
 
 def _check_batch_size(batch_size: int) -> None:
@@ -92,9 +95,8 @@ def compile_into(
 
     program = gpt2_program(config, weights, batch_size, _CHUNK)
     artifact = ij.export(program, target=target, weights="external", weight_dtype=weight_dtype)
-    settings = Settings(
-        batch_size, _CHUNK, config.n_positions, config.vocab_size, config.end_tokens, weight_dtype
-    )
+    sizes = batch_size, _CHUNK, config.n_positions, config.vocab_size
+    settings = Settings(*sizes, config.end_tokens, weight_dtype, config.decoding)
     Folder(folder, STEM).write(artifact, tokenizer, settings)
 
 
@@ -114,6 +116,7 @@ def load(
         return entries.opened(
             STEM,
             model,
+            None,
             f"{size} {dtype}",
             lambda x: _export(x, model, size, dtype, "host"),
             Generator,

@@ -76,6 +76,7 @@ def finetune(
         weights = checkpoint.read_weights(source, config)
         trainer = program.training_program(config, weights, batch_size, length)
         ij.export(trainer, weights="external").save(module)
+        source.check_unchanged()
         # A class is freed only by the cycle collector.
         del trainer, weights
         gc.collect()

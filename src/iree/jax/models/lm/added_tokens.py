@@ -9,7 +9,7 @@ from iree.jax.models.lm.tokenizer import Tokenizer
 _Token = dict[str, Any]
 
 # In the order in which transformers numbers those that are new.
-_ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
+ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _LISTS = ("extra_special_tokens", "additional_special_tokens")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
@@ -68,9 +68,9 @@ def _named(settings: dict[str, Any]) -> list[str]:
     others = [
         key
         for key, value in settings.items()
-        if key.endswith("_token") and key not in _ROLES and isinstance(value, str | dict)
+        if key.endswith("_token") and key not in ROLES and isinstance(value, str | dict)
     ]
-    return [key for key in (*_ROLES, *others) if settings.get(key)]
+    return [key for key in (*ROLES, *others) if settings.get(key)]
 
 
 def _by_text(settings: dict[str, Any]) -> dict[str, Any]:

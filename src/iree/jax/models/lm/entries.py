@@ -1,44 +1,59 @@
-"""The cache of compiled models. Each entry is an exported folder, with a stamp."""
+"""The cache of compiled models. Each entry is an exported folder, with a stamp of what made it.
+
+A stale entry is rebuilt in its place, so those of old code or old weights do not pile up.
+"""
 
 import contextlib
 import hashlib
 import importlib.metadata
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import iree.jax as ij
 from iree.jax.errors import needs_extra
+from iree.jax.format import code
+from iree.jax.models.lm import origins
+from iree.jax.models.lm.origins import Origin
 
 T = TypeVar("T")
 
 _STAMP = "stamp"
-_UNANSWERED = "unanswered"
-# Raise it when the same checkpoint comes to be read differently, so that entries are rebuilt.
-_READER_VERSION = 2
+# Their code shapes the module, the packed weights or the stored tokenizer.
+_LIBRARIES = "iree-base-compiler", "jax", "jaxlib", "ml_dtypes", "numpy", "tokenizers"
 
 
 def opened(
     stem: str,
     model: str,
+    revision: str | None,
     options: str,
-    export: Callable[[Path], list[str]],
+    export: Callable[[Path], Origin],
     open_: Callable[[Path], T],
 ) -> T:
-    """Opens the entry for a checkpoint and options, which `export` first writes if need be.
-
-    `export` returns the files that it took to be absent because the hub could not be asked.
-    """
-    checkpoint = Path(model).resolve() if Path(model).is_dir() else None
-    key = hashlib.sha256(os.fsencode(f"{checkpoint or model} {options}"))
+    """Opens the entry for a checkpoint and options, which `export` first writes if need be."""
+    is_local = Path(model).is_dir()
+    name = Path(model).resolve() if is_local else f"{model}@{revision}" if revision else model
+    key = hashlib.sha256(os.fsencode(f"{name} {options}"))
     entry = ij.cache_dir() / stem / key.hexdigest()[:16]
+    software = _software()
 
     def open_if_fresh() -> T | None:
-        with contextlib.suppress(OSError, ij.ArtifactError):
-            unchanged = (entry / _STAMP).read_bytes() == _stamp(entry, stem, checkpoint)
-            if unchanged and not _missed_a_file(entry / _UNANSWERED, model):
-                return open_(entry)
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, ij.ArtifactError):
+            stamp = json.loads((entry / _STAMP).read_bytes())
+            origin = Origin(**stamp["origin"])
+            # A library that is no longer installed cannot make the entry stale.
+            is_same_code = all(stamp["software"][name] == software[name] for name in software)
+            if not is_same_code or origins.changed(model, origin.files):
+                return None
+            can_move = not is_local and not (revision and revision == origin.commit)
+            latest_commit = origins.ask_for_commit(model, revision) if can_move else lambda: None
+            found = open_(entry)
+            # The files are compared last, in case another process was replacing them.
+            if stamp["files"] == _files(entry, stem) and latest_commit() in (None, origin.commit):
+                return found
         return None
 
     if found := open_if_fresh():
@@ -51,38 +66,27 @@ def opened(
             # Another process may have built it while this one waited.
             if found := open_if_fresh():
                 return found
-            unanswered = export(entry)
-            (entry / _UNANSWERED).unlink(missing_ok=True)
-            if unanswered:
-                (entry / _UNANSWERED).write_bytes(os.fsencode("\n".join(unanswered)))
-            (entry / _STAMP).write_bytes(_stamp(entry, stem, checkpoint))
+            origin = export(entry)._asdict()
+            stamp = {"software": software, "origin": origin, "files": _files(entry, stem)}
+            (entry / _STAMP).write_text(json.dumps(stamp))
+            return open_(entry)
     except OSError as error:
         raise ij.ArtifactError(
             f"The cache {entry.parent} cannot be written: {error.strerror}. "
             "Set IREE_JAX_CACHE_DIR to another folder."
         ) from None
-    return open_(entry)
 
 
-def _missed_a_file(unanswered: Path, model: str) -> bool:
-    """Whether an entry that was built without the hub lacks a file that the model has."""
-    # Most entries have no such list, and running one does not need the hub's library.
-    with contextlib.suppress(OSError, ModuleNotFoundError):
-        names = os.fsdecode(unanswered.read_bytes()).splitlines()
-        from iree.jax.models.lm.source import Source
-
-        source = Source(model)
-        if any(map(source.find, names)):
-            return True
-        if not source.unanswered:
-            unanswered.unlink()
-    return False
+def _software() -> dict[str, str]:
+    """A hash of our code, and the versions of the libraries that are installed."""
+    versions = {"iree-jax": code.digest().hex()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
-def _stamp(entry: Path, stem: str, checkpoint: Path | None) -> bytes:
-    """Changes when an entry's files, its local checkpoint or the software do."""
-    paths = [*entry.glob(f"{stem}*"), *(checkpoint.iterdir() if checkpoint else ())]
-    stats = {path.name: path.stat() for path in paths if path.is_file()}
-    files = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
-    versions = [importlib.metadata.version(name) for name in ("iree-jax", "iree-base-runtime")]
-    return ascii((_READER_VERSION, versions, files)).encode()
+def _files(entry: Path, stem: str) -> dict[str, Any]:
+    """Their sizes and dates, which a copy of the cache can keep."""
+    stats = {path.name: path.stat() for path in entry.glob(f"{stem}*")}
+    return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S")
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ class Folder:
             fields = json.loads(path.read_bytes())
             if (version := fields.pop("format")) > _FORMAT_VERSION:
                 raise ij.ArtifactError(f"{path} has format {version}. Upgrade iree-jax to read it.")
+            if version == 1:
+                # Such a folder is greedy, and the penalty is the only setting that it may have.
+                fields["decoding"] = {"repetition_penalty": fields.pop("repetition_penalty", 1)}
             return kind(**fields)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ij.ArtifactError(f"{path} is missing or damaged: {error}") from None

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 
 import iree.jax as ij
 from iree.jax.errors import OptionError
+from iree.jax.models.lm import decoding
+from iree.jax.models.lm.decoding import Decoding
 from iree.jax.models.lm.folder import Folder
-from iree.jax.models.lm.sampling import GREEDY, Sampling, choose
+from iree.jax.models.lm.sampling import Sampling, choose
 
 DEFAULT_NEW_TOKENS = 50
 
@@ -18,23 +21,38 @@ DEFAULT_NEW_TOKENS = 50
 Logits = NDArray[np.float32]
 
 
-class Limits(Protocol):
+class SharedSettings(Protocol):
     @property
     def context(self) -> int: ...
     @property
     def vocabulary(self) -> int: ...
     @property
     def end_tokens(self) -> list[int]: ...
+    @property
+    def weight_dtype(self) -> str: ...
+    @property
+    def decoding(self) -> Decoding: ...
+
+
+@dataclass
+class _Text:
+    """A text that is being continued, which has `room` for so many more tokens."""
+
+    index: int
+    tokens: list[int]
+    room: int
+    rng: np.random.Generator
 
 
 class TextGenerator(abc.ABC):
     """It has one KV cache, and so runs one generation at a time.
 
-    A continuation ends at an end token, after `max_new_tokens`, or with a full context.
+    A continuation ends at an end token, after `max_new_tokens`, or with a full context. Where a
+    call gives no `max_new_tokens` or `sampling`, the checkpoint's own settings apply.
     """
 
-    def __init__(self, folder: Folder, limits: Limits, batch_size: int) -> None:
-        self._limits, self._batch_size = limits, batch_size
+    def __init__(self, folder: Folder, settings: SharedSettings, batch_size: int) -> None:
+        self._shared, self._batch_size = settings, batch_size
         self._tokenizer = folder.read_tokenizer()
         self._module = ij.load(folder.module)
         self._running = object()
@@ -48,7 +66,12 @@ class TextGenerator(abc.ABC):
     @property
     def context(self) -> int:
         """How many tokens the model can attend to."""
-        return self._limits.context
+        return self._shared.context
+
+    @property
+    def sampling(self) -> Sampling:
+        """How tokens are chosen if a call does not say: as the checkpoint's settings ask."""
+        return decoding.sampling(self._shared.decoding, None)
 
     def tokenize(self, prompt: str) -> list[int]:
         """The tokens of a prompt. Refuses one that the model cannot continue."""
@@ -57,8 +80,8 @@ class TextGenerator(abc.ABC):
     def generate(
         self,
         prompts: Sequence[str],
-        max_new_tokens: int = DEFAULT_NEW_TOKENS,
-        sampling: Sampling = GREEDY,
+        max_new_tokens: int | None = None,
+        sampling: Sampling | None = None,
     ) -> list[str]:
         """The continuation of each prompt."""
         rows = self.generate_tokens(prompts, max_new_tokens, sampling)
@@ -68,8 +91,8 @@ class TextGenerator(abc.ABC):
     def generate_tokens(
         self,
         prompts: Sequence[str],
-        max_new_tokens: int = DEFAULT_NEW_TOKENS,
-        sampling: Sampling = GREEDY,
+        max_new_tokens: int | None = None,
+        sampling: Sampling | None = None,
     ) -> list[list[int]]:
         """The tokens of each prompt's continuation. Prompts run in batches of the compiled size."""
         if isinstance(prompts, str):
@@ -81,7 +104,7 @@ class TextGenerator(abc.ABC):
         return continuations
 
     def stream(
-        self, prompt: str, max_new_tokens: int = DEFAULT_NEW_TOKENS, sampling: Sampling = GREEDY
+        self, prompt: str, max_new_tokens: int | None = None, sampling: Sampling | None = None
     ) -> Iterator[str]:
         """The text of each new token as it comes. It is empty while a character is incomplete."""
         row = self.tokenize(prompt)
@@ -94,7 +117,7 @@ class TextGenerator(abc.ABC):
             raise OptionError(
                 f"The prompt has {len(tokens)} tokens, and the model reads 1 to {self.context}."
             )
-        if max(tokens) >= self._limits.vocabulary:
+        if max(tokens) >= self._shared.vocabulary:
             raise OptionError(f"The prompt holds token {max(tokens)}, which the model lacks.")
         return tokens
 
@@ -104,44 +127,61 @@ class TextGenerator(abc.ABC):
         return self._tokenizer.pieces((token for _, token in tokens), before)
 
     def _tokens(
-        self, rows: list[list[int]], limit: int, sampling: Sampling
+        self,
+        rows: list[list[int]],
+        limit: int | None,
+        sampling: Sampling | None,
+        usual_limit: int = DEFAULT_NEW_TOKENS,
+        further_ends: Sequence[int] = (),
     ) -> Iterator[tuple[int, int]]:
         """Each new token, after the index of its prompt."""
-        if limit < 0:
-            raise OptionError(f"max_new_tokens is {limit}, expected 0 or more.")
+        check_limit(limit)
+        own, size = self._shared.decoding, self._batch_size
+        sampling, ends = decoding.sampling(own, sampling), {*self._shared.end_tokens, *further_ends}
+        texts = []
         # A stream of random numbers for each prompt, so that batching does not change the text.
-        rngs = np.random.default_rng(sampling.seed).spawn(len(rows))
-        size = self._batch_size
-        return (
-            (first + index, token)
-            for first in range(0, len(rows) if limit else 0, size)
-            for index, token in self._run_batch(
-                rows[first : first + size], limit, sampling, rngs[first : first + size]
-            )
-        )
+        for index, rng in enumerate(np.random.default_rng(sampling.seed).spawn(len(rows))):
+            length = len(rows[index])
+            wanted = decoding.new_tokens(own, limit, usual_limit, length)
+            # The last token is not read back, and so needs no room in the context.
+            if room := min(wanted, self.context + 1 - length):
+                texts.append(_Text(index, list(rows[index]), room, rng))
+        batches = (texts[first : first + size] for first in range(0, len(texts), size))
+        return (found for batch in batches for found in self._run_batch(batch, sampling, ends))
 
     def _run_batch(
-        self, rows: list[list[int]], limit: int, sampling: Sampling, rngs: list[np.random.Generator]
+        self, texts: list[_Text], sampling: Sampling, ends: set[int]
     ) -> Iterator[tuple[int, int]]:
         self._running = this_run = object()
-        # The last token is not read back, and so needs no room in the context.
-        room = {index: min(limit, self.context + 1 - len(row)) for index, row in enumerate(rows)}
-        logits = self._prefill(rows)
-        tokens = np.zeros(self._batch_size, np.int32)
+        logits = self._prefill([text.tokens for text in texts])
+        unfinished, tokens = dict(enumerate(texts)), np.zeros(self._batch_size, np.int32)
         while self._running is this_run:
-            for index in list(room):
-                tokens[index] = token = choose(logits[index], sampling, rngs[index])
-                ended = token in self._limits.end_tokens
-                if not ended:
-                    yield index, token
-                room[index] -= 1
-                if ended or not room[index]:
-                    del room[index]
-            if not room:
+            for row, text in list(unfinished.items()):
+                self._check(logits[row])
+                tokens[row] = token = choose(logits[row], text.tokens, sampling, text.rng)
+                if token not in ends:
+                    yield text.index, token
+                text.tokens.append(token)
+                text.room -= 1
+                if token in ends or not text.room:
+                    del unfinished[row]
+            if not unfinished:
                 return
             if self._running is this_run:
                 logits = self._decode(tokens)
         raise ij.Error("Another generation has taken this Generator's cache. Load one for each.")
+
+    def _check(self, logits: NDArray[np.float32]) -> None:
+        if not np.isfinite(logits.max()):
+            raise ij.Error(
+                "The model's logits are NaN or infinite: its weights are damaged, or too large for "
+                f"weight_dtype={self._shared.weight_dtype!r}. Load it again before you go on."
+            )
+
+
+def check_limit(max_new_tokens: int | None) -> None:
+    if max_new_tokens is not None and max_new_tokens < 0:
+        raise OptionError(f"max_new_tokens is {max_new_tokens}, expected 0 or more.")
 
 
 def check_prompt(prompt: str) -> None:

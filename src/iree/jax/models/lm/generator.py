@@ -4,18 +4,18 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import iree.jax as ij
 from iree.jax.errors import OptionError, needs_extra
+from iree.jax.models.lm.decoding import Decoding
 from iree.jax.models.lm.folder import Folder
 from iree.jax.models.lm.generation import Logits, TextGenerator
-from iree.jax.models.lm.sampling import GREEDY, Sampling, penalize
+from iree.jax.models.lm.sampling import Sampling
 
 if TYPE_CHECKING:
     from iree.jax.models.lm.chat_template import ChatTemplate
@@ -31,13 +31,16 @@ Messages = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Settings:
+    """A reply ends at the `chat_end_tokens` as well as at the `end_tokens`."""
+
     context: int
     vocabulary: int
     end_tokens: list[int]
-    repetition_penalty: float
     weight_dtype: str
     chat_template: str | None
     special_tokens: dict[str, str]
+    decoding: Decoding
+    chat_end_tokens: list[int] = field(default_factory=list)
 
 
 class Generator(TextGenerator):
@@ -55,8 +58,8 @@ class Generator(TextGenerator):
     def chat(
         self,
         messages: Messages,
-        max_new_tokens: int = DEFAULT_REPLY_TOKENS,
-        sampling: Sampling = GREEDY,
+        max_new_tokens: int | None = None,
+        sampling: Sampling | None = None,
     ) -> str:
         """The assistant's reply to messages such as `{"role": "user", "content": "Hi"}`."""
         return "".join(self.stream_chat(messages, max_new_tokens, sampling))
@@ -64,11 +67,13 @@ class Generator(TextGenerator):
     def stream_chat(
         self,
         messages: Messages,
-        max_new_tokens: int = DEFAULT_REPLY_TOKENS,
-        sampling: Sampling = GREEDY,
+        max_new_tokens: int | None = None,
+        sampling: Sampling | None = None,
     ) -> Iterator[str]:
         """The text of each token of the reply as it comes."""
-        return self._pieces(self._reply(messages, max_new_tokens, sampling))
+        rows, ends = [self.tokenize_chat(messages)], self._settings.chat_end_tokens
+        tokens = self._tokens(rows, max_new_tokens, sampling, DEFAULT_REPLY_TOKENS, ends)
+        return self._pieces(tokens)
 
     def tokenize_chat(self, messages: Messages) -> list[int]:
         """The tokens of a conversation, up to where the reply begins."""
@@ -82,11 +87,6 @@ class Generator(TextGenerator):
             from iree.jax.models.lm.chat_template import ChatTemplate
         return ChatTemplate(self._settings.chat_template, self._settings.special_tokens)
 
-    def _reply(
-        self, messages: Messages, limit: int, sampling: Sampling
-    ) -> Iterator[tuple[int, int]]:
-        return self._tokens([self.tokenize_chat(messages)], limit, sampling)
-
     def _prefill(self, rows: list[list[int]]) -> Logits:
         (tokens,) = rows
         # The last token is always read, for its logits.
@@ -94,20 +94,11 @@ class Generator(TextGenerator):
         del self._cached[sum(alike) :]
         for start in range(len(self._cached), len(tokens), _LONGEST_PIECE):
             piece = tokens[start : start + _LONGEST_PIECE]
-            logits = self._module.prefill(np.array(piece, np.int32), start)
+            logits: Logits = self._module.prefill(np.array(piece, np.int32), start)
             self._cached += piece
-        return self._checked(logits)
+        return logits[None]
 
     def _decode(self, tokens: NDArray[np.int32]) -> Logits:
-        logits = self._module.decode(tokens[0], len(self._cached))
+        logits: Logits = self._module.decode(tokens[0], len(self._cached))
         self._cached.append(int(tokens[0]))
-        return self._checked(logits)
-
-    def _checked(self, logits: NDArray[np.float32]) -> Logits:
-        if np.isnan(logits.max()):
-            raise ij.Error(
-                "The model's logits are NaN: its weights are damaged, or too large for "
-                f"weight_dtype={self._settings.weight_dtype!r}. Load it again before you go on."
-            )
-        penalize(logits, self._cached, self._settings.repetition_penalty)
         return logits[None]

@@ -4,19 +4,32 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import iree.jax as ij
 from iree.jax.models.lm import added_tokens
-from iree.jax.models.lm.source import Source, read_json, reading, refuse_settings
+from iree.jax.models.lm.source import CONFIG, Source, read_json, reading, refuse_settings
 from iree.jax.models.lm.tokenizer import Tokenizer
 
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 
-_GPT2_CLASS, _LLAMA_CLASS = "GPT2Tokenizer", "LlamaTokenizer"
+_GPT2_CLASS, _LLAMA_CLASS, _QWEN_CLASS = "GPT2Tokenizer", "LlamaTokenizer", "Qwen2Tokenizer"
 # These take tokenizer.json as it is.
 _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
-_GPT2_DEFAULTS = {
-    "add_prefix_space": False,
-    **dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
+_END_OF_TEXT = "<|endoftext|>"
+_GPT2_TOKENS = dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT)
+_LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+# The settings that each class of transformers has unless the files give others.
+_CLASS_DEFAULTS: dict[str, dict[str, Any]] = {
+    **{name: {} for name in _PLAIN_CLASSES},
+    _GPT2_CLASS: _GPT2_TOKENS | {"add_prefix_space": False},
+    _LLAMA_CLASS: _LLAMA_TOKENS,
+    _QWEN_CLASS: dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END_OF_TEXT),
+    "CodeLlamaTokenizer": _LLAMA_TOKENS,
+    "GemmaTokenizer": {
+        f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")
+    },
+    "GPTNeoXTokenizer": _GPT2_TOKENS | {"pad_token": "<|padding|>"},
 }
+_USUAL_CLASSES = {"gpt2": _GPT2_CLASS, "qwen2": _QWEN_CLASS, "qwen3": _QWEN_CLASS}
 # Settings that change the answer, each with the value at which it does not.
 _UNSUPPORTED = {
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": False,
@@ -44,6 +57,12 @@ class Folded:
             key: text for key, text in named if key.endswith("_token") and isinstance(text, str)
         }
 
+    @property
+    def end_tokens(self) -> list[int]:
+        """The number of the eos_token, if there is one."""
+        tokens, end = self.settings["added_tokens_decoder"].items(), self.settings.get("eos_token")
+        return [int(number) for number, token in tokens if token["content"] == end]
+
     def texts(self) -> dict[str, str]:
         return {_WHOLE: self.tokenizer, _SETTINGS: json.dumps(self.settings, indent=2)}
 
@@ -54,14 +73,14 @@ def read(source: Source) -> Folded:
     path = source.find(_SETTINGS)
     settings = read_json(path)
     refuse_settings(path, settings, _UNSUPPORTED)
-    config = {} if settings.get("tokenizer_class") else read_json(source.find("config.json"))
-    usual = _GPT2_CLASS if config.get("model_type", "gpt2") == "gpt2" else _PLAIN_CLASSES[0]
+    config = read_json(source.find(CONFIG))
+    family = str(config.get("model_type", "gpt2"))
+    usual = _USUAL_CLASSES.get(family, _PLAIN_CLASSES[0])
     named = settings.get("tokenizer_class") or config.get("tokenizer_class") or usual
     settings["tokenizer_class"] = named
     kind = str(named).removesuffix("Fast")
-    if kind == _GPT2_CLASS:
-        settings = _GPT2_DEFAULTS | settings
-    elif not whole:
+    settings = _class_defaults(kind, family, described) | settings
+    if kind != _GPT2_CLASS and not whole:
         raise source.lacks(
             _WHOLE, f"{source.model} has the tokenizer_class {named}, which needs a {_WHOLE}."
         )
@@ -90,6 +109,28 @@ def read(source: Source) -> Folded:
 
 
 def read_chat_template(source: Source, folded: Folded) -> str | None:
+    """The model's template. Refuses one whose chats would need a special token that is unknown."""
+    template, named = _find_chat_template(source, folded), folded.settings["tokenizer_class"]
+    if template and str(named).removesuffix("Fast") not in _CLASS_DEFAULTS:
+        used = [role for role in added_tokens.ROLES if role == "eos_token" or role in template]
+        if missing := [role for role in used if role not in folded.settings]:
+            raise ij.ArtifactError(
+                f"{source.model} leaves {', '.join(missing)} to the tokenizer_class {named}, whose "
+                f"defaults iree-jax does not know. Add each to {_SETTINGS} in a copy of the folder."
+            )
+    return template
+
+
+def _class_defaults(kind: str, family: str, described: dict[str, Any]) -> dict[str, Any]:
+    """transformers distrusts the class that a Qwen2 names, and Llama's on a byte-level file."""
+    if family == "qwen2":
+        return _CLASS_DEFAULTS[_QWEN_CLASS]
+    if kind == _LLAMA_CLASS and "ByteLevel" in json.dumps(described.get("decoder")):
+        return {}
+    return _CLASS_DEFAULTS.get(kind, {})
+
+
+def _find_chat_template(source: Source, folded: Folded) -> str | None:
     """A file of its own replaces the setting, which may list several by name."""
     if path := source.find("chat_template.jinja"):
         with reading(path):
@@ -132,6 +173,8 @@ def _set_prefix_space(described: dict[str, Any], wanted: bool) -> None:
     splitter = described.get("pre_tokenizer") or {}
     if splitter.get("type") == "ByteLevel":
         described["pre_tokenizer"] = splitter | {"add_prefix_space": wanted}
+    elif not wanted and described.get("piece_normalizer") == {"type": "PrefixSpace"}:
+        described["piece_normalizer"] = None  # A file of version 2.0 has it here.
     elif wanted and not _has_prefix_space(described):
         raise ValueError("add_prefix_space is implemented only for a ByteLevel pre_tokenizer")
 
@@ -139,6 +182,8 @@ def _set_prefix_space(described: dict[str, Any], wanted: bool) -> None:
 def _remove_prefix_space(described: dict[str, Any]) -> None:
     if (splitter := described.get("pre_tokenizer") or {}).get("type") == "Metaspace":
         described["pre_tokenizer"] = splitter | {"prepend_scheme": "never"}
+    elif (marker := described.get("piece_normalizer") or {}).get("type") == "Metaspace":
+        described["piece_normalizer"] = marker | {"prepend": "never"}
     elif "Prepend" in json.dumps(described.get("normalizer")):
         raise ValueError(f"add_prefix_space contradicts the normalizer of {_WHOLE}")
 

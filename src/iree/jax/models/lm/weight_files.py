@@ -63,7 +63,7 @@ def _paths(source: Source) -> list[Path]:
         )
     with reading(index):
         names = sorted(set(read_json(index)["weight_map"].values()))
-        shards = [source.find(name) for name in names]
-    if unanswered := [name for name in names if name in source.unanswered]:
-        raise source.lacks(unanswered[0], f"{source.model} has no {unanswered[0]}.")
-    return [path for path in shards if path]
+        shards = {name: source.find(name) for name in names}
+    if missing := [name for name, path in shards.items() if not path]:
+        raise source.lacks(missing[0], f"{source.model} has no {missing[0]}.")
+    return [path for path in shards.values() if path]
