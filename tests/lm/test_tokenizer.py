@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tokenizers
 
 import iree.jax as ij
 from iree.jax.models.lm import tokenizer_files
@@ -84,6 +85,21 @@ def test_a_class_has_default_special_tokens(tmp_path, family, kind, settings, ex
     assert folded.special_tokens == expected
     if end := expected.get("eos_token"):
         assert Tokenizer(folded.tokenizer).encode(end) == folded.end_tokens
+
+
+@pytest.mark.parametrize(
+    ("kind", "named"),
+    [
+        (BYTE_LEVEL | {"pre_tokenizer": BYTES | {"add_prefix_space": True}}, "GPT2Tokenizer"),
+        (BYTE_FALLBACK, "LlamaTokenizer"),
+    ],
+)
+def test_the_prefix_space_goes_from_a_file_that_the_library_saved(tmp_path, kind, named):
+    saved = tokenizers.Tokenizer.from_str(json.dumps(kind)).to_str()
+    settings = {"tokenizer_class": named, "add_prefix_space": False}
+    write_json(tmp_path, tokenizer=json.loads(saved), tokenizer_config=settings)
+    folded = tokenizer_files.read(Source(str(tmp_path)))
+    assert Tokenizer(folded.tokenizer).encode("a") == Tokenizer(saved).encode("a")[1:]
 
 
 def test_a_chat_does_not_guess_the_tokens_of_an_unknown_class(tmp_path):

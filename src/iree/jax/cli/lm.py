@@ -75,15 +75,14 @@ def _chat(arguments: argparse.Namespace) -> None:
     for line in _lines():
         asked = [*messages, {"role": "user", "content": line}]
         try:
+            used = len(generator.tokenize_chat(asked))
             pieces = generator.stream_chat(asked, arguments.max_new_tokens, sampling)
         except OptionError as error:
             if not sys.stdin.isatty():
                 raise
             print(f"{error} The message was dropped.", file=sys.stderr)
             continue
-        reply = generating.print_stream(
-            pieces, generator.context, len(generator.tokenize_chat(asked))
-        )
+        reply = generating.print_stream(pieces, generator.context, used)
         messages = [*asked, {"role": "assistant", "content": reply}]
 
 

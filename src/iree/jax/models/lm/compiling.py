@@ -42,7 +42,10 @@ def export(
     settings = Settings(context, model.vocab_size, ends, dtype, *chat, own, folded.end_tokens)
     program = _program(source, model, dtype, context)
     on_progress(f"Compiling it with {dtype} weights, which is done only once")
+    # Reading a mapped file that has shrunk would kill the process.
+    source.check_unchanged()
     artifact = ij.export(program, **_options(dtype, target))
+    # A failure here leaves an earlier export in the folder as it is.
     source.check_unchanged()
     (written := Folder(folder, STEM)).write(artifact, folded.tokenizer, settings)
     # Most weights are read only as they are written.
