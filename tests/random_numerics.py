@@ -221,8 +221,8 @@ def main(first, count):
     failures = 0
     for number, start in enumerate(range(first, first + count, PROGRAMS_PER_EXPORT)):
         seeds = range(start, min(start + PROGRAMS_PER_EXPORT, first + count))
-        # Every other time, small arrays take the way of large ones.
-        largest = small._LARGEST * (start // PROGRAMS_PER_EXPORT % 2)
+        # Every fourth time, small arrays take the way of large ones.
+        largest = small._LARGEST * bool(start // PROGRAMS_PER_EXPORT % 4)
         try:
             with mock.patch.object(small, "_LARGEST", largest):
                 verdict = f"wrong: {wrong}" if (wrong := wrong_among(seeds)) else ""
