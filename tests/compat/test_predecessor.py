@@ -47,7 +47,7 @@ def test_an_instance_runs():
     instance = AffineMapProgram(import_only=True)
     assert_close(instance.apply(X), Y)
     assert type(instance.get()) is Line
-    assert_close(instance.get(), (Y, LINE.offset))
+    assert_close((instance.get(), instance._slope), (LINE, Y))
     instance.put(Line(X, Y))
     assert_close(instance.get(), (X, Y))
 
@@ -56,7 +56,7 @@ def test_an_instance_runs():
 def test_compile_program_gives_flat_procedures(backend):
     binary = IREE.compile_program(AffineMapProgram(), backends=[backend])
     assert_close(binary.apply(X).to_host(), Y)
-    assert_close([a.to_host() for a in binary.runtime_module.get()], (Y, LINE.offset))
+    assert_close([a.to_host() for a in binary.runtime_module.get()], LINE)
     assert binary.put(X, Y) is None
     assert_close([a.to_host() for a in binary.get()], (X, Y))
     fresh = rt.load_vm_flatbuffer(binary.compiled_artifact, driver="local-task")
@@ -114,19 +114,16 @@ def test_bad_members(member, message):
         type("Bad", (Program,), {"m": member})
 
 
-def test_data_that_is_dropped_is_warned_of():
-    with pytest.warns(UserWarning, match="initialize=True") as warnings:
+def test_export_global_keeps_data_unless_told_not_to():
+    class Options(Program):
+        kept = Program.export_global(X)
+        blank = Program.export_global(X, initialize=False)
+        shape = Program.export_global(like(X))
 
-        class Blank(Program):
-            forgot = Program.export_global(X)
-            meant = Program.export_global(Y, initialize=False)
-            zeros = Program.export_global(np.zeros(2))
+        def get(self):
+            return self.kept, self.blank, self.shape
 
-            def get(self):
-                return self.forgot, self.meant
-
-    assert [warning.filename for warning in warnings] == [__file__]
-    assert_close(Blank().get(), (0 * X, 0 * X))
+    assert_close(Options().get(), (X, 0 * X, 0 * X))
 
 
 def test_store_global_needs_a_global_and_a_procedure():

@@ -1,6 +1,5 @@
 """What reads and stores of globals mean."""
 
-import collections
 from concurrent.futures import ThreadPoolExecutor
 
 import equinox as eqx
@@ -158,30 +157,19 @@ def test_a_store_checks_mutability_and_the_name():
         Misspelt()
 
 
-def test_one_array_under_two_names_is_one_global():
-    pair = collections.namedtuple("Pair", "a b")(X.copy(), X.copy())
-
-    class Shared(ij.Program):
-        both = pair
-        first = pair.a
-
-        def bump(self):
-            self.first += 1
-            return self.both
-
-    assert_close(Shared().bump(), (X + 1, X))
-
-
-def test_different_values_through_two_names_are_refused():
-    class Averaged(ij.Program):
-        params = ema = {"w": X}
+def test_a_change_through_an_outdated_read_is_refused():
+    class Twice(ij.Program):
+        params = {"w": X}
 
         def step(self):
-            self.params = {"w": self.params["w"] + 1}
-            self.ema = {"w": 0.9 * self.ema["w"]}
+            early = self.params
+            self.params["w"] += 1
+            later = self.params["w"]
+            early["w"] += 1
+            return later
 
-    with pytest.raises(ij.SignatureError, match=r"params\['w'\] and ema\['w'\] are one.*jnp.copy"):
-        Averaged()
+    with pytest.raises(ij.SignatureError, match="through two reads at once"):
+        Twice()
 
 
 def test_subclasses_inherit_and_override():

@@ -1,5 +1,6 @@
 """What a module says about itself. docs/format.md describes the JSON."""
 
+import dataclasses
 import functools
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -167,7 +168,8 @@ class Manifest:
     """`state` lists the mutable globals by path, `weights` the stored arrays by key.
 
     `readers` are procedures that are known to write no state. With an `argument_alignment`, the
-    code never writes an argument, and reads any that is aligned to so many bytes.
+    code never writes an argument, and reads any that is aligned to so many bytes. `state_origins`
+    gives, for a global that starts from the same array as an earlier place, that place's path.
     """
 
     name: str
@@ -180,6 +182,7 @@ class Manifest:
     producer: dict[str, str]
     readers: tuple[str, ...] = ()
     argument_alignment: int | None = None
+    state_origins: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def writes_state(self, procedure: str) -> bool:
         return bool(self.state) and procedure not in self.readers
@@ -203,6 +206,7 @@ class Manifest:
             "producer": self.producer,
             "readers": list(self.readers),
             "argument_alignment": self.argument_alignment,
+            **({"state_origins": self.state_origins} if self.state_origins else {}),
         }
 
     @classmethod
@@ -211,7 +215,6 @@ class Manifest:
         distinct([procedure.name for procedure in procedures], "procedures")
         if data.get("is_function") and [procedure.name for procedure in procedures] != ["main"]:
             raise ValueError("a function has one procedure, main")
-        producer = field(data, "producer", dict)
         return cls(
             name=field(data, "name", str),
             is_function=field(data, "is_function", bool),
@@ -220,10 +223,15 @@ class Manifest:
             weights=_named_from_json(items(data, "weights", dict)),
             external_weights=field(data, "external_weights", bool),
             target=Platform.from_json(field(data, "target", dict)),
-            producer={name: checked(text, name, str) for name, text in producer.items()},
+            producer=_texts(data, "producer"),
             readers=items(data, "readers", str) if "readers" in data else (),
             argument_alignment=optional(data, "argument_alignment", int),
+            state_origins=_texts(data, "state_origins") if "state_origins" in data else {},
         )
+
+
+def _texts(data: Any, name: str) -> dict[str, str]:
+    return {key: checked(text, key, str) for key, text in field(data, name, dict).items()}
 
 
 def _named_to_json(specs: dict[str, ArraySpec]) -> list[dict[str, Any]]:

@@ -165,6 +165,7 @@ class _Builder:
             is_function=traced.is_function,
             procedures=tuple(procedure.signature for procedure in traced.procedures.values()),
             state=traced.state_specs,
+            state_origins=traced.state_origins,
             weights={key: replace(g.stored_spec, key_impl=None) for key, g in weights.items()},
             external_weights=self.is_external,
             target=unit.machine.platform,

@@ -1,7 +1,7 @@
 """What stands behind an instance of a Program: its trace and, once called, its compiled module."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,7 +11,7 @@ from iree.jax.errors import Error, SignatureError
 from iree.jax.format import memory
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.program import artifact, build, fixed, values
-from iree.jax.program.layout import Leaf, Slot
+from iree.jax.program.layout import Leaf, Loan, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
 from iree.jax.program.procedures import TracedProcedure
 from iree.jax.program.tracing import Traced, trace_program
@@ -27,8 +27,8 @@ class Instance:
         self._executable: Executable | None = None
         self._lock = threading.RLock()
         self._is_torn = False
-        # The trees that were read since the last call, with the leaves that they had.
-        self._loans: dict[str, tuple[Any, list[Any]]] = {}
+        # The trees that were read since the last call.
+        self._loans: dict[str, Loan] = {}
         forks.notify(self)
 
     def after_fork(self) -> None:
@@ -58,6 +58,10 @@ class Instance:
     def state_specs(self) -> dict[str, ArraySpec]:
         return self._traced.state_specs
 
+    @property
+    def state_origins(self) -> dict[str, str]:
+        return self._traced.state_origins
+
     def get_state(self) -> dict[str, Array]:
         return {g.path: g.data for g in self.current().globals if g.mutable}
 
@@ -70,11 +74,11 @@ class Instance:
         with self._turn:
             self._collect_changes()
             if name not in self._loans:
-                current = {g.symbol: g.data for g in self.current().globals}
+                current = self.current().declared
                 attribute = self._traced.layout.attributes[name]
-                tree = attribute.build(lambda _, slot: _read_only(current[slot.symbol], slot))
-                self._loans[name] = tree, jax.tree.leaves(tree)
-            return self._loans[name][0]
+                tree = attribute.build(lambda _, slot: _read_only(current[slot.path].data, slot))
+                self._loans[name] = Loan(attribute, tree)
+            return self._loans[name].tree
 
     def write(self, name: str, value: Any) -> None:
         with self._turn:
@@ -101,34 +105,38 @@ class Instance:
 
     def _collect_changes(self) -> None:
         """Writes back what was changed in place, as by `instance.params["w"] = w`."""
-        for name, (tree, leaves) in list(self._loans.items()):
+        for name, loan in list(self._loans.items()):
             if name not in self._loans:
                 continue  # Another name for a global that was just stored.
             # Out first, so that a change that is refused is refused once.
             del self._loans[name]
-            pairs = self._traced.layout.attributes[name].match(tree)
-            if changes := [p for p, old in zip(pairs, leaves, strict=True) if p[1] is not old]:
-                self._store(changes)
-            self._loans[name] = tree, [value for _, value in pairs]
+            if changes := loan.take_changes():
+                edited = {change.leaf.path for change in changes if change.is_in_variable}
+                self._store([(change.leaf, change.new) for change in changes], edited)
+            self._loans[name] = loan
 
-    def _store(self, pairs: Sequence[tuple[Leaf, Any]]) -> None:
-        mutable = {global_.symbol for global_ in self._traced.globals if global_.mutable}
+    def _store(self, pairs: Sequence[tuple[Leaf, Any]], edited: Collection[str] = ()) -> None:
+        """The places in `edited` were changed inside their Flax variables, and so for all."""
+        declared, given = self._traced.declared, {leaf.path for leaf, _ in pairs}
         changes: dict[str, Array] = {}
         for leaf, new in pairs:
-            if leaf.slot is None and new is leaf.constant:
+            if (slot := leaf.slot) is None:
+                if new is not leaf.constant:
+                    raise _immutable(leaf)
                 continue
-            if leaf.slot is None or leaf.slot.symbol not in mutable:
-                raise SignatureError(
-                    f"cannot store {leaf.path}: no procedure writes it, so it is immutable."
-                )
             try:
-                array = arguments.to_array(leaf.slot.spec, new, f"the new {leaf.path}").copy()
+                array = arguments.to_array(slot.spec, new, f"the new {leaf.path}").copy()
             except MemoryError as error:
                 raise memory.exhausted(f"Storing {leaf.path}", error) from None
-            if changes.setdefault(leaf.slot.path, array).tobytes() != array.tobytes():
+            if not declared[slot.path].mutable:
+                if array.tobytes() != declared[slot.path].data.tobytes():
+                    raise _immutable(leaf)
+                continue
+            is_partial = leaf.path not in edited and not given.issuperset(slot.places)
+            if is_partial or changes.setdefault(slot.path, array).tobytes() != array.tobytes():
                 raise SignatureError(
-                    f"{leaf.slot.path} and {leaf.path} are one global, "
-                    "but are given different values."
+                    f"cannot store {leaf.path}: {' and '.join(slot.places)} are one Flax "
+                    "variable. Change it in place, as `nnx.update` does."
                 )
         self._change(changes)
 
@@ -143,6 +151,10 @@ class Instance:
             leaves = self._traced.layout.attributes[name].leaves
             if any(leaf.slot and leaf.slot.path in changes for leaf in leaves):
                 del self._loans[name]
+
+
+def _immutable(leaf: Leaf) -> SignatureError:
+    return SignatureError(f"cannot store {leaf.path}: no procedure writes it, so it is immutable.")
 
 
 def _read_only(value: Array, slot: Slot) -> Any:

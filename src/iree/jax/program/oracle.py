@@ -136,7 +136,7 @@ class _Oracle:
     def __init__(self, traced: Traced) -> None:
         self._traced = traced
         self._jitted: dict[tuple[object, ...], tuple[Callable[..., Any], Trace]] = {}
-        self.state = {global_.path: global_.data for global_ in traced.globals}
+        self.state = {path: global_.data for path, global_ in traced.declared.items()}
 
     def call(self, name: str, arrays: Sequence[Array]) -> list[Any]:
         procedure, slots = self._traced.procedures[name], self._traced.layout.slots

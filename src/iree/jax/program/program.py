@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from iree.compiler import ir
 
 from iree.jax.errors import OptionError, SignatureError, UnknownGlobalError
-from iree.jax.program import build, layout, members, state, variants
+from iree.jax.program import build, members, state, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.instance import Instance
 from iree.jax.program.members import ClassInfo, GlobalDef, Kernel, like
@@ -92,15 +92,13 @@ class Program:
         captured_value: Any,
         *,
         export_name: str | None = None,
-        initialize: bool | None = None,
+        initialize: bool = True,
         mutable: bool = True,
     ) -> Any:
-        """Declares globals with options. They start as zeros, unless `initialize` is true."""
+        """Declares globals with options. Shapes start as zeros, as does data if not `initialize`."""
         if not members.is_global_tree(captured_value):
             raise OptionError(f"export_global() needs a pytree of arrays, not {captured_value!r}.")
-        if initialize is None:
-            layout.warn_of_dropped_data(captured_value)
-        return GlobalDef(captured_value, bool(initialize), mutable, export_name)
+        return GlobalDef(captured_value, initialize, mutable, export_name)
 
     @classonly
     def get_class_info(cls: type) -> ClassInfo:
@@ -151,5 +149,5 @@ def trace(program: Program | type[Program], sizes: variants.Listing = ()) -> Tra
     current = instance.current()
     if not sizes:
         return current
-    declared = current.globals[: len(current.layout.slots)]
-    return trace_program(instance.class_info, sizes).with_state({g.path: g.data for g in declared})
+    data = {path: global_.data for path, global_ in current.declared.items()}
+    return trace_program(instance.class_info, sizes).with_state(data)

@@ -3,10 +3,10 @@
 Each global is a `jax.Ref`, so reads and stores keep their order inside branches and loops.
 """
 
+import contextlib
 import contextvars
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,27 +16,22 @@ from jax.extend import core
 from iree.jax.errors import SignatureError
 from iree.jax.lowering.primitives.registry import is_key
 from iree.jax.program import values
-from iree.jax.program.layout import Attribute, Layout, Leaf, Slot
+from iree.jax.program.layout import Attribute, Change, Layout, Leaf, Loan, Slot
 from iree.jax.program.members import ProcedureDef
 
 tracing: contextvars.ContextVar["TracedState"] = contextvars.ContextVar("tracing")
 
 
-class StoredNumbers(BaseException):
-    """Python numbers were stored to, so they must be globals: trace again."""
-
-    def __init__(self, paths: set[str]) -> None:
-        self.paths = paths
+class Retrace(BaseException):
+    """The layout's findings have grown, so the program must be laid out and traced again."""
 
 
-@dataclass
-class _Loan:
-    """A pytree that a read handed out, and that its holder may change in place."""
+class _ScopedLoan(Loan):
+    """`scope` is where it was read, and `stored` what had been stored by then."""
 
-    attribute: Attribute
-    tree: Any
-    leaves: list[Any]
-    scope: Any
+    def __init__(self, attribute: Attribute, tree: Any, stored: dict[Slot, Any]) -> None:
+        super().__init__(attribute, tree)
+        self.scope, self.stored = _current_scope(), dict(stored)
 
 
 class TracedState:
@@ -45,19 +40,20 @@ class TracedState:
         self._procedure = procedure
         self._scope = _current_scope()
         self._refs = {s: jax.new_ref(x) for s, x in zip(layout.slots, current, strict=True)}
-        # For each global, the last value stored through each of its names.
-        self._stored: dict[Slot, dict[str, Any]] = {}
+        # The last value that was stored in each global.
+        self.stored: dict[Slot, Any] = {}
         # Reads of globals that are not stored yet, by path, with the scope that they are valid in.
         self._unchanged: dict[str, tuple[Any, Any]] = {}
-        self._origins: dict[int, tuple[Any, Leaf]] = {}
-        self._loans: list[_Loan] = []
+        # By id, each value that was read, with its leaf and what had been stored there by then.
+        self._origins: dict[int, tuple[Any, Leaf, Any]] = {}
+        self._loans: list[_ScopedLoan] = []
 
     def read(self, name: str) -> Any:
         self._collect_changes()
         attribute = self._layout.attributes[name]
         tree = attribute.build(self._get)
         if not jax.tree_util.all_leaves([tree]):
-            self._loans.append(_Loan(attribute, tree, jax.tree.leaves(tree), _current_scope()))
+            self._loans.append(_ScopedLoan(attribute, tree, self.stored))
         return tree
 
     def write(self, name: str, value: Any) -> None:
@@ -70,7 +66,7 @@ class TracedState:
             for loan in self._loans
             if loan.attribute is not attribute or loan.scope is not scope or loan.tree is value
         ]
-        self._store(self._match(attribute, value))
+        self._assign(self._match(attribute, value))
 
     def write_through(self, target: Any, value: Any) -> None:
         """Stores `value` in the globals that `target` was read from."""
@@ -79,6 +75,9 @@ class TracedState:
         given: object = jax.tree.structure(value)
         if given != structure:
             raise self._error(f"cannot store {given} into {structure}.")
+        if loan := next((loan for loan in self._loans if loan.tree is target), None):
+            self._assign(self._match(loan.attribute, value))
+            return
         pairs = []
         for old, new in zip(olds, jax.tree.leaves(value), strict=True):
             if id(old) in self._origins:
@@ -87,7 +86,7 @@ class TracedState:
                 raise self._error(
                     f"store_global() needs a target that was read from a global array, not {old!r}."
                 )
-        self._store(pairs)
+        self._assign(pairs)
 
     def bind(self, procedure: ProcedureDef, instance: Any) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -101,28 +100,39 @@ class TracedState:
     def finish(self) -> dict[Slot, jax.Array]:
         """The final values of the globals that were stored."""
         self._collect_changes()
-        for by_name in self._stored.values():
-            (first, value), *others = by_name.items()
-            for second, other in others:
-                if other is not value:
-                    raise self._error(
-                        f"{first} and {second} are one global, because they start as the same "
-                        "array, but are given different values. Start one of them from a copy: "
-                        "jax.tree.map(jnp.copy, ...)."
-                    )
-        return {slot: ref[...] for slot, ref in self._refs.items() if slot in self._stored}
+        return {slot: ref[...] for slot, ref in self._refs.items() if slot in self.stored}
 
     def _get(self, leaf: Leaf, slot: Slot) -> Any:
         value = self._unchanged_value(leaf, slot)
         if value is None:
             value = self._refs[slot][...]
             self._unchanged[leaf.path] = value, _current_scope()
-            self._origins[id(value)] = value, leaf
+            self._origins[id(value)] = value, leaf, self.stored.get(slot)
         return value
 
     def _unchanged_value(self, leaf: Leaf, slot: Slot) -> Any:
         value, scope = self._unchanged.get(leaf.path, (None, None))
-        return value if slot not in self._stored and scope is _current_scope() else None
+        return value if slot not in self.stored and scope is _current_scope() else None
+
+    def _assign(self, pairs: Sequence[tuple[Leaf, Any]]) -> None:
+        """Stores in these places alone, so a Flax variable that others share may come apart."""
+        shared = [(leaf, leaf.slot, x) for leaf, x in pairs if leaf.slot and leaf.slot.places[1:]]
+        new = {leaf.path: id(x) for leaf, slot, x in shared if not self._is_current(slot, x)}
+        parted = {
+            path: (slot.path, new.get(path))
+            for _, slot, _ in shared
+            if len({new.get(path) for path in slot.places}) > 1
+            for path in slot.places
+        }
+        if parted:
+            self._layout.findings.groups |= parted
+            raise Retrace
+        self._store(pairs)
+
+    def _is_current(self, slot: Slot, value: Any) -> bool:
+        _, leaf, stored = self._origins.get(id(value), (None, None, None))
+        last = self.stored.get(slot)
+        return value is last or (leaf is not None and leaf.slot is slot and stored is last)
 
     def _store(self, pairs: Sequence[tuple[Leaf, Any]]) -> None:
         changed = [
@@ -132,7 +142,8 @@ class TracedState:
             if not isinstance(leaf.constant, values.NUMBERS):
                 raise self._error(f"{leaf.path} is not an array, and cannot be changed.")
         if changed:
-            raise StoredNumbers({leaf.path for leaf in changed})
+            self._layout.findings.numbers |= {leaf.twin for leaf in changed}
+            raise Retrace
         # Storing back what was read is no write, so a frozen part of a tree stays immutable.
         writes = [
             (leaf, leaf.slot, value)
@@ -141,7 +152,7 @@ class TracedState:
         ]
         for leaf, slot, value in writes:
             self._refs[slot][...] = self._checked(leaf.path, slot, value)
-            self._stored.setdefault(slot, {})[leaf.path] = value
+            self.stored[slot] = value
 
     def _checked(self, path: str, slot: Slot, value: Any) -> jax.Array:
         if not slot.may_change:
@@ -157,30 +168,45 @@ class TracedState:
 
     def _collect_changes(self) -> None:
         """Writes back what was changed in place, as by `self.params["w"] = w`."""
-        written: dict[str, Any] = {}
         for loan in self._loans:
-            pairs = self._match(loan.attribute, loan.tree)
-            changes = [p for p, old in zip(pairs, loan.leaves, strict=True) if p[1] is not old]
+            with self._naming_procedure():
+                changes = loan.take_changes()
             if not changes:
                 continue
-            # The store belongs where the tree was read: not in a branch that has begun since,
-            # and a branch that has ended can take no more.
-            reachable = loan.scope is self._scope or loan.scope is _current_scope()
-            for leaf, value in changes:
-                if not reachable or written.setdefault(leaf.path, value) is not value:
-                    name = loan.attribute.name
-                    raise self._error(
-                        f"{leaf.path} was changed in place, inside a branch, a loop or a "
-                        "transformation, or through two reads at once. Store it right after the "
-                        f"change: `tree = self.{name}; ...; self.{name} = tree`."
-                    )
-            loan.leaves = [value for _, value in pairs]
+            for change in changes:
+                self._check_in_place(loan, change)
             with core.set_current_trace(loan.scope):
-                self._store(changes)
+                self._assign([(x.leaf, x.new) for x in changes if not x.is_in_variable])
+                self._store([(x.leaf, x.new) for x in changes if x.is_in_variable])
+
+    def _check_in_place(self, loan: _ScopedLoan, change: Change) -> None:
+        leaf, name = change.leaf, loan.attribute.name
+        if change.is_in_variable and leaf.path in self._layout.findings.groups:
+            raise self._error(
+                f"{leaf.path} is changed in place, but starts in a Flax variable that several "
+                "places share, and a procedure assigns another to one of them. Start from a copy, "
+                "as `nnx.clone` makes, or only ever change it in place, as `nnx.update` does."
+            )
+        # The store belongs where the tree was read: not in a branch that has begun since, and a
+        # branch that has ended can take no more.
+        is_reachable = loan.scope is self._scope or loan.scope is _current_scope()
+        known = (loan.stored.get(leaf.slot), change.old, change.new) if leaf.slot else ()
+        is_stale = leaf.slot and all(x is not self.stored.get(leaf.slot) for x in known)
+        if is_stale or not is_reachable:
+            raise self._error(
+                f"{leaf.path} was changed in place, inside a branch, a loop or a "
+                "transformation, or through two reads at once. Store it right after the "
+                f"change: `tree = self.{name}; ...; self.{name} = tree`."
+            )
 
     def _match(self, attribute: Attribute, tree: Any) -> list[tuple[Leaf, Any]]:
-        try:
+        with self._naming_procedure():
             return attribute.match(tree)
+
+    @contextlib.contextmanager
+    def _naming_procedure(self) -> Iterator[None]:
+        try:
+            yield
         except SignatureError as error:
             raise self._error(str(error)) from None
 

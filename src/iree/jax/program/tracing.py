@@ -1,5 +1,6 @@
 """Traces a Program or a function into pure StableHLO procedures and their globals."""
 
+import contextlib
 import dataclasses
 import inspect
 import warnings
@@ -15,7 +16,7 @@ from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, frozen
 from iree.jax.lowering import internals, packing
 from iree.jax.program import fixed, state, values, variants
-from iree.jax.program.layout import Layout
+from iree.jax.program.layout import Findings, Layout, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
 from iree.jax.program.procedures import ProcedureTracer, TracedProcedure
 from iree.jax.runtime.module import BACKING
@@ -23,9 +24,12 @@ from iree.jax.runtime.module import BACKING
 
 @dataclass(frozen=True)
 class Traced:
+    """`holders` gives the slot whose global stores each slot's data."""
+
     name: str
     is_function: bool
     layout: Layout
+    holders: dict[Slot, Slot]
     globals: tuple[Global, ...]
     procedures: dict[str, TracedProcedure]
     code: tuple[Procedure, ...]
@@ -33,6 +37,18 @@ class Traced:
     @property
     def state_specs(self) -> dict[str, ArraySpec]:
         return {global_.path: global_.spec for global_ in self.globals if global_.mutable}
+
+    @property
+    def state_origins(self) -> dict[str, str]:
+        """For mutable globals that start from the same array as an earlier place, its path."""
+        specs, slots = self.state_specs, self.layout.slots
+        return {s.path: s.origin for s in slots if s.path in specs and s.origin != s.path}
+
+    @property
+    def declared(self) -> dict[str, Global]:
+        """The global that stores each slot, by the slot's path."""
+        by_symbol = {global_.symbol: global_ for global_ in self.globals}
+        return {slot.path: by_symbol[holder.symbol] for slot, holder in self.holders.items()}
 
     def writes_state(self, procedure: str) -> bool:
         return any(function.trace.writes for function in self.procedures[procedure].functions)
@@ -52,17 +68,15 @@ class Traced:
 
 
 def trace_program(info: ClassInfo, sizes: variants.Listing = ()) -> Traced:
-    numbers: set[str] = set()
+    findings = Findings()
     while True:
-        layout = Layout(info.export_globals, numbers)
+        layout = Layout(info.export_globals, findings)
         tracers = [
             ProcedureTracer(name, _as_body(info.cls, procedure), layout, procedure.parameters)
             for name, procedure in info.export_functions
         ]
-        try:
+        with contextlib.suppress(state.Retrace):
             return _assemble(info.export_name, False, layout, tracers, sizes)
-        except state.StoredNumbers as stored:
-            numbers |= stored.paths
 
 
 def _as_body(cls: type, procedure: ProcedureDef) -> Callable[..., Any]:
@@ -106,7 +120,7 @@ def trace_function(
         return function(*positional, **{name: arguments[name] for name in kwargs})
 
     def trace(examples: Mapping[str, Any]) -> Traced:
-        layout = Layout([], set())
+        layout = Layout([], Findings())
         tracer = ProcedureTracer("main", body, layout, examples, static, keyword_only)
         return _assemble("module", True, layout, [tracer], sizes)
 
@@ -161,22 +175,22 @@ def _assemble(
             spec = values.spec_of(data, "a constant")
             symbol, path = f"$constant{len(weights)}", f"constant {spec}"
             weights[id(weight)] = Global(symbol, path, spec, values.data_of(data, spec))
+    written = {slot for function in functions for slot in function.trace.writes}
+    holders = layout.holders(written)
     code = tuple(
         Procedure(
             function.variant.signature,
             function.lowered.stablehlo,
-            reads=[slot.symbol for slot in layout.slots],
+            reads=[holder.symbol for holder in holders.values()],
             writes=[slot.symbol for slot in function.trace.writes],
             weights=[weights[id(weight)].symbol for weight in function.lowered.weights],
         )
         for function in functions
     )
-    written = {symbol for procedure in code for symbol in procedure.writes}
-    declared = [
-        Global(s.symbol, s.path, s.spec, s.initial, s.symbol in written) for s in layout.slots
-    ]
+    stored = dict.fromkeys(holders.values())
+    declared = [Global(s.symbol, s.path, s.spec, s.initial, s in written) for s in stored]
     if dropped := dict.fromkeys(x for function in functions for x in function.lowered.dropped):
         headline = "A module has no Python, so jax.debug.print and jax.debug.callback are dropped:"
         warnings.warn("\n  ".join([headline, *dropped]), stacklevel=1)
     by_name = {procedure.signature.name: procedure for procedure in procedures}
-    return Traced(name, is_function, layout, (*declared, *weights.values()), by_name, code)
+    return Traced(name, is_function, layout, holders, (*declared, *weights.values()), by_name, code)

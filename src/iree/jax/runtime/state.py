@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ import safetensors
 from iree.jax.errors import ArtifactError, SignatureError, first_line
 from iree.jax.format import files
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes, viewed_as
+from iree.jax.runtime.executable import Executable
 from iree.jax.runtime.module import BACKING
 
 _FORMAT_KEY, _FORMAT_VERSION = "iree_jax_format", 1
@@ -57,10 +58,11 @@ def load_state(module: Any, path: files.StrPath) -> None:
     """Gives a Module or a Program's instance the state in a file. An error changes nothing."""
     target, path = _stateful(module, "load_state"), files.as_path(path)
     specs, (stored, checksum) = target.state_specs, _read(path)
-    differences = [f"lacks {name}" for name in specs if name not in stored]
-    differences += [f"adds {name}" for name in sorted(stored) if name not in specs]
-    for name in sorted(specs.keys() & stored.keys()):
-        wanted, found = _tensor(specs[name], np.empty(0)), stored[name]
+    keys = _keys(target, stored)
+    differences = [f"lacks {name}" for name in specs if keys[name] not in stored]
+    differences += [f"adds {key}" for key in sorted(stored.keys() - keys.values())]
+    for name in sorted(name for name in specs if keys[name] in stored):
+        wanted, found = _tensor(specs[name], np.empty(0)), stored[keys[name]]
         if (found["dtype"], found["shape"]) != (wanted.dtype, wanted.shape):
             differences.append(f"has {found['dtype']}{found['shape']} for {name}, a {specs[name]}")
     if differences:
@@ -72,8 +74,19 @@ def load_state(module: Any, path: files.StrPath) -> None:
             f"{path} is damaged: its checksum does not match. If you changed it on purpose, "
             f"leave {_CHECKSUM_KEY} out of its metadata."
         )
-    data = {name: np.frombuffer(stored[name]["data"], np.uint8) for name in specs}
+    data = {name: np.frombuffer(stored[key]["data"], np.uint8) for name, key in keys.items()}
     target.set_state({name: viewed_as(data[name], spec) for name, spec in specs.items()})
+
+
+def _keys(target: Any, stored: Collection[str]) -> dict[str, str]:
+    """The key of each global in a file.
+
+    The first release kept one global for all places that start from the same array, under the
+    first one's path. In such a file, each of them takes that value.
+    """
+    origins = (target.manifest if isinstance(target, Executable) else target).state_origins
+    merged = {name: origins.get(name, name) for name in target.state_specs}
+    return merged if set(merged.values()) == set(stored) else {name: name for name in merged}
 
 
 def _stateful(module: Any, caller: str) -> _Stateful:
