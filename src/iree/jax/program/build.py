@@ -120,6 +120,9 @@ def link(traced: Traced, name: str) -> Linker:
     linker = Linker(name, traced.globals)
     for procedure in traced.code:
         linker.add_procedure(procedure)
+    # IREE replaces a global by another if all that is stored in it is read from there, as by
+    # `self.target = self.online`. The accessor that sets the state prevents that.
+    linker.add_state_accessors()
     return linker
 
 
@@ -140,7 +143,6 @@ class _Builder:
         # IREE reads a dot as the end of a module's name.
         name = self._traced.name.replace(".", "_")
         linker = link(self._traced, name + "_" * (name in _TAKEN_NAMES))
-        linker.add_state_accessors()
         dtypes = self._chosen.weight_dtype, self._chosen.activation_dtype
         return Unit(linker.module, linker.globals, machine, self._storage, *dtypes, self._packed)
 
