@@ -19,22 +19,29 @@ SET_STATE_FUNCTION = "iree_jax$set_state"
 
 @dataclass(frozen=True)
 class Parameter:
-    """A procedure's parameter. A static one has no `tree`, only its value's repr in `static`."""
+    """A procedure's parameter.
+
+    A static one has no `tree`, but its value's repr in `static`, and its `identities` before and
+    after tracing, which may have filled a cache in it.
+    """
 
     name: str
     tree: Tree | None
     static: str | None = None
     keyword_only: bool = False
+    identities: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        value = {"static": self.static} if self.tree is None else {"tree": trees.to_json(self.tree)}
+        static = {"static": self.static, "identities": list(self.identities)}
+        value = static if self.tree is None else {"tree": trees.to_json(self.tree)}
         return {"name": self.name, "keyword_only": self.keyword_only, **value}
 
     @classmethod
     def from_json(cls, data: Any) -> Self:
         static = optional(data, "static", str)
         tree = trees.from_json(field(data, "tree", dict)) if static is None else None
-        return cls(field(data, "name", str), tree, static, field(data, "keyword_only", bool))
+        known = items(data, "identities", str) if "identities" in data else ()
+        return cls(field(data, "name", str), tree, static, field(data, "keyword_only", bool), known)
 
 
 @dataclass(frozen=True)

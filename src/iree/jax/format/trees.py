@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from iree.jax.format.arrays import ArraySpec
-from iree.jax.format.fields import distinct, field, items
+from iree.jax.format.fields import distinct, field, items, optional
 
 Key = str | int | float | bool | None
 Kind = Literal["none", "tuple", "list", "dict", "namedtuple", "record"]
@@ -18,12 +18,17 @@ _KEYED = ("dict", "namedtuple", "record")
 
 @dataclass(frozen=True)
 class Node:
-    """A container. A "record" is an object whose children are attributes, such as a dataclass."""
+    """A container. A "record" is an object whose children are attributes, such as a dataclass.
+
+    In an argument, one that is no plain dict, list or tuple has its class's `name`, and the
+    `identity` of that class and its static data.
+    """
 
     kind: Kind
     keys: tuple[Key, ...]
     children: tuple["Tree", ...]
     name: str | None = None
+    identity: str | None = None
 
     def step(self, key: Key) -> str:
         """How Python writes the way from this container to one of its children."""
@@ -32,9 +37,13 @@ class Node:
 
 @dataclass(frozen=True)
 class Fixed:
-    """A leaf that is no array. The module has its value built in, and gives None for it."""
+    """A leaf that is no array. The module has its value built in, and gives None for it.
+
+    The `fingerprint` describes that value, and in an argument the `identity` tells it from others.
+    """
 
     fingerprint: str
+    identity: str | None = None
 
 
 Tree = Node | ArraySpec | Fixed
@@ -111,21 +120,24 @@ def _rebuild_namedtuple(name: str, fields: tuple[str, ...], values: tuple[Any, .
 def to_json(tree: Tree) -> dict[str, Any]:
     if isinstance(tree, ArraySpec):
         return tree.to_json()
+    data: dict[str, Any]
     if isinstance(tree, Fixed):
-        return {"kind": "fixed", "fingerprint": tree.fingerprint}
-    data: dict[str, Any] = {"kind": tree.kind, "children": [to_json(c) for c in tree.children]}
-    if tree.kind in _KEYED:
-        data["keys"] = list(tree.keys)
-    if tree.name:
-        data["name"] = tree.name
-    return data
+        data = {"kind": "fixed", "fingerprint": tree.fingerprint}
+    else:
+        data = {"kind": tree.kind, "children": [to_json(child) for child in tree.children]}
+        if tree.kind in _KEYED:
+            data["keys"] = list(tree.keys)
+        if tree.name:
+            data["name"] = tree.name
+    return data | ({"identity": tree.identity} if tree.identity else {})
 
 
 def from_json(data: Any, depth: int = 0) -> Tree:
     if "kind" not in data:
         return ArraySpec.from_json(data)
+    identity = optional(data, "identity", str)
     if data["kind"] == "fixed":
-        return Fixed(field(data, "fingerprint", str))
+        return Fixed(field(data, "fingerprint", str), identity)
     if depth == DEEPEST:
         raise ValueError(f"containers are nested more than {DEEPEST} deep")
     children = tuple(from_json(child, depth + 1) for child in items(data, "children", dict))
@@ -135,4 +147,5 @@ def from_json(data: Any, depth: int = 0) -> Tree:
     if kind not in get_args(Kind) or len(keys) != len(children) or (kind == "none" and children):
         raise ValueError(f"bad container of kind {kind!r:.40}")
     distinct(keys, "keys")
-    return Node(kind, keys, children, field(data, "name", str) if kind == "namedtuple" else None)
+    name = field(data, "name", str) if kind == "namedtuple" or identity else None
+    return Node(kind, keys, children, name, identity)

@@ -11,13 +11,13 @@ import numpy as np
 
 from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError, Error, SignatureError, first_line
-from iree.jax.format import samples, trees
+from iree.jax.format import identities, samples, trees
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import Parameter, Signature, Variant
 from iree.jax.lowering import internals, refs
 from iree.jax.lowering.lower import Lowered, lower
 from iree.jax.lowering.primitives.registry import is_key
-from iree.jax.program import fixed, members, state, symbols, values, variants
+from iree.jax.program import fixed, members, mutations, state, symbols, values, variants
 from iree.jax.program.layout import Layout, Slot
 
 Body = Callable[[state.TracedState, dict[str, Any]], Any]
@@ -63,14 +63,18 @@ class ProcedureTracer:
         self,
         name: str,
         body: Body,
+        source: Any,
         layout: Layout,
         examples: Mapping[str, Any],
         static: Collection[str] = (),
         keyword_only: Collection[str] = (),
     ) -> None:
+        """`source` is the user's function or class, which `body` calls."""
         self._name, self._body, self._layout = name, body, layout
+        self._roots = {getattr(source, "__name__", type(source).__name__): source, **examples}
         self._examples, self._keyword_only = examples, keyword_only
         self._dynamic = [key for key in examples if key not in static]
+        self._untraced = {k: identities.of(x) for k, x in examples.items() if k in static}
         held = [values.holding_others(examples[key]) for key in self._dynamic]
         for key, example in zip(self._dynamic, held, strict=True):
             values.describe(example, f"{name}(): argument {key}")
@@ -126,33 +130,40 @@ class ProcedureTracer:
 
     def _parameters(self, avals: list[Any]) -> tuple[Parameter, ...]:
         by_name = dict(zip(self._dynamic, avals, strict=True))
-        return tuple(
-            Parameter(key, values.describe(by_name[key], key), None, key in self._keyword_only)
-            if key in by_name
-            else Parameter(key, None, repr(example), key in self._keyword_only)
-            for key, example in self._examples.items()
-        )
+
+        def parameter(key: str, example: Any) -> Parameter:
+            by_keyword = key in self._keyword_only
+            if key in by_name:
+                tree = values.describe(by_name[key], key, identifies=True)
+                return Parameter(key, tree, None, by_keyword)
+            known = tuple(sorted({self._untraced[key], identities.of(example)}))
+            return Parameter(key, None, repr(example), by_keyword, known)
+
+        return tuple(parameter(key, example) for key, example in self._examples.items())
 
     def _trace(self, avals: list[Any]) -> Trace:
         outcomes: list[tuple[trees.Tree, Any, list[Slot]]] = []
 
-        def pure(current: list[jax.Array], arguments: list[Any]) -> list[jax.Array]:
+        def pure(current: list[jax.Array], arguments: list[Any]) -> mutations.Outcome:
             traced_state = state.TracedState(self._layout, self._name, current)
             given = dict(zip(self._dynamic, fixed.released(arguments), strict=True))
+            watched = mutations.Arguments(self._name, given)
             token = state.tracing.set(traced_state)
             try:
                 result = self._body(traced_state, {**self._examples, **given})
             finally:
                 state.tracing.reset(token)
             stored = traced_state.finish()
+            edits = watched.edits(result, traced_state.stored.values())
             result = values.holding_returned(result, fixed.held(arguments))
             leaves, structure = jax.tree.flatten(result)
             described = values.describe(result, f"{self._name}(): result")
             outcomes.append((described, structure, list(stored)))
-            return [jnp.asarray(leaf) for leaf in leaves] + list(stored.values())
+            return mutations.Outcome([*map(jnp.asarray, leaves), *stored.values()], edits)
 
-        traced = jax.jit(pure).trace([slot.aval for slot in self._layout.slots], avals)
-        return Trace(refs.refresh_loop_conditions(traced.jaxpr), *outcomes[0])
+        inputs = [slot.aval for slot in self._layout.slots], avals
+        closed = mutations.trace(self._name, pure, inputs, self._roots)
+        return Trace(refs.refresh_loop_conditions(closed), *outcomes[0])
 
     def _blames_sizes(self, error: Exception) -> bool:
         """Whether a failure is due to the sizes being symbolic. JAX has no one error for that."""

@@ -72,7 +72,9 @@ def trace_program(info: ClassInfo, sizes: variants.Listing = ()) -> Traced:
     while True:
         layout = Layout(info.export_globals, findings)
         tracers = [
-            ProcedureTracer(name, _as_body(info.cls, procedure), layout, procedure.parameters)
+            ProcedureTracer(
+                name, _as_body(info.cls, procedure), info.cls, layout, procedure.parameters
+            )
             for name, procedure in info.export_functions
         ]
         with contextlib.suppress(state.Retrace):
@@ -121,7 +123,7 @@ def trace_function(
 
     def trace(examples: Mapping[str, Any]) -> Traced:
         layout = Layout([], Findings())
-        tracer = ProcedureTracer("main", body, layout, examples, static, keyword_only)
+        tracer = ProcedureTracer("main", body, function, layout, examples, static, keyword_only)
         return _assemble("module", True, layout, [tracer], sizes)
 
     dynamic = {name: example for name, example in examples.items() if name not in static}

@@ -8,12 +8,13 @@ from jax.core import ShapedArray
 from jax.export import is_symbolic_dim
 
 from iree.jax.errors import SignatureError
-from iree.jax.format import fingerprints
+from iree.jax.format import fingerprints, identities
 from iree.jax.format.arrays import DTYPES, Array, ArraySpec
 from iree.jax.format.sizes import Size
 from iree.jax.format.trees import DEEPEST, NONE, Fixed, Kind, Node, Tree
 from iree.jax.lowering.primitives.registry import is_key
 from iree.jax.program import fixed
+from iree.jax.runtime import meanings
 from iree.jax.runtime.arguments import key_of, open_container
 
 ABSTRACT = (ShapedArray, jax.ShapeDtypeStruct)
@@ -52,6 +53,8 @@ def aval_of(value: Any, path: str) -> ShapedArray:
         value = jax.typeof(value)
     if not is_array(value):
         raise SignatureError(f"{path} is a {type(value).__name__}, expected an array or a number.")
+    if isinstance(value, np.ndarray):
+        meanings.check_array(value, path)
     dtype = value.dtype
     if not is_key(value):
         dtype = jax.dtypes.canonicalize_dtype(dtype if dtype.isnative else dtype.newbyteorder())
@@ -79,17 +82,17 @@ def _sizes(shape: Any) -> tuple[Size, ...]:
     return tuple(str(size) if is_symbolic_dim(size) else int(size) for size in shape)
 
 
-def describe(tree: Any, path: str, depth: int = 0) -> Tree:
-    """The form of a pytree, for the manifest."""
+def describe(tree: Any, path: str, identifies: bool = False, depth: int = 0) -> Tree:
+    """The form of a pytree, for the manifest, and if it `identifies`, what else a call checks."""
     if depth == DEEPEST and (tree is None or not jax.tree_util.all_leaves([tree])):
         raise SignatureError(f"{path[:80]}... is nested more than {DEEPEST} containers deep.")
     if tree is None:
         return NONE
     if isinstance(tree, fixed.Held):
-        return Fixed(fingerprints.of(tree.value))
+        return Fixed(fingerprints.of(tree.value), identities.of(tree.value) if identifies else None)
     if jax.tree_util.all_leaves([tree]):
         return spec_of(tree, path)
-    keyed = open_container(tree)
+    keyed, static = open_container(tree)
     entries = [entry for entry, _ in keyed]
     keys = tuple(map(key_of, entries))
     kind: Kind
@@ -103,8 +106,12 @@ def describe(tree: Any, path: str, depth: int = 0) -> Tree:
         kind = "record"
     if len(set(keys)) < len(keys):
         raise SignatureError(f"{path} has keys that read alike as text: {keys}.")
-    children = tuple(describe(child, f"{path}{entry}", depth + 1) for entry, child in keyed)
-    return Node(kind, keys, children, type(tree).__name__ if kind == "namedtuple" else None)
+    children = tuple(describe(x, f"{path}{entry}", identifies, depth + 1) for entry, x in keyed)
+    identity = None
+    if identifies and type(tree) not in (dict, list, tuple):
+        identity = identities.of((type(tree), static))
+    name = type(tree).__name__ if identity or kind == "namedtuple" else None
+    return Node(kind, keys, children, name, identity)
 
 
 def unwrap_key(value: Any) -> Any:

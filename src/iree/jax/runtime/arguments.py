@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from iree.jax.errors import SignatureError, first_line
-from iree.jax.format import fingerprints, sizes
+from iree.jax.format import sizes
 from iree.jax.format.arrays import Array, ArraySpec
 from iree.jax.format.manifest import Parameter, Signature
 from iree.jax.format.trees import Fixed, Key, Node, Tree, portable_key, unflatten
+from iree.jax.runtime import meanings
 
 # JAX takes a 64-bit array for a 32-bit one, unless told to keep 64 bits.
 _NARROWED = {
@@ -38,11 +39,8 @@ def flatten_call(
             name = parameter.name
             if parameter.tree is not None:
                 _flatten(parameter.tree, given.get(name), f"argument {name}", arrays)
-            elif name in given and repr(given[name]) != parameter.static:
-                raise SignatureError(
-                    f"static argument {name} is {given[name]!r}, "
-                    f"but was exported as {parameter.static}."
-                )
+            elif name in given:
+                meanings.check_static(parameter, given[name])
         if signature.symbolic_sizes and not signature.variants:
             _check_sizes(signature, arrays)
     except SignatureError as error:
@@ -137,13 +135,9 @@ def _flatten(tree: Tree, value: Any, path: str, arrays: list[Array]) -> None:
         arrays.append(to_array(tree, value, path))
         return
     if isinstance(tree, Fixed):
-        if value is not None and (given := fingerprints.of(value)) != tree.fingerprint:
-            raise SignatureError(
-                f"{path} is {given}, but was fixed at export as {tree.fingerprint}. Export again, "
-                "or pass None for the exported value."
-            )
+        meanings.check_fixed(tree, value, path)
         return
-    children = _children(tree, value)
+    children = _children(tree, value, path)
     if children is None or not _has_keys(tree, children):
         expected = "None" if tree.kind == "none" else f"a {tree.kind} {_contents(tree.keys)}"
         contents = f" {_contents(tuple(children))}" if children is not None else ""
@@ -164,28 +158,32 @@ def _contents(keys: tuple[Key, ...]) -> str:
     return f"of {len(keys)}" if keys == tuple(range(len(keys))) else f"with keys {list(keys)}"
 
 
-def _children(node: Node, value: Any) -> dict[Key, Any] | None:
+def _children(node: Node, value: Any, path: str) -> dict[Key, Any] | None:
     """The children of a container by key, or None if `value` is no container."""
     if value is None or node.kind == "none":
         return {} if value is None and node.kind == "none" else None
     # Only JAX can open the containers that were registered with it, and then it is imported.
     jax = None if type(value) in (dict, list, tuple) else sys.modules.get("jax")
     if jax and not jax.tree_util.all_leaves([value]):
-        return {key_of(entry): child for entry, child in open_container(value)}
+        keyed, static = open_container(value)
+        meanings.check_container(node, type(value), static, path)
+        return {key_of(entry): child for entry, child in keyed}
     if isinstance(value, Mapping):
         return {portable_key(key): child for key, child in value.items()}
     if not isinstance(value, tuple | list):
         return None
+    if hasattr(value, "_fields"):
+        meanings.check_container(node, type(value), None, path)
     takes_fields = node.kind == "namedtuple" and len(value) == len(node.keys)
     keys = getattr(value, "_fields", node.keys if takes_fields else range(len(value)))
     return dict(zip(keys, value, strict=True))
 
 
-def open_container(value: Any) -> list[tuple[Any, Any]]:
-    """The children of one of JAX's containers, each after its step of a key path."""
+def open_container(value: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """The children of one of JAX's containers, each after its key, and its static data."""
     # flatten_one_level_with_keys gives every field of a namedtuple the first one's name.
-    keyed, _ = sys.modules["jax"].tree.flatten_with_path(value, lambda node: node is not value)
-    return [(path[0], child) for path, child in keyed]
+    keyed, form = sys.modules["jax"].tree.flatten_with_path(value, lambda node: node is not value)
+    return [(path[0], child) for path, child in keyed], form.node_data()[1]
 
 
 def key_of(entry: Any) -> Key:
@@ -201,7 +199,7 @@ def to_array(spec: ArraySpec, value: Any, path: str) -> Array:
     if type(value) is np.ndarray and value.dtype == spec.dtype and spec.admits(value.shape):
         return value
     try:
-        array = _as_numpy(_key_data(spec, value, path))
+        array = _as_numpy(_key_data(spec, value, path), path)
     except SignatureError:
         raise
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
@@ -224,11 +222,14 @@ def to_array(spec: ArraySpec, value: Any, path: str) -> Array:
     return converted
 
 
-def _as_numpy(value: Any) -> Array:
+def _as_numpy(value: Any, path: str) -> Array:
+    meanings.check_array(value, path)
     # DLPack comes last, since NumPy knows no bfloat16 in it.
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
-    return np.asarray(value)
+    # A variable in a file may give a masked array.
+    meanings.check_array(array := np.asanyarray(value), path)
+    return np.asarray(array)
 
 
 def _key_data(spec: ArraySpec, value: Any, path: str) -> Any:
