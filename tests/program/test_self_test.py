@@ -157,3 +157,19 @@ def test_the_option_and_its_absence_are_told_apart(tmp_path):
     with pytest.raises(ij.Error, match="self_test is 'yes'"):
         ij.export(layer, X, self_test="yes")
     assert ij.verify(jnp.tanh, X, self_test=True) and ij.explain(jnp.tanh, X, self_test=True)
+
+
+def test_an_error_in_small_results_is_found(tmp_path):
+    def small(x):
+        return jax.lax.platform_dependent(x, cpu=lambda x: x * 1e-9, default=lambda x: x * 2e-9)
+
+    ij.export(small, X, self_test=True).save(tmp_path / "m")
+    assert not ij.self_test(tmp_path / "m")
+    assert in_c(ij.export_c(small, X, path=tmp_path / "m", self_test=True)).startswith("8 call 1")
+
+
+def test_in_c_it_passes_rounding_noise_around_zero(tmp_path):
+    def centred(x):
+        return (x - x.mean(0)).sum(0)
+
+    assert in_c(ij.export_c(centred, X, path=tmp_path / "m", self_test=True)) == "0 "

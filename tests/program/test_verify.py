@@ -80,3 +80,71 @@ def test_calls_that_do_not_fit(calls):
 )
 def test_what_counts_as_a_difference(ours, theirs, differs):
     assert bool(answer(np.array(theirs), None, None).difference(np.array(ours))) == differs
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-3, 1e20])
+def test_the_verdict_does_not_depend_on_the_scale(scale):
+    def slightly_off(x):
+        return lax.platform_dependent(x, cpu=lambda x: x, default=lambda x: x * 1.001)
+
+    def function(x, scale):
+        sparse = jnp.zeros(9).at[0].set(slightly_off(x)[0] + x[1])
+        return jnp.tanh(x) * scale, (slightly_off(x) @ x) * scale, sparse * scale
+
+    report = ij.verify(function, X, scale)
+    assert [line[:9] for line in report.differences] == ["result[1]", "result[2]"]
+
+
+A, V = normal(40, 40) + 9 * np.eye(40, dtype="f4"), normal(40, seed=1)
+
+
+def noise_around_zero(a, v):
+    def refine(state):
+        x = state[0] + (v - a @ state[0]) / 9
+        return x, jnp.abs(v - a @ x).max(), state[2] + 1
+
+    q = jnp.linalg.qr(a)[0]
+    return {
+        "residual": a @ jnp.linalg.solve(a, v) - v,
+        "gradient": jax.grad(lambda v: jax.nn.softmax(v).sum())(v),
+        "scalar": (v - v.mean()).sum(),
+        "identity": q.T @ q,
+        "simplified": jnp.log(jnp.exp(v)) - v,
+        "loop": lax.while_loop(lambda state: state[2] != 200.0, refine, (v, 1.0, 0.0))[1],
+        "scan": lax.map(lambda row: (row - row.mean()).sum(), a),
+    }
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1])
+def test_rounding_noise_around_zero_is_no_difference(scale):
+    def function(a, v, scale):
+        return jax.tree.map(lambda x: x * scale, noise_around_zero(a, v))
+
+    report = ij.verify(function, A, V, scale)
+    assert report.ok, report
+
+
+def test_an_error_above_the_noise_is_a_difference():
+    def function(a, v):
+        off = lax.platform_dependent(cpu=lambda: 0.0, default=lambda: 2e-3)
+        return jax.tree.map(lambda x: 1e-6 * (x + off), noise_around_zero(a, v))
+
+    assert len(ij.verify(function, A, V).differences) == 7
+
+
+def test_noise_in_the_state_is_no_difference(tmp_path):
+    class Centred(ij.Program):
+        rest = np.zeros(40, np.float32)
+
+        def add(self, a=ij.like(A)):
+            def centre():
+                self.rest += (a - a.mean(0)).sum(0)
+
+            lax.cond(a[0, 0] < 99, centre, lambda: None)
+
+        def get(self):
+            return self.rest
+
+    assert ij.verify(Centred, ("add", A), "get")
+    ij.export(Centred, self_test=True).save(tmp_path / "m")
+    assert ij.self_test(tmp_path / "m")

@@ -1,11 +1,11 @@
 """Runs a program in JAX and on IREE, side by side."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
 from iree.jax.compiler.targets import Target
-from iree.jax.format.answers import Report
+from iree.jax.format.answers import Answer, Report
+from iree.jax.format.arrays import Array
 from iree.jax.program import artifact, build, export, oracle, program
 from iree.jax.runtime.replay import replay
 
@@ -32,8 +32,9 @@ def verify(
 
     Integers must be equal, and NaNs in the same places. Floats must be within
     `atol + rtol * abs(JAX's)`. By default `rtol` is 1e-9, 1e-4, 2e-2 or 0.25 for floats of 64, 32,
-    16 or 8 bits, and at least 2e-2 with a `weight_dtype`. `atol` is `rtol` times the array's median
-    absolute value, or times 1 if that is more.
+    16 or 8 bits, and at least 2e-2 with a `weight_dtype`. `atol` is `rtol` times the median
+    absolute value of the array's non-zero elements, or if that is more, a few times what rounding
+    can move an element by. So the verdict does not depend on the scale of the results.
     """
     extra = export.take_options(what, args, kwargs, static_argnames)
     options = build.options(target, weights, weight_dtype, extra.activation_dtype)
@@ -47,6 +48,15 @@ def verify(
         questions = oracle.from_examples(traced, examples, kwargs)
     # Weights of half the size make every result that coarse.
     widest = 2 if options.weight_dtype.itemsize < 4 else 8
-    answer = functools.partial(oracle.answer, rtol=rtol, atol=atol, widest=widest)
-    executable = artifact.start(build.build(traced, options))
-    return replay(executable, oracle.answered(traced, questions, answer, answer), len(questions))
+
+    def judge(expected: Array, noise: Array | None) -> Answer:
+        return oracle.answer(expected, rtol, atol, widest, noise)
+
+    def compare(measures_noise: bool) -> Report:
+        calls = oracle.answered(traced, questions, judge, judge, measures_noise)
+        return replay(artifact.start(built), calls, len(questions))
+
+    built = build.build(traced, options)
+    report = compare(measures_noise=False)
+    # Noise only widens the tolerances, and takes another compile to measure.
+    return report if report.ok or atol is not None else compare(measures_noise=True)
