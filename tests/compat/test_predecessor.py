@@ -57,7 +57,9 @@ def test_compile_program_gives_flat_procedures(backend):
     binary = IREE.compile_program(AffineMapProgram(), backends=[backend])
     assert_close(binary.apply(X).to_host(), Y)
     assert_close([a.to_host() for a in binary.runtime_module.get()], LINE)
-    assert binary.put(X, Y) is None
+    with pytest.raises(ij.SignatureError, match="is a Other, but was a Line"):
+        binary.put(collections.namedtuple("Other", Line._fields)(X, Y))
+    assert binary.put(LINE) is binary.put(X, Y) is None
     assert_close([a.to_host() for a in binary.get()], (X, Y))
     fresh = rt.load_vm_flatbuffer(binary.compiled_artifact, driver="local-task")
     assert_close(fresh.apply(X).to_host(), Y)
@@ -124,6 +126,17 @@ def test_export_global_keeps_data_unless_told_not_to():
             return self.kept, self.blank, self.shape
 
     assert_close(Options().get(), (X, 0 * X, 0 * X))
+
+
+def test_export_global_stores_no_zeros(tmp_path):
+    class Cache(Program):
+        rows = Program.export_global(np.zeros(999, np.float32))
+
+        def add(self):
+            self.rows += 1
+
+    ij.export(Cache).save(tmp_path / "m")
+    assert ij.inspect(tmp_path / "m").weight_bytes == 0
 
 
 def test_store_global_needs_a_global_and_a_procedure():

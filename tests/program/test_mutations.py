@@ -117,10 +117,11 @@ class Variable:
 
 
 class Layer:
-    """Each method keeps something from one call to the next, but for the last three."""
+    """Each method keeps something from one call to the next, but for the last four."""
 
     def __init__(self):
         self.variable, self.history, self.steps, self.buffer = Variable(), [], 0, np.zeros(3)
+        self._seed = jax.random.PRNGKey(0)
         self.first = self._hidden = self._table = self._scratch = None
 
     def assigns(self, x):
@@ -150,6 +151,13 @@ class Layer:
         self._hidden = (jnp.zeros(3) if self._hidden is None else self._hidden) + 1
         return x + self._hidden
 
+    def draws(self, x):
+        return self.skips_a_draw(x) + jax.random.normal(self._seed)
+
+    def skips_a_draw(self, x):
+        self._seed = jax.random.fold_in(self._seed, 1)
+        return x + jnp.arange(3.0)
+
     def caches(self, x):
         self._table = jnp.arange(3.0) if self._table is None else self._table
         return x + self._table
@@ -176,6 +184,7 @@ class Layer:
         ("writes_an_array", "buffer"),
         ("keeps_the_first", "first"),
         ("starts_late", "_hidden"),
+        ("draws", "_seed"),
     ],
 )
 def test_a_change_to_a_closed_over_object_is_refused_and_undone(method, path):
@@ -185,7 +194,7 @@ def test_a_change_to_a_closed_over_object_is_refused_and_undone(method, path):
     assert layer.contents() == Layer().contents()
 
 
-@pytest.mark.parametrize("method", ["caches", "uses_scratch", "counts_traces"])
+@pytest.mark.parametrize("method", ["skips_a_draw", "caches", "uses_scratch", "counts_traces"])
 def test_a_harmless_change_is_allowed_and_leaves_no_tracer(method):
     layer, expected = Layer(), Layer()
     assert_close(traced(getattr(layer, method), X), X + np.float32([0, 1, 2]))

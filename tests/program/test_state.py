@@ -157,6 +157,19 @@ def test_a_store_checks_mutability_and_the_name():
         Misspelt()
 
 
+def test_a_tree_that_was_assigned_can_still_be_changed():
+    class Late(ij.Program):
+        params = {"w": X}
+
+        def put(self, x=ij.like(X)):
+            self.params = new = {"w": x}
+            new["w"] *= 2
+
+    late = Late()
+    late.put(-X)
+    assert_close(late.params, -2 * X)
+
+
 def test_a_change_through_an_outdated_read_is_refused():
     class Twice(ij.Program):
         params = {"w": X}

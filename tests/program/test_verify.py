@@ -132,6 +132,13 @@ def test_an_error_above_the_noise_is_a_difference():
     assert len(ij.verify(function, A, V).differences) == 7
 
 
+def test_exact_arguments_are_no_source_of_noise():
+    def sine(x):
+        return jnp.sin(x) + lax.platform_dependent(cpu=lambda: 0.0, default=lambda: 1e-3)
+
+    assert not ij.verify(sine, 1e6 * X)
+
+
 def test_noise_in_the_state_is_no_difference(tmp_path):
     class Centred(ij.Program):
         rest = np.zeros(40, np.float32)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from iree.jax.compat.backends import target_for
@@ -54,15 +53,17 @@ class IREE:
         inputs = signature.inputs
 
         def procedure(*args: Any) -> Any:
-            flat = args if len(args) == len(inputs) else jax.tree.leaves(args)
-            if len(flat) != len(inputs):
+            if len(args) == len(inputs):
+                arrays = [
+                    arguments.to_array(spec, value, f"{signature.name}(): array {index}")
+                    for index, (spec, value) in enumerate(zip(inputs, args, strict=True))
+                ]
+            elif len(args) == len(signature.parameters):
+                arrays = arguments.flatten_call(signature, args, {})
+            else:
                 raise SignatureError(
-                    f"{signature.name}(): got {len(flat)} arrays, expected {len(inputs)}."
+                    f"{signature.name}(): got {len(args)} arrays, expected {len(inputs)}."
                 )
-            arrays = [
-                arguments.to_array(spec, value, f"{signature.name}(): array {index}")
-                for index, (spec, value) in enumerate(zip(inputs, flat, strict=True))
-            ]
             returned = self._executable.procedure(signature)(arrays)
             results = tuple(array.view(HostArray) for array in returned)
             return results[0] if len(results) == 1 else results or None

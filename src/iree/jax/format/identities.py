@@ -30,7 +30,7 @@ _SCALARS = (bool, int, float, complex, str, tuple, types.NoneType, enum.Enum, np
 
 
 def of(value: Any, named: dict[int, Any] | None = None) -> str:
-    """`named` is filled, by id, with the functions and classes that count by their names."""
+    """`named` is filled, by id, with the parts that count by name, and so need no copy."""
     try:
         return _digest(_Speller({} if named is None else named).spell(value))
     except RecursionError:
@@ -142,10 +142,14 @@ class _Speller:
             return self._call("opaque", kind, text, getattr(value, "__dict__", None))
         if isinstance(recipe, str):
             return self._call("global", kind, recipe, getattr(value, "__dict__", None))
-        maker, arguments, state, items, entries = (*recipe, None, None, None)[:5]
+        parts: tuple[Any, ...] = (*recipe, None, None, None)
+        maker, arguments, state, items, entries = parts[:5]
         if type(state) is dict:
             state = {key: x for key, x in state.items() if not _is_incidental(kind, key)}
         contents = [*(items or ())], dict(entries or ())
+        is_empty = len(arguments) == 1 and arguments[0] is kind and not (state or any(contents))
+        if is_empty and _library_name(kind):
+            self._named[id(value)] = value  # It is a sentinel.
         return self._call("object", maker, arguments, state or None, contents)
 
     def _call(self, name: str, *parts: Any) -> str:

@@ -66,6 +66,16 @@ def _passed_by(equation: Any) -> list[int | None]:
     return []
 
 
+def needed_constants(closed: Any) -> list[Any]:
+    """The constants of a closed jaxpr that its outputs may depend on."""
+    jaxpr, consts = opened(closed)
+    needed = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or any(id(var) in needed for var in equation.outvars):
+            needed.update(map(id, equation.invars))
+    return [x for var, x in zip(jaxpr.constvars, consts, strict=True) if id(var) in needed]
+
+
 def are_constant(closed: Any) -> list[bool]:
     """For each output, whether it is computed from concrete constants alone."""
     jaxpr, consts = opened(closed)

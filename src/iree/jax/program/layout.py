@@ -16,7 +16,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from iree.jax.errors import SignatureError
-from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.arrays import Array, ArraySpec, as_bytes
 from iree.jax.lowering import packing
 from iree.jax.program import values
 from iree.jax.program.members import GlobalDef
@@ -68,6 +68,7 @@ class Attribute:
         if all(leaf.twin == leaf.path for leaf in self.leaves):
             return tree
         # Flax sums the gradients of a shared variable only if it is one object.
+        outline: Any
         parts, outline = jax.tree.flatten(tree, _is_variable)
         remaining = (leaf.slot or leaf.twin for leaf in self.leaves)
         made: dict[Hashable, Any] = {}
@@ -199,6 +200,16 @@ class Layout:
         origin = self._first_place(value, path) if has_identity else path
         aval = values.aval_of(value, path)
         return Slot(symbol, aval, spec, initial, definition.mutable, origin, [])
+
+
+def is_blank(tree: Any) -> bool:
+    """Whether a pytree holds no data but zeros, which need not be stored."""
+    data = (x for x in jax.tree.leaves(tree) if values.is_array(x) or isinstance(x, values.NUMBERS))
+    return not any(
+        isinstance(x, jax.core.Tracer) or as_bytes(np.asarray(values.unwrap_key(x))).any()
+        for x in data
+        if not isinstance(x, values.ABSTRACT)
+    )
 
 
 def _is_variable(node: Any) -> bool:

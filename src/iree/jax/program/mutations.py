@@ -1,9 +1,10 @@
 """Traces a function, and refuses it if it changes Python objects, which a module cannot do.
 
 Tracing leaves no tracer in the objects around the function. Harmless changes are allowed: a cache
-of constants, a private scratch value that the next call does not read, and a count of traces.
+of constants, a private value or random seed that no later call needs, and a count of traces.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,9 +37,9 @@ class Outcome(NamedTuple):
 class Arguments:
     """The traced arguments of a call, by name. They are copies, so changes to them are lost."""
 
-    def __init__(self, procedure: str, given: Mapping[str, Any]) -> None:
+    def __init__(self, procedure: str, originals: Snapshot, given: Mapping[str, Any]) -> None:
         self._procedure, self._given = procedure, given
-        self._leaves, self._snapshot = self._flatten(), Snapshot(given)
+        self._leaves, self._snapshot = self._flatten(), Snapshot(given, originals.seen)
 
     def edits(self, result: Any, stored: Iterable[Any]) -> list[Edit]:
         """The changes that do not leave in the result or the state. Raises for any that is sure."""
@@ -75,11 +76,15 @@ class Arguments:
 def trace(
     procedure: str, run: Callable[..., Outcome], avals: Sequence[Any], roots: Mapping[str, Any]
 ) -> Any:
-    """The closed jaxpr of `run`'s outputs. `roots` lead to the objects that it could change."""
+    """The closed jaxpr of `run`'s outputs. `roots` lead to the objects that it could change.
+
+    Before its inputs, `run` takes a function that starts to watch its `Arguments`.
+    """
     snapshot = Snapshot(roots)
+    run = functools.partial(run, functools.partial(Arguments, procedure, snapshot))
     try:
-        closed = _Inquiry(procedure, run, roots, snapshot).trace(avals)
-    except BaseException as error:
+        return _Inquiry(procedure, run, roots, snapshot).trace(avals)
+    except Exception as error:
         # Flax leaves a layer empty if it cannot update it.
         snapshot.restore()
         if explained := _explained(procedure, error):
@@ -87,9 +92,8 @@ def trace(
         raise
     finally:
         snapshot.clear_memoized_tracers()
-    if any(change.tracers for change in snapshot.changes()):
-        snapshot.restore()
-    return closed
+        if any(change.tracers for change in snapshot.changes()):
+            snapshot.restore()
 
 
 class _Inquiry:
@@ -139,7 +143,7 @@ class _Inquiry:
         changes = self._snapshot.changes()
         filled = [change for change in changes if change.tracers]
         for change in filled:
-            if _holds_data(change.old):
+            if _holds_data(change.old) and not _is_seed(change.old):
                 raise self._lost(change.path)
         if not filled and not any(_holds_data(change.old) for change in changes):
             return []
@@ -155,11 +159,13 @@ class _Inquiry:
                 raise self._lost(moving[0].path)
         finally:
             between.restore()
-        read = set(map(id, second.consts))
-        caches = [x for x in filled if "._" not in x.path or read & set(map(id, x.tracers))]
-        for change in caches:
-            if any(x.tracers and x.path.startswith(change.path) for x in again):
+        needed, caches = set(map(id, equations.needed_constants(second))), []
+        for change in filled:
+            if "._" in change.path and needed.isdisjoint(map(id, change.tracers)):
+                continue
+            if _is_seed(change.old) or any(x.path.startswith(change.path) for x in again):
                 raise self._lost(change.path)
+            caches.append(change)
         return caches
 
     def _call_again(self, inputs: Sequence[Any]) -> Any:
@@ -168,8 +174,9 @@ class _Inquiry:
     def _lost(self, path: str) -> CompileError:
         return CompileError(
             f"{self._procedure}() changes {path}, a Python object that a module cannot reach, so "
-            f"the update would be lost. {_USE_A_PROGRAM}, or return the new value. For a Keras "
-            "model, keep its variables' values so, and use its `stateless_call`."
+            f"the update would be lost. {_USE_A_PROGRAM}, or return the new value. Keras "
+            "passes variables in and out with `stateless_call`, and the state of an RNN with "
+            "`initial_state` and `return_state`."
         )
 
 
@@ -217,6 +224,11 @@ def _contents(closed: Any) -> tuple[str, list[bytes]]:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float, complex) or issubclass(type(value), np.number)
+
+
+def _is_seed(value: Any) -> bool:
+    """Keras advances the seed of an RNN's dropout even when it drops nothing."""
+    return isinstance(value, jax.Array) and value.shape == (2,) and value.dtype == np.uint32
 
 
 def _holds_data(value: Any, depth: int = 4) -> bool:

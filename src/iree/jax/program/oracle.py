@@ -20,6 +20,7 @@ from iree.jax.runtime import arguments
 
 # A procedure and its flat arguments.
 Question = tuple[str, list[Array]]
+State = dict[str, Any]
 # Makes an answer of JAX's array, and of its noise if that is known.
 Judge = Callable[[Array, Array | None], Answer]
 
@@ -109,7 +110,6 @@ def answered(
     measures_noise: bool,
 ) -> Iterator[Call]:
     oracle = _Oracle(traced)
-    meter = _NoiseMeter(traced) if measures_noise else None
     for name, arrays in questions:
         answers: list[Answer] | str
         try:
@@ -120,12 +120,10 @@ def answered(
             # Without the traceback, whose paths are this machine's.
             answers = str(error).rpartition("EquinoxRuntimeError")[2]
         else:
-            noises = meter.call(name, arrays) if meter else [None] * len(results)
+            noises = oracle.noise(name, arrays) if measures_noise else [None] * len(results)
             answers = list(map(of_result, results, noises))
         state = {
-            path: of_global(
-                np.asarray(oracle.state[path]), meter.of_global(path) if meter else None
-            )
+            path: of_global(np.asarray(oracle.state[path]), oracle.noise_of(path))
             for path in traced.state_specs
         }
         yield Call(name, arrays, answers, state)
@@ -169,69 +167,52 @@ class _Oracle:
     def __init__(self, traced: Traced) -> None:
         self._traced = traced
         self._jitted: dict[tuple[object, ...], tuple[Callable[..., Any], Trace]] = {}
-        self.state = {path: global_.data for path, global_ in traced.declared.items()}
+        self.state: State = {path: global_.data for path, global_ in traced.declared.items()}
+        # In these, a global that has been written is a pair with its shadow.
+        self._noisy_states = [dict(self.state) for _ in range(_NOISY_RUNS)]
 
     def call(self, name: str, arrays: Sequence[Array]) -> list[Any]:
+        return self._run(name, arrays, self.state, None)
+
+    def noise(self, name: str, arrays: Sequence[Array]) -> list[Array]:
+        """Makes a call again with more rounding, and tells how far that moves each element."""
+        states = enumerate(self._noisy_states)
+        runs = [self._run(name, arrays, state, np.uint32(seed)) for seed, state in states]
+        return list(map(_spread, zip(*runs, strict=True)))
+
+    def noise_of(self, path: str) -> Array | None:
+        """That of a global, if the noisy runs have written it."""
+        pairs = [state[path] for state in self._noisy_states]
+        return _spread(pairs) if isinstance(pairs[0], rounding.Pair) else None
+
+    def _run(self, name: str, arrays: Sequence[Array], state: State, seed: Any) -> list[Any]:
+        """Updates `state`. With a seed, it is a noisy run, which gives pairs."""
         procedure, slots = self._traced.procedures[name], self._traced.layout.slots
         specs = [slot.spec for slot in slots] + procedure.signature.inputs
 
-        def run(closed: Any, *inputs: Any) -> list[Any]:
-            outputs = jax.core.eval_jaxpr(
-                closed.jaxpr, closed.consts, *map(values.wrap_key, inputs, specs)
-            )
-            return [values.unwrap_key(output) for output in outputs]
-
-        with jax.default_device(jax.devices("cpu")[0]):
-            if (key := (name, *(x.shape for x in arrays))) not in self._jitted:
-                trace = procedure.trace_at(arrays)
-                self._jitted[key] = jax.jit(functools.partial(run, trace.jaxpr)), trace
-            jitted, trace = self._jitted[key]
-            outputs: list[Any] = jax.block_until_ready(
-                jitted(*(self.state[slot.path] for slot in slots), *arrays)
-            )
-        count = len(outputs) - len(trace.writes)
-        self.state |= zip((slot.path for slot in trace.writes), outputs[count:], strict=True)
-        return outputs[:count]
-
-
-class _NoiseMeter:
-    """Makes an oracle's calls with more rounding, and tells how far that moves each element."""
-
-    def __init__(self, traced: Traced) -> None:
-        self._traced = traced
-        self._jitted: dict[tuple[object, ...], tuple[Callable[..., Any], Trace]] = {}
-        first = {path: rounding.Pair(*[g.data] * 2) for path, g in traced.declared.items()}
-        self._states = [dict(first) for _ in range(_NOISY_RUNS)]
-
-    def call(self, name: str, arrays: Sequence[Array]) -> list[Array]:
-        procedure, slots = self._traced.procedures[name], self._traced.layout.slots
-        specs = [slot.spec for slot in slots] + procedure.signature.inputs
-
-        def run(closed: Any, consts: Any, inputs: list[rounding.Pair], seed: Any) -> Any:
+        def run(closed: Any, consts: list[Any], inputs: list[Any], seed: Any) -> Any:
             wrapped = [
-                rounding.Pair(*(values.wrap_key(x, spec) for x in pair))
-                for pair, spec in zip(inputs, specs, strict=True)
+                jax.tree.map(functools.partial(values.wrap_key, spec=spec), x)
+                for x, spec in zip(inputs, specs, strict=True)
             ]
-            outputs = rounding.evaluate(closed, consts, wrapped, seed)
+            if seed is None:
+                outputs = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *wrapped)
+            else:
+                outputs = rounding.evaluate(closed, consts, wrapped, seed)
             return jax.tree.map(values.unwrap_key, outputs)
 
         with jax.default_device(jax.devices("cpu")[0]):
             if (key := (name, *(x.shape for x in arrays))) not in self._jitted:
                 trace = procedure.trace_at(arrays)
                 self._jitted[key] = jax.jit(functools.partial(run, trace.jaxpr)), trace
-            (jitted, trace), runs = self._jitted[key], []
-            for number, state in enumerate(self._states):
-                inputs = [state[slot.path] for slot in slots] + list(
-                    map(rounding.Pair, arrays, arrays)
-                )
-                outputs = jitted(list(trace.jaxpr.consts), inputs, np.uint32(number * 0x3C6EF372))
-                count = len(outputs) - len(trace.writes)
-                state |= zip((slot.path for slot in trace.writes), outputs[count:], strict=True)
-                runs.append(outputs[:count])
-        return list(map(_spread, zip(*runs, strict=True)))
-
-    def of_global(self, path: str) -> Array:
-        return _spread([state[path] for state in self._states])
+            jitted, trace = self._jitted[key]
+            inputs = [*(state[slot.path] for slot in slots), *arrays]
+            # As arguments, the weights are not folded into each of the noisy operations.
+            consts = [] if seed is None else list(trace.jaxpr.consts)
+            outputs: list[Any] = jax.block_until_ready(jitted(consts, inputs, seed))
+        count = len(outputs) - len(trace.writes)
+        state |= zip((slot.path for slot in trace.writes), outputs[count:], strict=True)
+        return outputs[:count]
 
 
 def _spread(pairs: Sequence[rounding.Pair]) -> Array:

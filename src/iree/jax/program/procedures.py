@@ -144,10 +144,14 @@ class ProcedureTracer:
     def _trace(self, avals: list[Any]) -> Trace:
         outcomes: list[tuple[trees.Tree, Any, list[Slot]]] = []
 
-        def pure(current: list[jax.Array], arguments: list[Any]) -> mutations.Outcome:
+        def pure(
+            watch: Callable[[dict[str, Any]], mutations.Arguments],
+            current: list[jax.Array],
+            arguments: list[Any],
+        ) -> mutations.Outcome:
             traced_state = state.TracedState(self._layout, self._name, current)
             given = dict(zip(self._dynamic, fixed.released(arguments), strict=True))
-            watched = mutations.Arguments(self._name, given)
+            watched = watch(given)
             token = state.tracing.set(traced_state)
             try:
                 result = self._body(traced_state, {**self._examples, **given})

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from iree.compiler import ir
 
 from iree.jax.errors import OptionError, SignatureError, UnknownGlobalError
-from iree.jax.program import build, members, state, variants
+from iree.jax.program import build, layout, members, state, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.instance import Instance
 from iree.jax.program.members import ClassInfo, GlobalDef, Kernel, like
@@ -92,12 +92,14 @@ class Program:
         captured_value: Any,
         *,
         export_name: str | None = None,
-        initialize: bool = True,
+        initialize: bool | None = None,
         mutable: bool = True,
     ) -> Any:
-        """Declares globals with options. Shapes start as zeros, as does data if not `initialize`."""
+        """Declares globals with options. With `initialize=False` they start as zeros."""
         if not members.is_global_tree(captured_value):
             raise OptionError(f"export_global() needs a pytree of arrays, not {captured_value!r}.")
+        if initialize is None:
+            initialize = not layout.is_blank(captured_value)
         return GlobalDef(captured_value, initialize, mutable, export_name)
 
     @classonly

@@ -16,16 +16,20 @@ from jax.extend import core
 
 from iree.jax.program import equations
 
-# Their results can be much smaller than what their operands are rounded by.
+# The results of these can be much smaller than what their operands were rounded by.
 _CANCELLING = {
-    *("add", "add_any", "sub", "reduce_sum", "reduce_window_sum", "cumsum", "scatter-add"),
-    *("dot_general", "conv_general_dilated", "fft", "cumlogsumexp"),
+    *("add", "add_any", "sub"),
     *("log", "sin", "cos", "tan", "acos", "acosh", "lgamma", "digamma", "polygamma"),
+}
+# These round their own partial results, so even exact operands give noise.
+_SUMMING = {
+    *("reduce_sum", "reduce_window_sum", "cumsum", "cumlogsumexp", "scatter-add"),
+    *("dot_general", "conv_general_dilated", "fft"),
     *("cholesky", "lu", "qr", "geqrf", "householder_product", "eig", "eigh", "svd", "schur"),
     *("triangular_solve", "tridiagonal_solve", "custom_linear_solve", "call_exported"),
 }
 # The parts of a complex product are sums.
-_CANCELLING_IF_COMPLEX = {"mul", "div", "integer_pow", "square", "pow", "exp"}
+_SUMMING_IF_COMPLEX = {"mul", "div", "integer_pow", "square", "pow", "exp"}
 _STEPWISE = {"floor", "ceil", "round", "sign", "rem", "nextafter", "reduce_precision"}
 _REFS = {"new_ref", "ref", "get", "swap", "addupdate", "freeze"}
 # The most units in the last place that an operand is off by, by the bytes of a real number.
@@ -33,13 +37,19 @@ _UNITS = {2: 1, 4: 8, 8: 8}
 
 
 class Pair(NamedTuple):
+    """An exact value, such as an argument, is its own shadow."""
+
     value: Any
     shadow: Any
 
 
-def evaluate(closed: Any, consts: Sequence[Any], inputs: Sequence[Pair], seed: Any) -> list[Pair]:
-    """The outputs of a closed jaxpr with these constants. Each `seed`, a uint32, rounds anew."""
-    return _Shadowing(seed).run(closed.jaxpr, consts, inputs)
+def evaluate(closed: Any, consts: Sequence[Any], inputs: Sequence[Any], seed: Any) -> list[Pair]:
+    """The outputs of a closed jaxpr, for inputs that are pairs or exact arrays.
+
+    Each `seed`, a uint32, gives other errors.
+    """
+    pairs = [x if isinstance(x, Pair) else Pair(x, x) for x in inputs]
+    return _Shadowing(seed * jnp.uint32(0x3C6EF372)).run(closed.jaxpr, consts, pairs)
 
 
 class _Shadowing:
@@ -79,8 +89,10 @@ class _Shadowing:
             return [Pair(x, x) for x in values]
         operands = [pair.shadow for pair in inputs]
         is_complex = any(_is_inexact(v.aval, jnp.complexfloating) for v in equation.outvars)
-        if name in _CANCELLING or (is_complex and name in _CANCELLING_IF_COMPLEX):
+        if name in _SUMMING or (is_complex and name in _SUMMING_IF_COMPLEX):
             operands = list(map(self._rounded, operands))
+        elif name in _CANCELLING:
+            operands = [y if x is y else self._rounded(y) for x, y in inputs]
         pairs = zip(values, _bind(equation, operands), equation.outvars, strict=True)
         return [Pair(x, y if name in _REFS or _is_inexact(v.aval) else x) for x, y, v in pairs]
 
@@ -139,4 +151,4 @@ def _select(rows: Any, new: Any, old: Any) -> Any:
 
 
 def _is_inexact(aval: Any, kind: Any = jnp.inexact) -> bool:
-    return hasattr(aval, "dtype") and jax.dtypes.issubdtype(aval.dtype, kind)
+    return hasattr(aval, "dtype") and jnp.issubdtype(aval.dtype, kind)

@@ -64,18 +64,20 @@ class Snapshot:
         self._arrays: list[tuple[str, Any, Any]] = []
         self._caches: list[Any] = []
         # The objects are kept alive, so that no other takes an id.
-        self._seen: dict[int, Any] = {}
-        # The package of the first, which is exported, is the user's own even if it is installed.
-        self._own_package = identities.package_of(next(iter(roots.values()), None))
+        self.seen: dict[int, Any] = {}
+        # The first is what is exported. Its code is the user's own, even if it is installed.
+        first = next(iter(roots.values()), None)
+        is_code = issubclass(type(first), type | types.FunctionType)
+        self._own_package = identities.package_of(first) if is_code else None
         self._pending = collections.deque(roots.items())
         while self._pending:
             path, value = self._pending.popleft()
             if (
                 type(value) not in _ATOMS
-                and id(value) not in self._seen
+                and id(value) not in self.seen
                 and id(value) not in skipped
             ):
-                self._seen[id(value)] = value
+                self.seen[id(value)] = value
                 self._visit(path, value)
 
     def changes(self) -> list[Change]:
@@ -107,7 +109,7 @@ class Snapshot:
                 cached.cache_clear()
 
     def _tracers_in(self, value: Any) -> list[Any]:
-        return [] if type(value) in _ATOMS else Snapshot({"": value}, self._seen).tracers
+        return [] if type(value) in _ATOMS else Snapshot({"": value}, self.seen).tracers
 
     def _visit(self, path: str, value: Any) -> None:
         # Not `isinstance`, which would run the `__class__` of a proxy.
@@ -124,7 +126,7 @@ class Snapshot:
             if self._is_own(value):
                 self._watch_attributes(value.__name__, value, lambda: dict(vars(value)))
                 self._pending += ((path, base) for base in value.__bases__)
-        elif not issubclass(kind, types.ModuleType | np.generic):
+        elif not issubclass(kind, types.ModuleType | np.generic | jax.Array):
             self._visit_container(path, value)
             self._visit_object(path, value)
 
@@ -150,7 +152,7 @@ class Snapshot:
             self._caches.append(value)
 
     def _visit_object(self, path: str, value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind.__dictoffset__:
             with contextlib.suppress(AttributeError):
                 own = object.__getattribute__(value, "__dict__")

@@ -67,6 +67,10 @@ class TracedState:
             if loan.attribute is not attribute or loan.scope is not scope or loan.tree is value
         ]
         self._assign(self._match(attribute, value))
+        # A tree that was not read from an attribute now is this one, and changes to it count.
+        is_lent = any(loan.tree is value for loan in self._loans)
+        if not is_lent and not jax.tree_util.all_leaves([value]):
+            self._loans.append(_ScopedLoan(attribute, value, self.stored))
 
     def write_through(self, target: Any, value: Any) -> None:
         """Stores `value` in the globals that `target` was read from."""
