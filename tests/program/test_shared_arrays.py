@@ -128,6 +128,18 @@ def test_a_variable_that_two_layers_share_is_trained_as_one():
     assert_close(trainer.model.layers[0].kernel, np.eye(3, dtype="f4"))
 
 
+def test_storing_back_a_shared_variable_leaves_it_immutable():
+    class Biases(ij.Program):
+        model = tied_layers()
+
+        def step(self):
+            model = self.model
+            model.layers[0].bias[...] += 1
+            self.model = model
+
+    assert str(ij.Program.get_mlir_module(Biases)).count("mutable") == 1
+
+
 def test_assigning_takes_a_place_out_of_a_shared_variable():
     class Averaged(ij.Program):
         params = average = nnx.state(tied_layers())

@@ -107,16 +107,20 @@ class TracedState:
         return {slot: ref[...] for slot, ref in self._refs.items() if slot in self.stored}
 
     def _get(self, leaf: Leaf, slot: Slot) -> Any:
-        value = self._unchanged_value(leaf, slot)
+        value = self._unchanged_value(leaf.path, slot)
         if value is None:
             value = self._refs[slot][...]
             self._unchanged[leaf.path] = value, _current_scope()
             self._origins[id(value)] = value, leaf, self.stored.get(slot)
         return value
 
-    def _unchanged_value(self, leaf: Leaf, slot: Slot) -> Any:
-        value, scope = self._unchanged.get(leaf.path, (None, None))
+    def _unchanged_value(self, path: str, slot: Slot) -> Any:
+        value, scope = self._unchanged.get(path, (None, None))
         return value if slot not in self.stored and scope is _current_scope() else None
+
+    def _is_unchanged(self, slot: Slot, value: Any) -> bool:
+        reads = (self._unchanged_value(path, slot) for path in slot.places)
+        return value is not None and any(value is read for read in reads)
 
     def _assign(self, pairs: Sequence[tuple[Leaf, Any]]) -> None:
         """Stores in these places alone, so a Flax variable that others share may come apart."""
@@ -134,6 +138,7 @@ class TracedState:
         self._store(pairs)
 
     def _is_current(self, slot: Slot, value: Any) -> bool:
+        """Whether a value is the last that was stored in a global, or was read from it since."""
         _, leaf, stored = self._origins.get(id(value), (None, None, None))
         last = self.stored.get(slot)
         return value is last or (leaf is not None and leaf.slot is slot and stored is last)
@@ -152,7 +157,7 @@ class TracedState:
         writes = [
             (leaf, leaf.slot, value)
             for leaf, value in pairs
-            if leaf.slot and (value is None or value is not self._unchanged_value(leaf, leaf.slot))
+            if leaf.slot and not self._is_unchanged(leaf.slot, value)
         ]
         for leaf, slot, value in writes:
             self._refs[slot][...] = self._checked(leaf.path, slot, value)
