@@ -116,8 +116,11 @@ class Variable:
         self._value = jnp.zeros((2, 3))
 
 
-class Layer:
-    """Each method keeps something from one call to the next, but for the last four."""
+class Layer(np.lib.mixins.NDArrayOperatorsMixin):
+    """Each method keeps something from one call to the next, but for the last four.
+
+    Its base makes its private attributes a library's.
+    """
 
     def __init__(self):
         self.variable, self.history, self.steps, self.buffer = Variable(), [], 0, np.zeros(3)
@@ -202,6 +205,17 @@ def test_a_harmless_change_is_allowed_and_leaves_no_tracer(method):
     assert layer.contents() == expected.contents()
 
 
+def test_a_count_that_only_a_constant_shows_is_refused():
+    state = {"n": 0}
+
+    def function(x):
+        state["n"] += 1
+        return jax.nn.relu(x) + np.full(3, state["n"], np.float32)
+
+    with pytest.raises(ij.CompileError, match=r"changes state\['n'\]"):
+        ij.export(function, X)
+
+
 def test_a_memoized_function_keeps_no_tracer():
     table = functools.cache(lambda: jnp.arange(3.0))
     for _ in range(2):
@@ -220,22 +234,22 @@ def test_globals_and_the_variables_of_a_closure_are_watched():
         nonlocal total
         total += x
 
-    for function, name in ((lambda x: accumulate(x), "TOTAL"), (jax.jit(add), "total")):
+    for function, name in ((lambda x: accumulate(x), "TOTAL"), *[(jax.jit(add), "total")] * 2):
         with pytest.raises(ij.CompileError, match=f"changes {name},"):
             ij.export(function, X)
     assert (total, TOTAL) == (0, 0)
 
 
 def test_a_procedure_may_change_only_its_state():
-    outside = types.SimpleNamespace(last=X)
+    outside = types.SimpleNamespace(_last=None)
 
     class Careless(ij.Program):
         def put(self, x=ij.like(X)):
-            outside.last = x
+            outside._last = x
 
-    with pytest.raises(ij.CompileError, match=r"put\(\) changes outside\.last"):
+    with pytest.raises(ij.CompileError, match=r"put\(\) changes outside\._last"):
         Careless()
-    assert outside.last is X
+    assert outside._last is None
 
 
 def test_a_leaked_tracer_is_refused():

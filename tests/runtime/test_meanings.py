@@ -138,6 +138,14 @@ def test_a_static_argument_or_fixed_leaf(name, static):
         flatten_call(signature, [VALUES[name](1)], {})
 
 
+def test_a_value_too_deep_to_compare_can_only_be_left_out():
+    deep = functools.reduce(lambda inner, _: Slotted(inner), range(999), 0)
+    signature = signature_for(deep, static_argnums=[0])
+    assert flatten_call(signature, [], {}) == []
+    with pytest.raises(ij.SignatureError, match="nested too deeply"):
+        flatten_call(signature, [deep], {})
+
+
 def test_a_static_argument_may_fill_a_cache_while_it_is_traced():
     class Lazy:
         table = None

@@ -25,6 +25,8 @@ import numpy as np
 from iree.jax.errors import SignatureError
 
 _PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes}
+# The flag of a class that is made at run time, as by a `class` statement.
+_HEAP_TYPE = 1 << 9
 _INSTALLED = {"site-packages", "dist-packages"}
 _SCALARS = (bool, int, float, complex, str, tuple, types.NoneType, enum.Enum, np.generic)
 
@@ -37,6 +39,14 @@ def of(value: Any, named: dict[int, Any] | None = None) -> str:
         raise SignatureError(
             f"a {type(value).__name__} that is no array is nested too deeply to be compared."
         ) from None
+
+
+def to_record(value: Any) -> str:
+    """The digest for a manifest. If there is none, a call can only leave the value out."""
+    try:
+        return of(value)
+    except SignatureError:
+        return "none"
 
 
 def package_of(value: Any) -> str:
@@ -135,8 +145,7 @@ class _Speller:
         if package_of(value) == "jaxlib" and hasattr(value, "__wrapped__"):
             return self.spell(value.__wrapped__)  # The rest of a jitted function is JAX's.
         try:
-            reduce = copyreg.dispatch_table.get(kind) or (lambda x: x.__reduce_ex__(4))
-            recipe = reduce(value)
+            recipe = _recipe(value)
         except Exception:  # It cannot be pickled.
             text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
             return self._call("opaque", kind, text, getattr(value, "__dict__", None))
@@ -154,6 +163,17 @@ class _Speller:
 
     def _call(self, name: str, *parts: Any) -> str:
         return f"{name}({','.join(map(self.spell, parts))})"
+
+
+def _recipe(value: Any) -> Any:
+    """How `pickle` would make an object again, or just its state if Python code holds it all."""
+    kind = type(value)
+    is_pure = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
+    # A Keras model would pickle itself as an archive with a date.
+    if is_pure and hasattr(value, "__dict__") and package_of(value) not in sys.stdlib_module_names:
+        return None, (kind,), value.__getstate__()
+    reduce = copyreg.dispatch_table.get(kind)
+    return reduce(value) if reduce else value.__reduce_ex__(4)
 
 
 def _library_name(value: Any) -> str | None:
@@ -205,7 +225,9 @@ def _array_data(value: Any) -> str | None:
     if jax and isinstance(value, jax.Array):
         if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return f"{value.dtype} {_array_data(jax.random.key_data(value))}"
-    elif type(value) not in (np.ndarray, np.memmap) and not isinstance(value, np.generic):
+    elif package_of(value) != "jax" and not (
+        type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic)
+    ):
         return None
     array = np.asarray(value)
     return (

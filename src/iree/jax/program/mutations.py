@@ -1,10 +1,11 @@
 """Traces a function, and refuses it if it changes Python objects, which a module cannot do.
 
 Tracing leaves no tracer in the objects around the function. Harmless changes are allowed: a cache
-of constants, a private value or random seed that no later call needs, and a count of traces.
+of constants, a library's internal value or seed that no later call needs, and a count of traces.
 """
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 
 from iree.jax.errors import CompileError, first_line
+from iree.jax.format import identities
 from iree.jax.program import equations
 from iree.jax.program.snapshots import Change, Snapshot
 from iree.jax.runtime.arguments import key_of
@@ -85,6 +87,9 @@ def trace(
     try:
         return _Inquiry(procedure, run, roots, snapshot).trace(avals)
     except Exception as error:
+        if isinstance(error, CompileError) and snapshot.changes():
+            # At another attempt, JAX would reuse its inner traces, and so hide the change.
+            jax.clear_caches()
         # Flax leaves a layer empty if it cannot update it.
         snapshot.restore()
         if explained := _explained(procedure, error):
@@ -154,14 +159,14 @@ class _Inquiry:
             moving = [x for x in again if not x.tracers and _holds_data(x.old)]
             if moving and (
                 not all(_is_number(change.old) for change in moving)
-                or _contents(second) != _contents(self._call_again(inputs))
+                or not _are_alike(second, self._call_again(inputs))
             ):
                 raise self._lost(moving[0].path)
         finally:
             between.restore()
         needed, caches = set(map(id, equations.needed_constants(second))), []
         for change in filled:
-            if "._" in change.path and needed.isdisjoint(map(id, change.tracers)):
+            if change.is_internal and needed.isdisjoint(map(id, change.tracers)):
                 continue
             if _is_seed(change.old) or any(x.path.startswith(change.path) for x in again):
                 raise self._lost(change.path)
@@ -217,9 +222,14 @@ def _with_first_outputs(closed: Any, count: int) -> Any:
     return jax.make_jaxpr(shortened)(*closed.in_avals)
 
 
-def _contents(closed: Any) -> tuple[str, list[bytes]]:
-    arrays = (const for const in closed.consts if isinstance(const, np.ndarray))
-    return str(closed), [array.tobytes() for array in arrays]
+def _are_alike(first: Any, second: Any) -> bool:
+    """Whether two closed jaxprs have the same equations and the same concrete constants."""
+    if len({re.sub(r" at 0x\w+", "", str(closed)) for closed in (first, second)}) > 1:
+        return False
+    return all(
+        a is b or isinstance(a, jax.core.Tracer) or identities.of(a) == identities.of(b)
+        for a, b in zip(first.consts, second.consts, strict=True)
+    )
 
 
 def _is_number(value: Any) -> bool:

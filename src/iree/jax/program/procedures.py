@@ -74,7 +74,7 @@ class ProcedureTracer:
         self._roots = {getattr(source, "__name__", type(source).__name__): source, **examples}
         self._examples, self._keyword_only = examples, keyword_only
         self._dynamic = [key for key in examples if key not in static]
-        self._untraced = {k: identities.of(x) for k, x in examples.items() if k in static}
+        self._untraced = {k: identities.to_record(x) for k, x in examples.items() if k in static}
         held = [values.holding_others(examples[key]) for key in self._dynamic]
         for key, example in zip(self._dynamic, held, strict=True):
             values.describe(example, f"{name}(): argument {key}")
@@ -136,7 +136,7 @@ class ProcedureTracer:
             if key in by_name:
                 tree = values.describe(by_name[key], key, identifies=True)
                 return Parameter(key, tree, None, by_keyword)
-            known = tuple(sorted({self._untraced[key], identities.of(example)}))
+            known = tuple(sorted({self._untraced[key], identities.to_record(example)}))
             return Parameter(key, None, repr(example), by_keyword, known)
 
         return tuple(parameter(key, example) for key, example in self._examples.items())

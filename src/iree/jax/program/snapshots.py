@@ -31,12 +31,16 @@ _LARGEST_WATCHED_ARRAY = 2**16
 
 
 class Change(NamedTuple):
-    """A place has another value. `tracers` are those that have come with it."""
+    """A place has another value. `tracers` are those that have come with it.
+
+    `is_internal` says that it lies in a private attribute of an object of a library's class.
+    """
 
     path: str
     old: Any
     new: Any
     tracers: list[Any]
+    is_internal: bool = False
 
 
 class _Watch(NamedTuple):
@@ -63,6 +67,7 @@ class Snapshot:
         self._watches: list[_Watch] = []
         self._arrays: list[tuple[str, Any, Any]] = []
         self._caches: list[Any] = []
+        self._internal_prefixes: list[str] = []
         # The objects are kept alive, so that no other takes an id.
         self.seen: dict[int, Any] = {}
         # The first is what is exported. Its code is the user's own, even if it is installed.
@@ -91,7 +96,8 @@ class Snapshot:
                 # What is appended has another index at each call.
                 is_appended = watch.step == "[{}]" and old is MISSING
                 path = watch.path if is_appended else watch.path + watch.step.format(key)
-                found.append(Change(path, old, new, self._tracers_in(new)))
+                is_internal = path.startswith(tuple(self._internal_prefixes))
+                found.append(Change(path, old, new, self._tracers_in(new), is_internal))
         return found
 
     def restore(self) -> None:
@@ -153,6 +159,8 @@ class Snapshot:
 
     def _visit_object(self, path: str, value: Any) -> None:
         kind: Any = type(value)
+        if _has_library_base(kind):
+            self._internal_prefixes.append(f"{path}._")
         if kind.__dictoffset__:
             with contextlib.suppress(AttributeError):
                 own = object.__getattribute__(value, "__dict__")
@@ -237,6 +245,12 @@ def _cell_contents(cell: types.CellType) -> dict[str, Any]:
     with contextlib.suppress(ValueError):  # It is empty.
         return {"cell_contents": cell.cell_contents}
     return {}
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_library_base(kind: type) -> bool:
+    packages = set(map(identities.package_of, kind.__mro__)) - sys.stdlib_module_names
+    return any(map(identities.is_library, packages))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -89,7 +89,9 @@ def describe(tree: Any, path: str, identifies: bool = False, depth: int = 0) -> 
     if tree is None:
         return NONE
     if isinstance(tree, fixed.Held):
-        return Fixed(fingerprints.of(tree.value), identities.of(tree.value) if identifies else None)
+        return Fixed(
+            fingerprints.of(tree.value), identities.to_record(tree.value) if identifies else None
+        )
     if jax.tree_util.all_leaves([tree]):
         return spec_of(tree, path)
     keyed, static = open_container(tree)
@@ -109,7 +111,7 @@ def describe(tree: Any, path: str, identifies: bool = False, depth: int = 0) -> 
     children = tuple(describe(x, f"{path}{entry}", identifies, depth + 1) for entry, x in keyed)
     identity = None
     if identifies and type(tree) not in (dict, list, tuple):
-        identity = identities.of((type(tree), static))
+        identity = identities.to_record((type(tree), static))
     name = type(tree).__name__ if identity or kind == "namedtuple" else None
     return Node(kind, keys, children, name, identity)
 
