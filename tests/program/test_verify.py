@@ -133,10 +133,11 @@ def test_an_error_above_the_noise_is_a_difference():
 
 
 def test_exact_arguments_are_no_source_of_noise():
-    def sine(x):
-        return jnp.sin(x) + lax.platform_dependent(cpu=lambda: 0.0, default=lambda: 1e-3)
+    def function(x, half):
+        off = lax.platform_dependent(cpu=lambda: 0.0, default=lambda: 2e-3)
+        return jnp.sin(x) + off, jnp.dot(half, half, preferred_element_type="float32") + off
 
-    assert not ij.verify(sine, 1e6 * X)
+    assert len(ij.verify(function, 1e6 * X, X.astype(jnp.bfloat16)).differences) == 2
 
 
 def test_noise_in_the_state_is_no_difference(tmp_path):

@@ -138,6 +138,14 @@ def test_a_static_argument_or_fixed_leaf(name, static):
         flatten_call(signature, [VALUES[name](1)], {})
 
 
+def test_a_manifest_of_the_first_release_has_only_reprs():
+    data = signature_for((2, "a"), static_argnums=[0]).to_json()
+    del data["parameters"][0]["identities"]
+    assert flatten_call(Signature.from_json(data), [(2, "a")], {}) == []
+    with pytest.raises(ij.SignatureError, match=r"exported as \(2, 'a'\)"):
+        flatten_call(Signature.from_json(data), [(3, "a")], {})
+
+
 def test_a_value_too_deep_to_compare_can_only_be_left_out():
     deep = functools.reduce(lambda inner, _: Slotted(inner), range(999), 0)
     signature = signature_for(deep, static_argnums=[0])

@@ -98,8 +98,9 @@ def self_test(
         step = math.ceil(expected.size / most) | 1
         return Answer(expected.ravel()[::step].copy() if step > 1 else expected, rtol, atol, step)
 
-    judges = (functools.partial(stored, n) for n in (_MOST_OF_A_RESULT, _MOST_OF_A_GLOBAL))
-    return list(answered(traced, questions, next(judges), next(judges), measures_noise=True))
+    of_result = functools.partial(stored, _MOST_OF_A_RESULT)
+    of_global = functools.partial(stored, _MOST_OF_A_GLOBAL)
+    return list(answered(traced, questions, of_result, of_global, measures_noise=True))
 
 
 def answered(

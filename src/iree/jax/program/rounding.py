@@ -21,10 +21,11 @@ _CANCELLING = {
     *("add", "add_any", "sub"),
     *("log", "sin", "cos", "tan", "acos", "acosh", "lgamma", "digamma", "polygamma"),
 }
+_CONTRACTIONS = ("dot_general", "conv_general_dilated")
 # These round their own partial results, so even exact operands give noise.
 _SUMMING = {
     *("reduce_sum", "reduce_window_sum", "cumsum", "cumlogsumexp", "scatter-add"),
-    *("dot_general", "conv_general_dilated", "fft"),
+    *(*_CONTRACTIONS, "fft"),
     *("cholesky", "lu", "qr", "geqrf", "householder_product", "eig", "eigh", "svd", "schur"),
     *("triangular_solve", "tridiagonal_solve", "custom_linear_solve", "call_exported"),
 }
@@ -90,7 +91,9 @@ class _Shadowing:
         operands = [pair.shadow for pair in inputs]
         is_complex = any(_is_inexact(v.aval, jnp.complexfloating) for v in equation.outvars)
         if name in _SUMMING or (is_complex and name in _SUMMING_IF_COMPLEX):
-            operands = list(map(self._rounded, operands))
+            # A matmul of bfloat16 into float32 is as precise as float32.
+            if not (name in _CONTRACTIONS and _widens(equation)):
+                operands = list(map(self._rounded, operands))
         elif name in _CANCELLING:
             operands = [y if x is y else self._rounded(y) for x, y in inputs]
         pairs = zip(values, _bind(equation, operands), equation.outvars, strict=True)
@@ -144,6 +147,11 @@ def _bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
     with equation.ctx.manager:
         outputs = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return list(outputs) if primitive.multiple_results else [outputs]
+
+
+def _widens(equation: Any) -> bool:
+    size = equation.outvars[0].aval.dtype.itemsize
+    return all(atom.aval.dtype.itemsize < size for atom in equation.invars)
 
 
 def _select(rows: Any, new: Any, old: Any) -> Any:
