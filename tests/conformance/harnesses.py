@@ -94,7 +94,9 @@ def check(name):
     for a, b in zip(ours, theirs, strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return "wrong", f"{a.dtype}{a.shape}, expected {b.dtype}{b.shape}"
-        if difference := answer(b, None, None).difference(a):
+        # The inputs are near 1, and some invariants are rounding noise around zero.
+        wanted = answer(b, None, None)
+        if difference := wanted._replace(atol=max(wanted.atol, wanted.rtol)).difference(a):
             return "wrong", difference
     return "pass", ""
 
