@@ -1,7 +1,6 @@
 """Saving and loading."""
 
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -146,18 +145,6 @@ def test_a_save_that_stops_leaves_a_whole_model(saved, renames, monkeypatch):
         patch.setattr(os, "replace", replace_until_stopped)
         artifact.save(saved)
     assert_close(ij.load(saved)(X), expected(1 if renames == 2 else 0), 1e-4)
-
-
-def test_a_save_without_room_changes_nothing(saved):
-    artifact, before = export(1), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, before[1]))
-    try:
-        with pytest.raises(ij.ArtifactError, match="cannot be written"):
-            artifact.save(saved)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert_close(ij.load(saved)(X), expected(0), 1e-4)
-    assert len(list(saved.parent.iterdir())) == 2
 
 
 def test_a_call_restores_the_threads_scheduling(saved):

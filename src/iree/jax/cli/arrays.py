@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,8 @@ def write_outputs(path: Path, outputs: dict[str, NDArray[Any]]) -> None:
     with files.writing(path), files.replacing(path) as draft, draft.open("wb") as file:
         widened = {k: x if is_numpys(x.dtype) else x.astype("f4") for k, x in outputs.items()}
         if path.suffix.lower() == ".npy":
-            np.save(file, next(iter(widened.values())))
+            # Given a real file, NumPy would not say why a write fails.
+            np.save(SimpleNamespace(write=file.write), next(iter(widened.values())))
             return
         # Not `np.savez`, for which "file" would be no name of an array.
         with zipfile.ZipFile(file, "w") as archive:

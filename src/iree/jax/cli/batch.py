@@ -82,7 +82,7 @@ def _local_file(word: str) -> Path | None:
     path = Path(word)
     if path.suffix.lower() == ".parquet" and not path.is_dir():
         return path
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if path.exists() and (not path.is_dir() or files.has_entries(path)):
         raise OptionError(f"{path} exists. Write to a .parquet, or to a new or empty folder.")
     return path / "results.parquet"
 

@@ -3,8 +3,6 @@
 import argparse
 import importlib.metadata
 import platform
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 import iree.jax as ij
 from iree.jax.cli import common
 from iree.jax.errors import first_line
+from iree.jax.format import files
 
 _PACKAGES = ("iree-jax", "iree-base-runtime", "iree-base-compiler", "jax", "jaxlib", "numpy")
 # The drivers whose code runs on any of their devices.
@@ -85,8 +84,8 @@ def _self_test(device: str, can_compile: bool) -> str:
     x, w = rng.standard_normal((3, 16), np.float32), rng.standard_normal((16, 32), np.float32)
     target = _TARGETS[device.partition(":")[0]]
     artifact = ij.export(lambda x: abs(x @ w), x, target=target, weights="external")
-    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
-        artifact.save(path := Path(folder, "layer.vmfb"))
+    with files.temporary_folder() as folder:
+        artifact.save(path := folder / "layer.vmfb")
         if not np.allclose(ij.load(path, device)(x), abs(x @ w), atol=1e-4):
             raise ij.Error("a matrix product is wrong")
     return "passed"

@@ -5,19 +5,19 @@ import errno
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
 from iree.jax.errors import ArtifactError, OptionError, SignatureError
-from iree.jax.format import locks, memory
+from iree.jax.format import locks, memory, scratch
 
 StrPath = str | os.PathLike[str]
 Pieces = Iterable[bytes | memoryview]
 
-# Characters of a file's name in its draft's, which must fit in 255 bytes too.
-_DRAFT_NAME = 50
+_PROBE_SIZE = 2**22
 
 
 def cache_dir() -> Path:
@@ -73,15 +73,41 @@ def alias(file: BinaryIO) -> str:
 
 @contextlib.contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """Yields an unused path beside `path`, and removes what the block leaves there."""
+    """Yields an unused path near `path`. What the block leaves there is removed, even if killed."""
     if path.exists() and not path.is_file():
         raise OSError(f"{path.name or path} is not a regular file")
-    draft = path.with_name(f".{path.name[:_DRAFT_NAME]}.{secrets.token_hex(6)}.tmp")
+    with scratch.folder_in(path.parent) as folder:
+        yield folder / "draft"
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yields an empty folder among the system's. A failure of the system in the block is ours."""
     try:
-        yield draft
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        with scratch.folder_in(Path(tempfile.gettempdir())) as folder:
+            yield folder
+    except OSError as error:
+        place = f" in {tempfile.gettempdir()}" if tempfile.tempdir else ""
+        raise ArtifactError(
+            f"A temporary file{place} cannot be written: {error.strerror or error}. "
+            "TMPDIR chooses the folder."
+        ) from None
+
+
+def require_room(folder: Path, size: int = 0) -> None:
+    """Raises the system's error if a scratch folder takes no file of a few megabytes over `size`.
+
+    Call it once IREE has failed, since IREE seldom says that the disk was the cause.
+    """
+    with (folder / "probe").open("wb") as file:
+        file.seek(size)
+        file.write(secrets.token_bytes(_PROBE_SIZE))
+
+
+def has_entries(folder: Path) -> bool:
+    """Whether a folder holds anything, once the drafts of killed writers are gone."""
+    scratch.clear(folder)
+    return any(folder.iterdir())
 
 
 def flush(*paths: Path) -> None:

@@ -1,4 +1,4 @@
-"""Writers of files that belong together take turns in a folder. Readers need no lock."""
+"""Locks for writers, which the system frees if they are killed. Readers need none."""
 
 import contextlib
 import os
@@ -26,8 +26,26 @@ def turn_in(folder: Path) -> Iterator[None]:
 
 if sys.platform == "win32":
     _locked = contextlib.nullcontext
+
+    def claim(descriptor: int) -> bool:
+        import msvcrt
+
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            return False
+        return True
+
 else:
     import fcntl
+
+    def claim(descriptor: int) -> bool:
+        """Locks an open file unless another has. Without locks there, it raises OSError."""
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     @contextlib.contextmanager
     def _locked(path: Path) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -104,11 +103,8 @@ def _statistics(
     flags += ["--device_profiling_output=profile", f"--benchmark_min_time={_CALLS}x"]
     # The profiler keeps 4,096 events between two flushes.
     flags.append("--device_profiling_flush_interval_ms=1")
-    with (
-        files.writing(Path(tempfile.gettempdir(), "iree-jax")),
-        tempfile.TemporaryDirectory(prefix="iree-jax-") as name,
-    ):
-        folder, shared = Path(name), []
+    with files.temporary_folder() as folder:
+        shared = []
         (folder / "module.vmfb").write_bytes(module)
         if weights_file:
             # The tool takes the format from the suffix.

@@ -3,7 +3,6 @@
 import functools
 import re
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,10 @@ from iree.jax.compiler.toolchain import driver, machines
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError
+from iree.jax.format import files
 
+# Stands in for a driver, since IREE's runtime will not run the code.
+DRIVER = "local-inline"
 _OUTPUT = "--iree-llvmcpu-static-library-output-path"
 _FLAGS = (
     "--iree-execution-model=inline-dynamic",
@@ -68,7 +70,7 @@ def joined(objects: Sequence[bytes], is_windows: bool) -> bytes:
     """One file to link. Windows has no linker that joins objects, but all take an archive."""
     if len(objects) == 1:
         return objects[0]
-    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
+    with files.temporary_folder() as folder:
         names = [f"kernels{number}.o" for number in range(len(objects))]
         for name, data in zip(names, objects, strict=True):
             Path(folder, name).write_bytes(data)
@@ -76,6 +78,7 @@ def joined(objects: Sequence[bytes], is_windows: bool) -> bytes:
         command = [find_tool("iree-lld"), "-flavor", *flags, *names]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if done.returncode:
+            files.require_room(folder)
             raise CompileError(f"iree-lld cannot join the kernels: {done.stderr.strip()}")
         return Path(folder, "all").read_bytes()
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from subprocess import PIPE
 import psutil
 
 from iree.jax.compiler.toolchain import settings
+from iree.jax.format import files
 
 _SECONDS, _MEGABYTES = "IREE_JAX_COMPILE_SECONDS", "IREE_JAX_COMPILE_MB"
 _DEFAULT_SECONDS = 1800
@@ -40,10 +40,12 @@ def run(command: Sequence[str], source: bytes) -> Outcome:
         command = [sys.executable, "-I", "-S", launcher, str(os.getpid()), *command]
     deadline, excess = time.monotonic() + seconds, None
     # A file, since `communicate` stops writing to a pipe at its first timeout.
-    with tempfile.TemporaryFile() as given:
+    with files.temporary_folder() as folder, (folder / "source").open("w+b") as given:
         given.write(source)
         given.seek(0)
-        with subprocess.Popen(command, stdin=given, stdout=PIPE, stderr=PIPE) as child:
+        # The compiler's own temporary files go with the folder, even if it is killed.
+        env = os.environ | {"TMPDIR": str(folder)}
+        with subprocess.Popen(command, stdin=given, stdout=PIPE, stderr=PIPE, env=env) as child:
             try:
                 while (streams := _wait(child)) is None:
                     if time.monotonic() > deadline:
@@ -54,6 +56,8 @@ def run(command: Sequence[str], source: bytes) -> Outcome:
                         child.kill()
             finally:
                 child.kill()
+        if child.returncode and not excess:
+            files.require_room(folder)
     return Outcome(child.returncode, streams[0], streams[1].decode(errors="replace"), excess)
 
 
