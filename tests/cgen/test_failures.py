@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import xxhash
 
 import iree.jax as ij
 from iree.jax.cgen import reading
@@ -61,7 +62,11 @@ def test_only_the_models_own_weights_are_accepted(tmp_path):
         "it is not a weights file.": [b"", b"IREE", bytes(len(whole))],
         "it is cut.": [whole[:30], whole[:64], whole[:-1]],
         "it is too long.": [whole + b"\0"],
-        "they are damaged.": [whole[:100] + bytes([whole[100] ^ 1]) + whole[101:]],
+        "they are damaged.": [
+            whole[:100] + bytes([whole[100] ^ 1]) + whole[101:],
+            whole[:-1] + bytes([whole[-1] ^ 128]),
+            whole[:64] + whole[68:72] + whole[64:68] + whole[72:],
+        ],
         "that this model was exported with.": [
             with_weights(-W, tmp_path / "b").weights.read_bytes()
         ],
@@ -77,12 +82,12 @@ def test_only_the_models_own_weights_are_accepted(tmp_path):
     assert run([program, tmp_path]).endswith(b"Is a directory.\n")
 
 
-def test_the_weights_file_has_format_1(tmp_path):
+def test_the_weights_file_has_format_2(tmp_path):
     odd = [np.arange(1, size, dtype=np.uint8) for size in (4, 7, 70)]
     library = ij.export_c(lambda: odd, path=tmp_path / "m", weights="external")
     header, data = library.weights.read_bytes()[:64], library.weights.read_bytes()[64:]
-    total, digest = int(np.frombuffer(data, "<u4").sum()), hashlib.sha256(data).digest()
-    assert struct.unpack("<8sQQQ32s", header) == (b"IREEJAXW", 1, len(data), total, digest)
+    total, digest = xxhash.xxh64_intdigest(data), hashlib.sha256(data).digest()
+    assert struct.unpack("<8sQQQ32s", header) == (b"IREEJAXW", 2, len(data), total, digest)
     assert all(array.tobytes() in data for array in odd)
 
 

@@ -29,6 +29,15 @@ def test_format_1():
         assert ij.load(COUNTER).add({"times": [2], "unused": None}).total.tolist() == [12, 24, 36]
 
 
+def test_weights_with_a_checksum():
+    path = ROOT / "tests/fixtures/checksum/counter.vmfb"
+    manifest, weights_id = envelope.unseal(path.read_bytes(), path.name)
+    stored = dict(weights.open_beside(path, manifest.weights, weights_id).items())
+    assert "iree_jax$checksum" in stored
+    if manifest.producer["iree"] == version.VERSION:
+        assert ij.load(path).add(2).tolist() == [2, 4, 6]
+
+
 def test_a_state_of_format_1():
     class Counter(ij.Program):
         total = np.zeros(3, np.float32)
@@ -53,7 +62,7 @@ def test_format_2_with_variants_a_fixed_leaf_and_packed_weights():
     assert info.procedures["add"].sizes == ({"n": 2}, {})
     assert "$constant0: uint8[2]" in map(str, info.weights)
     if info.producer["iree"] == version.VERSION:
-        module = ij.load(path, check_weights=True)
+        module = ij.load(path)
         ij.load_state(module, path.with_suffix(".safetensors"))
         assert module.add({"how": "max", "x": [1, 3]}).tolist() == [10, -20, 30]
         assert module.add({"x": [1]}).tolist() == [11, -22, 33]

@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -30,24 +31,42 @@ def flip_in(path, array):
     path.write_bytes(data)
 
 
-def test_weights_are_checked_on_request(versions, saved, capsys):
-    command = ["run", str(saved), str(ONES.tolist()), "--check-weights"]
-    assert main(command) == 0
+def test_weights_are_checked_unless_that_is_turned_off(versions, saved, capsys):
+    command = ["run", str(saved), str(ONES.tolist())]
+    assert main([*command, "--check-weights"]) == 0
     flip_in(saved.with_suffix(".irpa"), kept(next(iter(versions[1]._weights.values()))))
-    assert ij.load(saved)(ONES)[0] == 1
     with pytest.raises(ij.ArtifactError, match=r"model\.irpa is damaged: its checksum"):
-        ij.load(saved, check_weights=True)
+        ij.load(saved)
     assert main(command) == 1
     assert "model.irpa is damaged" in capsys.readouterr().err
+    assert ij.load(saved, check_weights=False)(ONES)[0] == 1
+    assert main([*command, "--no-check-weights"]) == 0
 
 
-def test_weights_of_format_1_are_checked_too(tmp_path):
-    module = shutil.copytree(ROOT / "tests/fixtures/format1", tmp_path / "old") / "counter.vmfb"
+@pytest.mark.parametrize("threads", [1, 3])
+def test_every_piece_of_large_weights_is_checked_in_its_place(threads, tmp_path):
+    piece, path = 2**22, tmp_path / "m.vmfb"
+    table = np.random.default_rng(0).integers(0, 256, 2 * piece + 77, np.uint8)
+    ij.export(lambda i: jnp.asarray(table)[i], 0, weights="external").save(path)
+    assert ij.load(path, threads=threads)(-1) == table[-1]
+    whole = path.with_suffix(".irpa").read_bytes()
+    before, _, after = whole.partition(table.tobytes())
+    damaged = [np.concatenate([np.roll(table[: 2 * piece], piece), table[2 * piece :]])]
+    damaged += [table ^ (np.arange(table.size) == i) for i in (0, piece - 1, piece, table.size - 1)]
+    for data in damaged:
+        path.with_suffix(".irpa").write_bytes(before + data.tobytes() + after)
+        with pytest.raises(ij.ArtifactError, match="its checksum does not match"):
+            ij.load(path, threads=threads)
+
+
+@pytest.mark.parametrize("folder", ["format1", "checksum"])
+def test_stored_weights_are_checked_by_the_hash_that_they_have(folder, tmp_path):
+    module = shutil.copytree(ROOT / "tests/fixtures" / folder, tmp_path / "old") / "counter.vmfb"
     manifest, id_ = envelope.unseal(module.read_bytes(), "")
-    assert len(weights.open_beside(module, manifest.weights, id_, check=True))
+    assert len(weights.open_beside(module, manifest.weights, id_))
     flip_in(module.with_suffix(".irpa"), np.float32([1, 2, 3]))
     with pytest.raises(ij.ArtifactError, match="its checksum does not match"):
-        ij.load(module, check_weights=True)
+        ij.load(module)
 
 
 def test_no_damage_to_the_header_of_the_weights_crashes_or_changes_the_answer(saved):
@@ -55,7 +74,7 @@ def test_no_damage_to_the_header_of_the_weights_crashes_or_changes_the_answer(sa
         import numpy as np, pathlib, iree.jax as ij
         path = pathlib.Path(sys.argv[1]).with_suffix(".irpa")
         whole, seen = path.read_bytes(), set()
-        for i in range(whole.index(b"weights_id") + 10):
+        for i in range(whole.index(b"checksum") + 8):
             for damage in (*(bytes([whole[i] ^ bit]) for bit in (1, 64, 128)), b"\\xff" * 8):
                 with path.open("rb+") as file:
                     file.write(whole[:i] + damage + whole[i + len(damage) :])

@@ -19,7 +19,7 @@ ONES = np.ones(64, np.float32)
 
 
 def version_at(path):
-    return ij.load(path, check_weights=True)(ONES)[0]
+    return ij.load(path)(ONES)[0]
 
 
 def names_in(folder):

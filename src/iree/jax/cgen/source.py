@@ -20,7 +20,7 @@ from iree.jax.compiler.toolchain.library import Library
 from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.format.arrays import ALIGNMENT
 
-_PARTS = ("abi.c", "buffers.c", "dispatch.c", "errors.c", "integers.c", "processor.c")
+_PARTS = "abi.c", "buffers.c", "checksum.c", "dispatch.c", "errors.c", "integers.c", "processor.c"
 _WORDS_IN_A_LINE = 4
 
 
@@ -103,7 +103,7 @@ def _weights_fields(
     contents: Contents, path: Path | None, header: bytes, fields: Mapping[str, str]
 ) -> dict[str, str]:
     weights = contents.weights
-    own = {"weights_size": str(weights.size), "weights_sum": f"{weights.checksum:#x}u"}
+    own = {"weights_size": str(weights.size), "weights_hash": f"{weights.checksum:#x}u"}
     if path is None:
         words = _words(b"".join(weights.pieces()) or bytes(8))
         return own | {

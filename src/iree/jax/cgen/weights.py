@@ -6,12 +6,12 @@ which it lays out like any constant, and the data takes the placeholder's place 
 
 import functools
 import hashlib
-import itertools
 import re
 import struct
 from collections.abc import Iterator
 
 import numpy as np
+import xxhash
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
@@ -19,7 +19,7 @@ from iree.jax.compiler.link.globals import Global
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import ALIGNMENT, Array, as_bytes
 
-_MARK, _FORMAT = b"IREEJAXW", 1
+_MARK, _FORMAT = b"IREEJAXW", 2
 # The bindings offer these two attributes only as text.
 _COMPOSITE = re.compile(r"#util\.composite<(?P<size>\d+)xi8, \[\n(?P<members>.*),\n]>", re.DOTALL)
 _PLACEHOLDER = re.compile(r"#util\.byte_pattern<(\d+)> : .*")
@@ -56,9 +56,11 @@ class Weights:
 
     @functools.cached_property
     def checksum(self) -> int:
-        """The sum of the 32-bit words, once all have been added."""
-        offsets = itertools.accumulate((piece.size for piece in self._pieces), initial=0)
-        return int(sum(map(_sum_of_words, self._pieces, offsets)) % 2**64)
+        """Their XXH64, once all have been added."""
+        digest = xxhash.xxh64()
+        for piece in self.pieces():
+            digest.update(piece)
+        return digest.intdigest()
 
     def pieces(self) -> Iterator[memoryview]:
         return (piece.data for piece in self._pieces)
@@ -98,14 +100,3 @@ def _bytes_of(dense: ir.Attribute) -> Array:
         ops.run_passes(module, "canonicalize")
         dense = ops.find(module.operation, "arith.constant")[0].attributes["value"]
     return as_bytes(np.array(dense))
-
-
-def _sum_of_words(piece: Array, offset: int) -> int:
-    """What a piece at `offset` adds to the sum of the file's little-endian 32-bit words."""
-    head = min(-offset % 4, piece.size)
-    tail = head + (piece.size - head) // 4 * 4
-    return (
-        (int.from_bytes(piece[:head].tobytes(), "little") << 8 * (offset % 4))
-        + int(piece[head:tail].view("<u4").sum(dtype=np.uint64))
-        + int.from_bytes(piece[tail:].tobytes(), "little")
-    )

@@ -64,7 +64,10 @@ def add_commands(commands: Any) -> None:
     bench.add_argument("--top", type=int, default=10, metavar="N", help="kernels (default: 10)")
     for parser in (run, bench):
         parser.add_argument(
-            "--check-weights", action="store_true", help="read the weights whole, to find damage"
+            "--check-weights",
+            action=argparse.BooleanOptionalAction,
+            default=True,
+            help="refuse weights that are damaged (default: yes)",
         )
         parser.add_argument("--threads", type=int, metavar="N", help="default: the usable cores")
     for parser in (inspect, run, bench, test):

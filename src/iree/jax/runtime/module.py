@@ -61,17 +61,19 @@ def load(
     path: StrPath,
     device: str | None = None,
     *,
-    check_weights: bool = False,
+    check_weights: bool = True,
     threads: int | None = None,
 ) -> Module:
-    """Loads a module that `Artifact.save` wrote, and maps its weights from disk.
+    """Loads a module that `Artifact.save` wrote, maps its weights, and checks every byte of both.
 
     Args:
         device: An IREE device such as "local-sync". By default it suits the module's target.
-        check_weights: Reads external weights whole, and refuses them if any byte has changed.
+        check_weights: With False, external weights are not read until a call needs them, and
+            damage to them goes unnoticed.
         threads: The number of workers on a CPU. With 1, a call runs on its caller's thread. The
             default is IREE_JAX_THREADS, or else the cores that affinity and the cgroup allow.
     """
     path = files.as_path(path)
-    data, manifest, index = pairs.read(path, partial(weights.open_beside, check=check_weights))
+    open_weights = partial(weights.open_beside, check=check_weights, workers=threads)
+    data, manifest, index = pairs.read(path, open_weights)
     return Module(Executable(data, manifest, index, device, str(path), threads))

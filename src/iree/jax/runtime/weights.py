@@ -30,13 +30,18 @@ class IndexInMemory(rt.ParameterIndex):  # type: ignore[misc]
 
 
 def open_beside(
-    module: Path, specs: Mapping[str, ArraySpec], id_: str, *, check: bool = False
+    module: Path,
+    specs: Mapping[str, ArraySpec],
+    id_: str,
+    *,
+    check: bool = True,
+    workers: int | None = None,
 ) -> rt.ParameterIndex:
-    """Maps a module's weights. Only `check` reads them."""
+    """Maps a module's weights, and checks every byte of them on so many threads."""
     with file_beside(module, id_) as file:
         index = archives.mapped(file, specs)
-    if check and not archives.is_intact(index, specs, id_):
-        raise ChecksumError(f"{file.name} is damaged: its checksum does not match.")
+        if check and not archives.is_intact(file, specs, id_, workers):
+            raise ChecksumError(f"{file.name} is damaged: its checksum does not match.")
     return index
 
 

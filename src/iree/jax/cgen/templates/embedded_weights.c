@@ -6,5 +6,6 @@ static int findWeights(Model *m, const char *path, const void *weights, size_t s
   if (path || weights || size)
     return FAIL(m, @NAME@_ERROR_WEIGHTS, "This model's weights are embedded. Pass NULL.");
   m->weights = (Buffer){(uint8_t *)(uintptr_t)embeddedWeights(), weightsSize};
-  return 0;
+  if (isIntact(m->weights.data)) return 0;
+  return FAIL(m, @NAME@_ERROR_WEIGHTS, "The embedded weights are damaged.");
 }

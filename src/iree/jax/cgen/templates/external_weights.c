@@ -1,6 +1,6 @@
 /* ---- The weights, which are in @weights_file@ ---- */
 
-/* The file begins with a mark, a version, the size and the sum of the rest, and its SHA-256. */
+/* The file begins with a mark, a version, and the size, XXH64 and SHA-256 of the rest. */
 static const uint64_t weightsHeader[8] = {
 @words@};
 

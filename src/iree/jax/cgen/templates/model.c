@@ -76,16 +76,7 @@ struct @name@_instance {
 @dispatch.c@
 static const int64_t weightsSize = @weights_size@;
 
-HELPER bool isIntact(const uint8_t *weights) {
-  uint64_t sum = 0;
-  for (size_t i = 0; i != (size_t)weightsSize; i += sizeof(uint32_t)) {
-    uint32_t word;
-    memcpy(&word, weights + i, sizeof word);
-    sum += word;
-  }
-  return sum == @weights_sum@;
-}
-
+@checksum.c@
 @weights.c@
 /* ---- Calls ---- */
 
