@@ -87,15 +87,20 @@ def test_a_wrong_count_is_named(layer, wrong, monkeypatch):
 def test_a_module_has_so_many_workers_and_none_is_pinned(layer, tmp_path):
     layer.save(tmp_path / "m.vmfb")
     code = """
-        import os, pathlib, numpy as np, iree.jax as ij
+        import os, pathlib, time, numpy as np, iree.jax as ij
+        tasks = pathlib.Path("/proc/self/task")
+        earlier, inherited = set(tasks.iterdir()), (tasks / str(os.getpid()) / "comm").read_text()
         for count in (1, 3):
             ij.load(sys.argv[1], threads=count)(np.ones((256, 512), "f4"))
-            tasks = pathlib.Path("/proc/self/task").iterdir()
-            workers = [int(x.name) for x in tasks if "worker" in (x / "comm").read_text()]
+            started = set(tasks.iterdir()) - earlier
+            # A thread names itself when it first runs, and a call does not wait for all to do so.
+            while any((x / "comm").read_text() == inherited for x in started):
+                time.sleep(0.001)
+            workers = [int(x.name) for x in started if "worker" in (x / "comm").read_text()]
             assert all(os.sched_getaffinity(x) == os.sched_getaffinity(0) for x in workers)
             print(len(workers))
     """
-    run = run_python(code, tmp_path / "m.vmfb")
+    run = run_python(code, tmp_path / "m.vmfb", timeout=120)
     assert (run.stderr, run.stdout.split()) == ("", ["0", "3"])
 
 
