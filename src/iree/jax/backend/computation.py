@@ -1,7 +1,6 @@
 """A compiled program, and how it is run on the storages of its arguments."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Container, Sequence
 
@@ -13,11 +12,11 @@ from iree.jax.backend.incoming import Port
 from iree.jax.backend.storage import Storage
 from iree.jax.errors import Error, first_line
 from iree.jax.lowering import internals
-from iree.jax.runtime import weights
+from iree.jax.runtime import interrupts, weights
 from iree.jax.runtime.binding import rt
+from iree.jax.runtime.calls import invoker
 from iree.jax.runtime.contexts import load_code
 from iree.jax.runtime.device import IREE_ERRORS, open_device
-from iree.jax.runtime.scheduling import without_preempting
 from iree.jax.runtime.uploads import parameters_module
 
 
@@ -48,7 +47,6 @@ class Computation:
         self._allocate = storage.device().allocate
 
         device = open_device(built.driver)
-        self._has_workers = device.has_workers
         modules = [rt.create_hal_module(device.instance, device.hal)]
         if built.weights:
             self._weights = weights.IndexInMemory(built.weights)
@@ -57,10 +55,15 @@ class Computation:
             modules.append(callbacks.as_module(program.callbacks))
         module, self._code = load_code(built.code)
         modules.append(module)
-        self._main = module.lookup_function("main")
+        self._device, self._modules = device, modules
         # A context serves one call at a time, and threads and callbacks may overlap calls.
-        self._new_context = functools.partial(rt.VmContext, device.instance, modules)
-        self._idle = [self._new_context()]
+        self._idle = [self._in_new_context()]
+
+    def _in_new_context(self) -> interrupts.Invoke:
+        device, module = self._device, self._modules[-1]
+        context = rt.VmContext(device.instance, self._modules)
+        flags = interrupts.Flags(context, module, device)
+        return invoker(context, flags, module.lookup_function("main"), device)
 
     def serialize(self) -> bytes:
         if self._saved is None:
@@ -89,24 +92,21 @@ class Computation:
             inputs.push_ref(storages[index])
         outputs = rt.VmVariantList(len(self._returned))
         try:
-            context = self._idle.pop()
+            invoke = self._idle.pop()
         except IndexError:
-            context = self._new_context()
+            invoke = self._in_new_context()
         try:
             for donor, size in self._destinations:
                 inputs.push_ref(
                     self._allocate(size) if donor is None else storage.buffer_of(storages[donor])
                 )
-            if self._has_workers:
-                without_preempting(context.invoke, self._main, inputs, outputs)
-            else:
-                context.invoke(self._main, inputs, outputs)
+            invoke(inputs, outputs)
         except IREE_ERRORS as error:
             callbacks.raise_failure()
             if isinstance(error, RecursionError):
                 raise
             raise Error(f"{self.name} failed in IREE's runtime: {first_line(error)}") from None
-        self._idle.append(context)
+        self._idle.append(invoke)
         results = [None] * len(self._results)
         for position, index in enumerate(self._returned):
             results[index] = outputs.get_as_ref(position)

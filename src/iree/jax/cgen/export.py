@@ -98,8 +98,7 @@ class _Translator:
         self.weights = Weights()
 
     def level(self, machine: Machine) -> Level:
-        # None of IREE's workers will run it.
-        platform = dataclasses.replace(machine.platform, driver="local-sync")
+        platform = dataclasses.replace(machine.platform, driver=library.DRIVER)
         machine = dataclasses.replace(machine, platform=platform)
         return pipeline.build(self._link, self._finish, machine)
 

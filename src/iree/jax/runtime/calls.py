@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from iree.jax.errors import CheckError, Error
-from iree.jax.format import checks, memory
+from iree.jax.format import checks, memory, stops
 from iree.jax.format.arrays import ALIGNMENT, Array, ArraySpec
+from iree.jax.runtime import interrupts
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, Device
 from iree.jax.runtime.loans import Loan
@@ -37,15 +38,14 @@ class Caller:
     def __init__(
         self,
         context: rt.VmContext,
+        flags: interrupts.Flags,
         function: rt.VmFunction,
         device: Device,
         specs: tuple[Sequence[ArraySpec], Sequence[ArraySpec]],
         sharing: Sharing,
     ) -> None:
         self._name, self._device, (self._arguments, self._results) = function.name, device, specs
-        self._invoke = functools.partial(context.invoke, function)
-        if device.has_workers:
-            self._invoke = functools.partial(without_preempting, self._invoke)
+        self._invoke = invoker(context, flags, function, device)
         self._sharing = sharing if device.shares_host_memory else Sharing()
         self._is_small = self._sharing.frees_arguments and all(
             x.is_static and 0 < x.nbytes < _LARGE for x in (*self._arguments, *self._results)
@@ -58,11 +58,18 @@ class Caller:
     def call(self, arrays: Sequence[Array]) -> list[Array]:
         try:
             return (self._shortcut or self._call_and_check)(arrays)
-        except (*IREE_ERRORS, MemoryError) as error:
+        except BaseException as error:
             # Work that is still queued may read the arguments.
             self._shortcut, self._failed_arguments = None, arrays if self._last_loans else ()
+            if not isinstance(error, (*IREE_ERRORS, MemoryError)):
+                raise
             if (message := checks.message_in(str(error))) is not None:
                 raise CheckError(message) from None
+            if stops.STATE_LOST in str(error):
+                raise Error(
+                    f"The state is lost: {stops.STATE_LOST}. Set one with load_state(), or load "
+                    "the module again."
+                ) from None
             if memory.is_exhausted(error):
                 raise memory.exhausted(f"{self._name}()", error) from None
             raise Error(f"{self._name}() failed in IREE's runtime: {error}") from None
@@ -122,6 +129,16 @@ class Caller:
             and not view.get_buffer().allowed_usage() & _IMMUTABLE
             and not any(np.may_share_memory(result, other) for other in others)
         )
+
+
+def invoker(
+    context: rt.VmContext, flags: interrupts.Flags, function: rt.VmFunction, device: Device
+) -> interrupts.Invoke:
+    """What runs a function on lists of IREE's values."""
+    invoke = functools.partial(context.invoke, function)
+    if device.has_workers:
+        invoke = functools.partial(without_preempting, invoke)
+    return interrupts.stoppable(invoke, function, flags)
 
 
 def _can_be_borrowed(array: Array, alignment: int) -> bool:

@@ -10,7 +10,7 @@ from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format import envelope, memory
 from iree.jax.format.arrays import ArraySpec, aligned
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest
-from iree.jax.runtime import cpu
+from iree.jax.runtime import cpu, interrupts
 from iree.jax.runtime.binding import VERSION, rt
 from iree.jax.runtime.calls import Caller, Sharing
 from iree.jax.runtime.device import IREE_ERRORS, Device
@@ -51,6 +51,7 @@ class Code:
             if self._weights is not None:
                 modules.append(parameters_module(self._weights, device))
             vm = rt.VmContext(Device.instance, [*modules, self.module])
+            flags = interrupts.Flags(vm, self.module, device)
         manifest, state = self._manifest, list(self._manifest.state.values())
         functions = [
             (GET_STATE_FUNCTION, ([], state), Sharing()),
@@ -62,7 +63,7 @@ class Code:
             sharing = Sharing() if manifest.writes_state(procedure.name) else reading
             functions += [(f.name, (f.inputs, f.outputs), sharing) for f in procedure.functions]
         callers = {
-            name: Caller(vm, self._function(name, *specs), device, specs, sharing)
+            name: Caller(vm, flags, self._function(name, *specs), device, specs, sharing)
             for name, specs, sharing in functions
         }
         return Context(vm, callers)

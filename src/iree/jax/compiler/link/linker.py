@@ -84,16 +84,16 @@ class Linker:
     def add_state_accessors(self) -> None:
         state = [global_ for global_ in self.globals.values() if global_.mutable]
         types = [ops.tensor_type(global_.spec) for global_ in state]
-        with _defining(self.module, manifest.GET_STATE_FUNCTION, [], types):
+        with defining(self.module, manifest.GET_STATE_FUNCTION, [], types):
             ir.Operation.create("func.return", [], [globals_.load(global_) for global_ in state])
-        with _defining(self.module, manifest.SET_STATE_FUNCTION, types, []) as body:
+        with defining(self.module, manifest.SET_STATE_FUNCTION, types, []) as body:
             for global_, value in zip(state, body.arguments, strict=True):
                 globals_.store(global_, value)
             ir.Operation.create("func.return")
 
 
 def add_manifest(module: ir.Module, text: str) -> None:
-    with _defining(module, manifest.MANIFEST_FUNCTION, [], []) as body:
+    with defining(module, manifest.MANIFEST_FUNCTION, [], []) as body:
         ir.Operation.create("func.return")
     reflection = ir.DictAttr.get({"iree_jax.manifest": ir.StringAttr.get(text)})
     body.owner.attributes["iree.reflection"] = reflection
@@ -122,9 +122,10 @@ def _add_function(
 
 
 @contextlib.contextmanager
-def _defining(
+def defining(
     module: ir.Module, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type]
 ) -> Iterator[ir.Block]:
+    """Adds a function. What the block inserts is its body."""
     body = _add_function(module, name, inputs, results).regions[0].blocks.append(*inputs)
     with ir.InsertionPoint(body):
         yield body

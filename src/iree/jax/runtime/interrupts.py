@@ -1,0 +1,205 @@
+"""Lets Ctrl-C end a call that is in a loop.
+
+Python runs a signal's handler only on the main thread, and only once IREE has returned. It does
+tell a socket at once, however. A thread of ours listens there, and sets the flags that the
+module's loops read.
+"""
+
+import contextlib
+import functools
+import os
+import selectors
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from iree.jax.format import stops
+from iree.jax.runtime import forks
+from iree.jax.runtime.binding import rt
+from iree.jax.runtime.device import IREE_ERRORS, Device
+
+Invoke = Callable[[rt.VmVariantList, rt.VmVariantList], None]
+
+# How long a call may go on after Ctrl-C, so that a short one ends with its state whole.
+_SECONDS_OF_GRACE = 1.0
+# So many calls in a row that are this short get a lease of this length.
+_STREAK, _SHORT_SECONDS, _LEASE_SECONDS = 100, 1e-4, 0.1
+_NO_DESCRIPTOR = -1
+
+
+class Flags:
+    """The stop flags of one context. If its module has no loops, there are none."""
+
+    def __init__(self, context: rt.VmContext, module: rt.VmModule, device: Device) -> None:
+        self._context, self._device = context, device
+        self._function = module.lookup_function(stops.FLAGS_FUNCTION)
+        if self._function:
+            self.renew()
+
+    def renew(self) -> None:
+        """Clears them. Kernels that are still queued keep the old flag, and so end too."""
+        # Only kernels for a CPU hold loops, so it does no harm that a GPU gives a copy.
+        buffer = self._device.put(np.zeros(1, np.int32)).get_buffer()
+        self._of_kernels = self._device.read(buffer, buffer.byte_length())
+        inputs, outputs = rt.VmVariantList(1), rt.VmVariantList(1)
+        inputs.push_ref(buffer)
+        self._context.invoke(self._function, inputs, outputs)
+        self._of_host = memoryview(outputs.get_as_object(0, rt.VmBuffer))
+        self._of_host[0] = self.are_set = False
+
+    def set(self) -> None:
+        """In this order, so that whoever sees a kernel's unfinished values knows of the stop."""
+        self.are_set = True
+        self._of_host[0] = 1
+        self._of_kernels[0] = 1
+
+
+class _Listener:
+    """`call` has the flags and the grace of the main thread's call, in a new tuple each time."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        forks.notify(self)
+
+    def after_fork(self) -> None:
+        self.main_thread = threading.main_thread().ident
+        self.call: tuple[Flags, float] | None = None
+        # Ours, once the thread runs, and the one that Python told before, such as asyncio's.
+        self.descriptor, self.replaced = 0, _NO_DESCRIPTOR
+        self.lock = threading.Lock()
+
+    def start(self) -> int:
+        self._receiver, self._sender = socket.socketpair()
+        self._receiver.setblocking(False)
+        self._sender.setblocking(False)
+        threading.Thread(target=self._listen, name="iree-jax-interrupts", daemon=True).start()
+        self.descriptor = self._sender.fileno()
+        return self.descriptor
+
+    def take_signals(self) -> bytes:
+        """The numbers of the signals that have come. Hold the lock for this."""
+        numbers = b""
+        with contextlib.suppress(OSError):
+            numbers = self._receiver.recv(2**12) if self.descriptor else b""
+            os.write(self.replaced, numbers)
+        return numbers
+
+    def _listen(self) -> None:
+        selector, presses, last_call = selectors.DefaultSelector(), 0, None
+        selector.register(self._receiver, selectors.EVENT_READ)
+        while selector.select():
+            with self.lock:
+                call, count = self.call, self.take_signals().count(signal.SIGINT)
+            presses, last_call = count + presses * (call is last_call), call
+            # A program's own handler may want the call's result, and can only run after it.
+            is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+            if call and presses >= (1 if is_default else 2):
+                flags, grace = call
+                time.sleep(grace)
+                with self.lock:
+                    if self.call is call:
+                        flags.set()
+
+
+_listener = _Listener()
+
+
+def stoppable(invoke: Invoke, function: rt.VmFunction, flags: Flags) -> Invoke:
+    """Has an invocation of `function` raise KeyboardInterrupt if Ctrl-C comes during its loops."""
+    if (kind := function.reflection.get(stops.ATTRIBUTE)) is None:
+        return invoke
+    if kind == stops.PURE:
+        return _Leasing(invoke, flags).invoke
+    grace = _SECONDS_OF_GRACE if kind == stops.IN_PLACE else 0
+    return functools.partial(_listening, invoke, flags, grace)
+
+
+def _listening(invoke: Invoke, flags: Flags, grace: float, *lists: rt.VmVariantList) -> None:
+    if flags.are_set:
+        flags.renew()
+    if threading.get_ident() != _listener.main_thread:
+        invoke(*lists)
+        return
+    # There is an outer call if a callback makes this one.
+    outer = _listener.call
+    try:
+        try:
+            _listener.call = flags, grace
+            if not outer:
+                _listener.replaced = signal.set_wakeup_fd(_listener.descriptor or _listener.start())
+            invoke(*lists)
+        finally:
+            _listener.call = outer
+            # Python runs the signal's handler after this, if it has not yet.
+            signal.set_wakeup_fd(_listener.descriptor if outer else _listener.replaced)
+    except BaseException as error:
+        with _listener.lock:
+            # They must not stop the next call.
+            _listener.take_signals()
+        if not flags.are_set:
+            raise
+        # After a stop, any check of the program may fail on unfinished values.
+        if not isinstance(error, IREE_ERRORS):
+            raise error from None
+    if flags.are_set:
+        raise KeyboardInterrupt
+
+
+class _Leasing:
+    """Spares short calls of a pure function the microsecond that listening takes.
+
+    For the time of a lease, calls do not listen. One that outlasts the lease is stopped, so that
+    Python can run any signal's handler, and is then made again.
+    """
+
+    def __init__(self, invoke: Invoke, flags: Flags) -> None:
+        self._invoke, self._flags = invoke, flags
+        self._streak, self._needed = 0, _STREAK
+        self.after_fork()
+        forks.notify(self)
+
+    def after_fork(self) -> None:
+        self._has_lease = self._is_running = False
+        self._lock = threading.Lock()
+
+    def invoke(self, inputs: rt.VmVariantList, outputs: rt.VmVariantList) -> None:
+        flags = self._flags
+        try:
+            # This comes before the look at the lease, and `_give_lease` has the opposite order.
+            self._is_running = True
+            if is_leased := self._has_lease and not flags.are_set:
+                self._invoke(inputs, outputs)
+                self._is_running = False
+                if self._has_lease and not flags.are_set:
+                    return
+        except IREE_ERRORS:
+            if not flags.are_set:
+                raise
+        finally:
+            self._is_running = False
+        with self._lock:
+            if is_leased and not flags.are_set:
+                return
+        start = time.perf_counter()
+        _listening(self._invoke, flags, 0, inputs, outputs)
+        if time.perf_counter() - start < _SHORT_SECONDS:
+            self._streak += 1
+        else:
+            # Each time that a long call was made twice, that becomes rarer.
+            self._streak, self._needed = 0, self._needed * (1 + is_leased)
+        if self._streak >= self._needed:
+            self._streak = 0
+            threading.Thread(target=self._give_lease, daemon=True).start()
+
+    def _give_lease(self) -> None:
+        with self._lock:
+            self._has_lease = True
+        time.sleep(_LEASE_SECONDS)
+        with self._lock:
+            self._has_lease = False
+            if self._is_running:
+                self._flags.set()
