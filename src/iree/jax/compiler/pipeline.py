@@ -41,7 +41,7 @@ from iree.jax.compiler.legalize import (
     variadic_reductions,
 )
 from iree.jax.compiler.legalize.dynamic import naming
-from iree.jax.compiler.link import checks, declarations, imports
+from iree.jax.compiler.link import checks, declarations, imports, polls, stops, waits
 from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
 from iree.jax.compiler.repairs import (
     alignment,
@@ -53,7 +53,7 @@ from iree.jax.compiler.repairs import (
     vmvx,
     wasm,
 )
-from iree.jax.compiler.toolchain import cache, diagnostics, settings
+from iree.jax.compiler.toolchain import cache, diagnostics, library, settings
 from iree.jax.compiler.toolchain.driver import Repair
 from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.unit import DUMP_DIR, RegionKey, Unit
@@ -87,6 +87,10 @@ def _has_workers(unit: Unit) -> object:
     return unit.machine and unit.machine.platform.driver == "local-task"
 
 
+def _has_runtime(unit: Unit) -> object:
+    return unit.machine and unit.machine.platform.driver != library.DRIVER
+
+
 def _runs_shaders(unit: Unit) -> object:
     return unit.machine and unit.machine.runs_shaders
 
@@ -111,6 +115,7 @@ PASSES = (
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
     Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
     Pass("version-loops", _on_module(versioning.version_loops), _is_tuned),
+    Pass("add-polls", polls.add, lambda unit: _is_tuned(unit) and _has_runtime(unit)),
     Pass("fuse-loops", _fuse(patterns.Loops), _is_tuned),
     Pass("fuse-rows", _fuse(patterns.Rows), _is_tuned),
     Pass("fuse-updates", _fuse(patterns.Updates), _is_tuned),
@@ -137,6 +142,8 @@ PASSES = (
     # From StableHLO to IREE's own dialects.
     Pass("lower-dynamic", _on_module(dynamic.lower)),
     Pass("outline-kernels", dispatches.outline),
+    Pass("await-stores", _on_module(waits.await_stores), _has_runtime),
+    Pass("add-stops", stops.add, _has_runtime),
     Pass("flatten-control-flow", _on_module(blocks.flatten_control_flow)),
     Pass("hide-sizes", _on_module(dynamic.folding.hide_sizes)),
     Pass("keep-sizes", _on_module(dynamic.keep_sizes_across_barriers)),
