@@ -13,6 +13,7 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
+from iree.jax.format import stops
 from iree.jax.runtime import interrupts
 
 from helpers import assert_close, kernels_of, normal, on_iree, run_python
@@ -84,6 +85,12 @@ def test_ctrl_c_ends_a_loop_and_the_module_goes_on(function, x, is_fused, press)
             with pytest.raises(KeyboardInterrupt):
                 module(x, np.inf)
             assert_close(module(x, 5.0), jax.jit(function)(x, 5.0))
+
+
+def test_a_loop_over_weights_still_runs_only_at_load():
+    module = ij.export(lambda x: x + climb(jnp.asarray(normal(40_000)), 5), MEDIUM).load()
+    assert vars(module)["$backing"]._code.module.lookup_function(stops.FLAGS_FUNCTION) is None
+    assert_close(module(MEDIUM), 1 + climb(normal(40_000), 5))
 
 
 def test_a_function_whose_calls_were_short_still_ends_or_is_stopped(press, monkeypatch):

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import mmap
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple
 
 import xxhash
@@ -43,7 +42,7 @@ def checksum(
 
     def of_piece(piece: Span) -> bytes:
         with _mapped(file, piece) as data:
-            # Unlike the one-step functions of older releases, this lets go of the GIL.
+            # This lets go of the GIL.
             (digest := xxhash.xxh3_128()).update(data)
         return digest.digest()
 
@@ -51,6 +50,9 @@ def checksum(
     if sum(piece.size for piece in pieces) <= _PIECE:
         digests = list(map(of_piece, pieces))
     else:
+        # Importing it takes longer than hashing a small file.
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(threads.count(workers)) as pool:
             digests = list(pool.map(of_piece, pieces))
     return xxhash.xxh3_128_hexdigest(b"".join([id_.encode(), *digests]))

@@ -16,6 +16,8 @@ from iree.jax.runtime.binding import rt
 from iree.jax.runtime.contexts import Code, Context
 from iree.jax.runtime.device import open_device
 
+Call = Callable[[Sequence[Array]], list[Array]]
+
 
 @dataclass
 class _Replica:
@@ -82,24 +84,30 @@ class Executable:
             )
         return self._start()
 
-    def _write(self, name: str, arrays: Sequence[Array]) -> list[Array]:
-        with self._turn:
-            context = self._context or self._restart(needs_state=name != SET_STATE_FUNCTION)
-            try:
-                self._is_writing = True
-                self._writes += 1
-                return context.callers[name].call(arrays)
-            finally:
-                self._is_writing = False
+    def _writer(self, name: str) -> Call:
+        def write(arrays: Sequence[Array]) -> list[Array]:
+            with self._turn:
+                context = self._context or self._restart(needs_state=name != SET_STATE_FUNCTION)
+                try:
+                    self._is_writing = True
+                    self._writes += 1
+                    return context.callers[name].call(arrays)
+                finally:
+                    self._is_writing = False
 
-    def _read(self, name: str, arrays: Sequence[Array]) -> list[Array]:
-        if self._turn.locked() and not self._is_writing and (replica := self._idle_replica()):
-            try:
-                return self._updated(replica).callers[name].call(arrays)
-            finally:
-                self._replicas.append(replica)
-        with self._turn:
-            return (self._context or self._restart()).callers[name].call(arrays)
+        return write
+
+    def _reader(self, name: str) -> Call:
+        def read(arrays: Sequence[Array]) -> list[Array]:
+            if self._turn.locked() and not self._is_writing and (replica := self._idle_replica()):
+                try:
+                    return self._updated(replica).callers[name].call(arrays)
+                finally:
+                    self._replicas.append(replica)
+            with self._turn:
+                return (self._context or self._restart()).callers[name].call(arrays)
+
+        return read
 
     def _idle_replica(self) -> _Replica | None:
         try:
@@ -116,12 +124,12 @@ class Executable:
             replica.writes = writes
         return context
 
-    def procedure(self, signature: Signature) -> Callable[[Sequence[Array]], list[Array]]:
-        call = self._write if self.manifest.writes_state(signature.name) else self._read
+    def procedure(self, signature: Signature) -> Call:
+        make = self._writer if self.manifest.writes_state(signature.name) else self._reader
         if not signature.variants:
-            # Python calls its own functions faster than a partial one.
-            return lambda arrays: call(signature.name, arrays)
-        return lambda arrays: call(choose_function(signature, arrays).name, arrays)
+            return make(signature.name)
+        calls = {function.name: make(function.name) for function in signature.functions}
+        return lambda arrays: calls[choose_function(signature, arrays).name](arrays)
 
     def bound_module(self) -> Any:
         """The same context behind IREE's own Python interface, which checks nothing."""
@@ -142,4 +150,4 @@ class Executable:
         return dict(zip(self.manifest.state, values, strict=True))
 
     def set_state(self, values: dict[str, Array]) -> None:
-        self._write(SET_STATE_FUNCTION, [values[path] for path in self.manifest.state])
+        self._writer(SET_STATE_FUNCTION)([values[path] for path in self.manifest.state])

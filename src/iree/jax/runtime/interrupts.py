@@ -8,12 +8,11 @@ module's loops read.
 import contextlib
 import functools
 import os
-import selectors
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,51 +57,76 @@ class Flags:
         self._of_kernels[0] = 1
 
 
+@dataclass(slots=True, eq=False)
+class _Call:
+    flags: Flags
+    grace: float
+    presses: int = 0
+
+
 class _Listener:
-    """`call` has the flags and the grace of the main thread's call, in a new tuple each time."""
+    """Stops the main thread's `call` at Ctrl-C."""
 
     def __init__(self) -> None:
+        self.call: _Call | None = None
+        # The descriptor that Python told of signals before ours, such as asyncio's.
+        self.replaced = _NO_DESCRIPTOR
         self.after_fork()
         forks.notify(self)
 
     def after_fork(self) -> None:
-        self.main_thread = threading.main_thread().ident
-        self.call: tuple[Flags, float] | None = None
-        # Ours, once the thread runs, and the one that Python told before, such as asyncio's.
-        self.descriptor, self.replaced = 0, _NO_DESCRIPTOR
-        self.lock = threading.Lock()
+        if self.call:
+            signal.set_wakeup_fd(self.replaced)
+        self.call, self.descriptor, self.lock = None, _NO_DESCRIPTOR, threading.Lock()
+        self._main_thread = threading.main_thread().ident
 
-    def start(self) -> int:
-        self._receiver, self._sender = socket.socketpair()
-        self._receiver.setblocking(False)
-        self._sender.setblocking(False)
-        threading.Thread(target=self._listen, name="iree-jax-interrupts", daemon=True).start()
-        self.descriptor = self._sender.fileno()
-        return self.descriptor
+    def serves_this_thread(self) -> bool:
+        """The first time that it does, it starts."""
+        if threading.get_ident() == self._main_thread and self.descriptor == _NO_DESCRIPTOR:
+            try:
+                signal.set_wakeup_fd(signal.set_wakeup_fd(_NO_DESCRIPTOR))
+                self._start()
+            except ValueError:  # Python is embedded, and this interpreter gets no signals.
+                self._main_thread = None
+        return threading.get_ident() == self._main_thread
 
     def take_signals(self) -> bytes:
-        """The numbers of the signals that have come. Hold the lock for this."""
+        """The numbers of the signals that have come, which it also passes on. Hold the lock."""
         numbers = b""
         with contextlib.suppress(OSError):
-            numbers = self._receiver.recv(2**12) if self.descriptor else b""
+            numbers = self._receiver.recv(2**12)
             os.write(self.replaced, numbers)
         return numbers
 
-    def _listen(self) -> None:
-        selector, presses, last_call = selectors.DefaultSelector(), 0, None
+    def _start(self) -> None:
+        # They take milliseconds to import, and most modules have no loop.
+        import selectors
+        import socket
+
+        self._receiver, self._sender = socket.socketpair()
+        self._receiver.setblocking(False)
+        self._sender.setblocking(False)
+        selector = selectors.DefaultSelector()
         selector.register(self._receiver, selectors.EVENT_READ)
-        while selector.select():
-            with self.lock:
-                call, count = self.call, self.take_signals().count(signal.SIGINT)
-            presses, last_call = count + presses * (call is last_call), call
+
+        def listen() -> None:
+            while selector.select():
+                self._answer()
+
+        threading.Thread(target=listen, name="iree-jax-interrupts", daemon=True).start()
+        self.descriptor = self._sender.fileno()
+
+    def _answer(self) -> None:
+        with self.lock:
+            call, presses = self.call, self.take_signals().count(signal.SIGINT)
+        if call and presses:
+            call.presses += presses
             # A program's own handler may want the call's result, and can only run after it.
-            is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-            if call and presses >= (1 if is_default else 2):
-                flags, grace = call
-                time.sleep(grace)
+            if call.presses > 1 or signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                time.sleep(call.grace)
                 with self.lock:
                     if self.call is call:
-                        flags.set()
+                        call.flags.set()
 
 
 _listener = _Listener()
@@ -121,32 +145,32 @@ def stoppable(invoke: Invoke, function: rt.VmFunction, flags: Flags) -> Invoke:
 def _listening(invoke: Invoke, flags: Flags, grace: float, *lists: rt.VmVariantList) -> None:
     if flags.are_set:
         flags.renew()
-    if threading.get_ident() != _listener.main_thread:
+    if not _listener.serves_this_thread():
         invoke(*lists)
         return
     # There is an outer call if a callback makes this one.
     outer = _listener.call
     try:
         try:
-            _listener.call = flags, grace
+            _listener.call = _Call(flags, grace)
             if not outer:
-                _listener.replaced = signal.set_wakeup_fd(_listener.descriptor or _listener.start())
+                _listener.replaced = signal.set_wakeup_fd(_listener.descriptor)
             invoke(*lists)
         finally:
             _listener.call = outer
             # Python runs the signal's handler after this, if it has not yet.
             signal.set_wakeup_fd(_listener.descriptor if outer else _listener.replaced)
+        if flags.are_set:
+            raise KeyboardInterrupt
     except BaseException as error:
         with _listener.lock:
             # They must not stop the next call.
             _listener.take_signals()
         if not flags.are_set:
             raise
+        flags.renew()
         # After a stop, any check of the program may fail on unfinished values.
-        if not isinstance(error, IREE_ERRORS):
-            raise error from None
-    if flags.are_set:
-        raise KeyboardInterrupt
+        raise (KeyboardInterrupt() if isinstance(error, IREE_ERRORS) else error) from None
 
 
 class _Leasing:

@@ -5,6 +5,7 @@ of the state, and the runtime out of the results.
 """
 
 import math
+from collections.abc import Container
 
 import numpy as np
 from iree.compiler import ir
@@ -28,8 +29,7 @@ _LONG = 20_000 * costs.MICROSECOND
 
 def add(unit: Unit) -> None:
     for function in ops.find(unit.module.operation, "func.func"):
-        long = (x for x in ops.find(function, WHILE) if x.results and _longest_time(x) > _LONG)
-        if loops := [loop for loop in long if not small.against_one_thread(loop)]:
+        if loops := [loop for loop in ops.find(function, WHILE) if _needs_poll(loop, unit)]:
             unit.globals[FLAG.symbol] = FLAG
             with ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0]), function.location:
                 flag = globals_.load(FLAG)
@@ -37,6 +37,29 @@ def add(unit: Unit) -> None:
                 end = ops.terminator(loop.regions[0])
                 with ir.InsertionPoint(end), loop.location:
                     end.operands[0] = _unless_set(flag, end.operands[0], unit)
+
+
+def _needs_poll(loop: ir.Operation, unit: Unit) -> bool:
+    if not loop.results or _longest_time(loop) <= _LONG or small.against_one_thread(loop):
+        return False
+    # A kernel that reads only constants runs once, at load. The flag would keep it in each call.
+    outermost = [op for op in ops.holders(loop).values() if op.name == WHILE][-1]
+    return small.is_small(outermost) or not _reads_only_constants(outermost, unit.mutable)
+
+
+def _reads_only_constants(root: ir.Operation, mutable: Container[str]) -> bool:
+    pending, seen = [root], {root}
+    while pending:
+        op = pending.pop()
+        if op.name == globals_.LOAD and globals_.symbol_of(op) in mutable:
+            return False
+        for producer in map(ops.producer, ops.inputs(op)):
+            if producer is None:
+                return False
+            if producer not in seen:
+                seen.add(producer)
+                pending.append(producer)
+    return True
 
 
 def _unless_set(flag: ir.Value, truth: ir.Value, unit: Unit) -> ir.Value:

@@ -77,6 +77,8 @@ def _make_stoppable(function: ir.Operation) -> bool:
     flags = [load for load in loads if globals_.symbol_of(load) == polls.FLAG.symbol]
     for load in flags:
         with ir.InsertionPoint(load):
+            # A flag that is left from an earlier call must not cut a kernel short unseen.
+            _require_clear(_IS_STOPPED, stops.STOPPED)
             text, type_ = Snippet(), load.result.type
             buffer = text(_load(_FLAG, "!hal.buffer"))
             body = f'%result = hal.tensor.import {buffer} "{_FLAG}" : !hal.buffer -> {type_}'
