@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -156,9 +157,13 @@ def _bench(arguments: argparse.Namespace) -> None:
     while (start := time.perf_counter()) < end or len(times) < _FEWEST_CALLS:
         call(**inputs)
         times.append(time.perf_counter() - start)
-    kernels = ij.profile(
-        arguments.module, procedure.name, inputs, arguments.device, threads=arguments.threads
-    )
+    try:
+        kernels = ij.profile(
+            arguments.module, procedure.name, inputs, arguments.device, threads=arguments.threads
+        )
+    except ij.Error as error:
+        print(f"iree-jax: No kernels are listed. {error}", file=sys.stderr)
+        kernels = []
 
     median, total = statistics.median(times), sum(kernel.seconds for kernel in kernels)
     kernels = kernels[: max(arguments.top, 0)]

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,10 +69,9 @@ def profile(
             if not (lost := summary["dropped_record_count"]):
                 break
         else:
-            warnings.warn(
-                f"IREE's profiler lost {lost:,} events, so launches and times are too low. "
-                "Profile on an idle machine, or with fewer iterations.",
-                stacklevel=2,
+            raise Error(
+                f"IREE's profiler lost {lost:,} events, so launches and times would be too low. "
+                "Profile on an idle machine, or with fewer iterations."
             )
     kernels = [
         KernelTime(
