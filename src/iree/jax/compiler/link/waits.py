@@ -9,8 +9,7 @@ from iree.jax.compiler.link.linker import defining
 
 def await_stores(module: ir.Module) -> None:
     for function in ops.find(module.operation, "func.func"):
-        stores = [x for x in ops.find(function, globals_.STORE) if not _is_done(x.operands[0])]
-        if stores:
+        if stores := _unawaited_stores(function):
             name = f"{function.attributes['sym_name'].value}$wait"
             callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
             with function.location:
@@ -24,6 +23,15 @@ def wait_for(value: ir.Value) -> None:
     if not _is_done(value):
         plain = ops.signless(value)
         ops.build("util.optimization_barrier", plain.type, plain)
+
+
+def _unawaited_stores(function: ir.Operation) -> list[ir.Operation]:
+    """What comes from the same kernel as a result is done when the result is."""
+    stores = [x for x in ops.find(function, globals_.STORE) if not _is_done(x.operands[0])]
+    results = ops.terminator(function.regions[0]).operands if stores else []
+    producers = (ops.producer(x) for x in results if not ops.is_dynamic(x) and ops.size(x))
+    kernels = {op for op in producers if op and op.name == "flow.dispatch"}
+    return [store for store in stores if ops.producer(store.operands[0]) not in kernels]
 
 
 def _is_done(value: ir.Value) -> bool:
