@@ -230,6 +230,13 @@ def test_wrong_options_and_damaged_files_are_refused(checkpoint, exported, tmp_p
         lm.export(tmp_path, shard.parent)
 
 
+def test_a_damaged_tokenizer_is_refused(exported, tmp_path):
+    path = shutil.copytree(exported, tmp_path / "damaged") / "lm-tokenizer.json"
+    path.write_bytes(path.read_bytes().replace(b'"a"', b'"c"', 1))
+    with pytest.raises(ij.ArtifactError, match=r"tokenizer\.json is missing or damaged.*checksum"):
+        lm.load(path.parent)
+
+
 def test_a_model_without_a_template_cannot_chat(exported, tmp_path):
     folder = shutil.copytree(exported, tmp_path / "plain")
     settings = json.loads((folder / "lm.json").read_text())

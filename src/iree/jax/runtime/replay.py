@@ -1,7 +1,6 @@
 """Makes calls whose answers JAX has given, and reports where a module's differ."""
 
 from collections.abc import Iterable
-from functools import partial
 
 from iree.jax.errors import ArtifactError, CheckError, ChecksumError
 from iree.jax.format import envelope, files, trees
@@ -19,7 +18,7 @@ def self_test(path: files.StrPath, device: str | None = None) -> Report:
     """
     path = files.as_path(path)
     try:
-        data, manifest, index = pairs.read(path, partial(weights.open_beside, check=True))
+        data, manifest, index = pairs.read(path, weights.open_beside)
     except ChecksumError as error:
         return Report(0, (str(error),))
     with envelope.trailer_of(data, str(path)) as trailer:

@@ -169,6 +169,8 @@ class Printer:
                 self._inline(statement, statement.detail)
             elif statement.opcode == "gather":
                 self._gather(statement)
+            elif statement.opcode == "load_volatile":
+                self._load_volatile(statement)
             elif statement.buffers:
                 self._lines.append(results + self._access(statement))
             else:
@@ -227,7 +229,30 @@ class Printer:
         (buffer,), (places,), (result,) = statement.buffers, statement.operands, statement.results
         x, element, lanes = self.name(result), _ELEMENTS[buffer.dtype], result.lanes
         wide, pointers, mask = (f"vector<{lanes}x{t}>" for t in ("i64", "!llvm.ptr", "i1"))
-        (array, type_, _), given = self._memory(buffer), self._position(buffer, places)
+        given = self._position(buffer, places)
+        self._point_at(buffer, x)
+        self._lines.append(f"""
+            {x}_places = arith.index_cast {given} : {type_of(places)} to {wide}
+            {x}_each = llvm.getelementptr {x}_first[{x}_places]
+                : (!llvm.ptr, {wide}) -> {pointers}, {element}
+            {x}_all = arith.constant dense<true> : {mask}
+            {x} = llvm.intr.masked.gather({x}_each, {x}_all), alignment(1)
+                : ({pointers}, {mask}) -> {type_of(result)}""")
+
+    def _load_volatile(self, statement: Statement) -> None:
+        """Reads an element that another thread may change, so LLVM must not move the load."""
+        (buffer,), (place,), (result,) = statement.buffers, statement.operands, statement.results
+        x, element, given = self.name(result), type_of(result), self._position(buffer, place)
+        self._point_at(buffer, x)
+        self._lines.append(f"""
+            {x}_place = arith.index_cast {given} : index to i64
+            {x}_at = llvm.getelementptr {x}_first[{x}_place]
+                : (!llvm.ptr, i64) -> !llvm.ptr, {element}
+            {x} = llvm.load volatile {x}_at : !llvm.ptr -> {element}""")
+
+    def _point_at(self, buffer: Buffer, x: str) -> None:
+        """Defines `{x}_first`, LLVM's pointer to a buffer's first element."""
+        (array, type_, _), element = self._memory(buffer), _ELEMENTS[buffer.dtype]
         self._lines.append(f"""
             {x}_parts:6 = memref.extract_strided_metadata {array}
                 : {type_} -> memref<{element}>, index, index, index, index, index
@@ -237,13 +262,7 @@ class Printer:
             {x}_offset = arith.index_cast {x}_parts#1 : index to i64
             {x}_pointer = llvm.inttoptr {x}_address : i64 to !llvm.ptr
             {x}_first = llvm.getelementptr {x}_pointer[{x}_offset]
-                : (!llvm.ptr, i64) -> !llvm.ptr, {element}
-            {x}_places = arith.index_cast {given} : {type_of(places)} to {wide}
-            {x}_each = llvm.getelementptr {x}_first[{x}_places]
-                : (!llvm.ptr, {wide}) -> {pointers}, {element}
-            {x}_all = arith.constant dense<true> : {mask}
-            {x} = llvm.intr.masked.gather({x}_each, {x}_all), alignment(1)
-                : ({pointers}, {mask}) -> {type_of(result)}""")
+                : (!llvm.ptr, i64) -> !llvm.ptr, {element}""")
 
     def _control_flow(self, statement: Statement, results: str) -> None:
         first, last = statement.blocks[0], statement.blocks[-1]

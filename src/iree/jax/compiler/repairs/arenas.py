@@ -9,10 +9,8 @@ import functools
 import itertools
 import math
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
@@ -21,8 +19,10 @@ from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.snippets import Snippet
 from iree.jax.compiler.kernels import dispatches
+from iree.jax.compiler.link import stops
 from iree.jax.compiler.toolchain.driver import Job
 from iree.jax.errors import CompileError
+from iree.jax.format import files
 
 _ALIGNMENT = 64
 _LAYOUT = re.compile(r"#hal\.pipeline\.layout<(?:constants = (\d+), )?bindings = \[([^]]*)]")
@@ -92,10 +92,10 @@ def _may_exceed(dispatch: ir.Operation, limits: Limits) -> bool:
 
 
 def _fits(module: ir.Module, job: Job, limits: Limits) -> bool:
-    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
+    with files.temporary_folder() as folder:
         dump = f"--iree-hal-dump-executable-sources-to={folder}"
         job.run(module, "--compile-from=flow", "--compile-to=executable-sources", dump)
-        return all(limits.admit(path.read_text("latin-1")) for path in Path(folder).iterdir())
+        return all(limits.admit(path.read_text("latin-1")) for path in folder.iterdir())
 
 
 def _own_executable(module: ir.Module, dispatch: ir.Operation, suffix: str) -> ir.Operation:
@@ -194,6 +194,7 @@ def _groups(ports: Sequence[_Port], limits: Limits) -> list[list[_Port]]:
     """By element type, as few of the smallest arrays as will do."""
     arrays = [port for port in ports if port.is_array]
     arrays.sort(key=lambda port: math.prod(n if isinstance(n, int) else 2**10 for n in port.shape))
+    arrays.sort(key=lambda port: stops.is_flag(port.value))
     groups: dict[ir.Type, list[_Port]] = collections.defaultdict(list)
     for taken, port in enumerate(arrays):
         bindings = len(arrays) - taken + len(groups)

@@ -5,10 +5,9 @@ one trade places, IREE can overwrite a register before it has read it.
 """
 
 import re
-import tempfile
-from pathlib import Path
 
 from iree.jax.errors import CompileError
+from iree.jax.format import files
 from iree.jax.runtime import tools
 
 _MOVE = re.compile(r"%i(\d+)->%i(\d+)")
@@ -17,8 +16,8 @@ _BRANCH = re.compile(r"\^bb\d+\(([^)]*)\)")
 
 
 def check(module: bytes) -> None:
-    with tempfile.TemporaryDirectory(prefix="iree-jax-") as folder:
-        path = Path(folder, "module.vmfb")
+    with files.temporary_folder() as folder:
+        path = folder / "module.vmfb"
         path.write_bytes(module)
         listing = tools.run("iree-dump-module", "--output=disassembly", str(path))
     if any(map(_loses_a_value, listing.split("\nvm.func "))):

@@ -5,7 +5,6 @@ import hashlib
 import io
 import itertools
 import json
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +26,7 @@ from iree.jax.compiler.toolchain import (
 )
 from iree.jax.compiler.toolchain.machines import merge_flags
 from iree.jax.compiler.unit import Unit
-from iree.jax.format import envelope
+from iree.jax.format import envelope, files
 
 IREE_VERSION: str = version.VERSION
 
@@ -97,9 +96,9 @@ class Job:
             name = self._unit.module.operation.attributes["sym_name"].value
             with (
                 progress.showing(f"Compiling {name} for {self.machine.platform.name}"),
-                tempfile.TemporaryDirectory(prefix="iree-jax-") as folder,
+                files.temporary_folder() as folder,
             ):
-                entry = work(Path(folder))
+                entry = work(folder)
             cache.put(self.key, entry)
         return entry
 

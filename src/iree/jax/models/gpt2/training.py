@@ -4,7 +4,6 @@ import gc
 import itertools
 import math
 import os
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -70,9 +69,9 @@ def finetune(
     # In the folder, so that a place that cannot be written shows before the work is done.
     with (
         files.writing(folder / "gpt2"),
-        tempfile.TemporaryDirectory(prefix=".", dir=folder) as name,
+        files.draft_of(folder / "gpt2.vmfb") as draft,
     ):
-        module, state = Path(name, "trainer.vmfb"), Path(name, "state.safetensors")
+        module, state = draft.with_name("trainer.vmfb"), draft.with_name("state.safetensors")
         weights = checkpoint.read_weights(source, config)
         trainer = program.training_program(config, weights, batch_size, length)
         ij.export(trainer, weights="external").save(module)

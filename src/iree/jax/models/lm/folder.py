@@ -1,6 +1,7 @@
 """The folder that holds a compiled model: the module, its weights, the tokenizer and settings."""
 
 import json
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 S = TypeVar("S")
 
 _FORMAT_VERSION = 2
+_CHECKSUM = "tokenizer_checksum"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Folder:
         return self._settings.exists() or self.module.exists()
 
     def write(self, artifact: "ij.Artifact", tokenizer: str, settings: Any) -> None:
-        described = json.dumps({"format": _FORMAT_VERSION, **asdict(settings)}, indent=2)
+        head = {"format": _FORMAT_VERSION, _CHECKSUM: _checksum(tokenizer.encode())}
+        described = json.dumps(head | asdict(settings), indent=2)
         texts = {self._tokenizer.name: tokenizer, self._settings.name: described}
         with files.writing(self.module), files.replacing_texts(self.path, texts):
             artifact.save(self.module)
@@ -54,6 +57,7 @@ class Folder:
             if version == 1:
                 # Such a folder is greedy, and the penalty is the only setting that it may have.
                 fields["decoding"] = {"repetition_penalty": fields.pop("repetition_penalty", 1)}
+            fields.pop(_CHECKSUM, None)
             return kind(**fields)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ij.ArtifactError(f"{path} is missing or damaged: {error}") from None
@@ -62,8 +66,16 @@ class Folder:
         with needs_extra("tokenizer", "Running a language model"):
             from iree.jax.models.lm.tokenizer import Tokenizer
         try:
-            return Tokenizer(self._tokenizer.read_text(encoding="utf-8"))
+            data = self._tokenizer.read_bytes()
+            stored = json.loads(self._settings.read_bytes()).get(_CHECKSUM)
+            if stored not in (None, _checksum(data)):
+                raise ValueError(f"it does not have the {_CHECKSUM} of {self._settings.name}")
+            return Tokenizer(data.decode())
         except ij.Error:
             raise
         except Exception as error:  # The library raises plain Exception.
             raise ij.ArtifactError(f"{self._tokenizer} is missing or damaged: {error}") from None
+
+
+def _checksum(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}"
