@@ -88,3 +88,13 @@ def test_a_language_models_folder_of_format_1():
         generator = lm.load(folder)
         assert generator.generate_tokens(["Hi there"], 3) == [[33, 194, 249]]
         assert generator.tokenize_chat([{"role": "user", "content": "Hi"}]).count(256) == 1
+
+
+def test_a_language_models_folder_of_format_2():
+    folder = ROOT / "tests/fixtures/format2/lm"
+    settings = Folder(folder, "lm").read_settings(Settings)
+    assert (settings.end_tokens, settings.chat_end_tokens) == ([7], [256])
+    assert settings.decoding == {"do_sample": True, "top_k": 1, "max_new_tokens": 3}
+    info = ij.inspect(folder / "lm.vmfb")
+    if info.producer["iree"] == version.VERSION and cpu.architecture() == "x86_64":
+        assert lm.load(folder).generate_tokens(["Hi there"]) == [[79, 257]]

@@ -230,7 +230,9 @@ def build(
         """From a new unit, since IREE is given numbers in place of locations."""
         return bugs.frames_in(link(machine).module)
 
-    with ir.Context(), ir.Location.unknown():
+    with ir.Context() as context, ir.Location.unknown():
+        # An error on one of MLIR's threads could wait for the GIL, which the caller holds.
+        context.enable_multithreading(False)
         while True:
             start = time.perf_counter()
             with bugs.reporting("the linking of the program", list):

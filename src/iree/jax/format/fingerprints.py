@@ -1,4 +1,4 @@
-"""A text for a value that is no array, such as a model's activation, to know it again at a call.
+"""Describes a value that is no array, for errors and for modules that lack its identity.
 
 `repr` would not do. It holds addresses, which differ between processes, and leaves out a lambda's
 code and the middle of a long array.
