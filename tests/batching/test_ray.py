@@ -18,6 +18,8 @@ from iree.jax.format.arrays import ArraySpec
 from helpers import assert_close, normal, run_command, run_python
 
 pytestmark = [
+    # Ray starts its workers through it.
+    pytest.mark.needs("bash"),
     # Ray leaves files and processes to the collector.
     pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::FutureWarning"),
     pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),

@@ -78,4 +78,6 @@ def test_a_long_chain_does_not_exhaust_the_stack(name):
             y = CHAINS[name](y)
         return y.T + 1, y @ X, jax.nn.softmax(y)
 
-    assert_matches_jax(chain, normal(512, 128), tolerance=1e-4)
+    x = normal(512, 128)
+    # Without jit, since some of these overflow the stack of XLA's compiler.
+    assert_close(ij.export(chain, x).load()(x), chain(jnp.asarray(x)), 1e-4)
