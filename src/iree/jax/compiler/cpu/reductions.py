@@ -21,8 +21,8 @@ Stored = Mapping[ir.Value, Array]
 
 REDUCE, DOT = "stablehlo.reduce", "stablehlo.dot_general"
 _LONGEST_UNROLLED = 4
-# The terms in a block of a sum, as in XLA's reductions.
-_BLOCK = 32
+# The terms in a block of a sum, as in XLA's reductions and in its matmuls.
+_BLOCK, _MATMUL_BLOCK = 32, 128
 # A longer row gives a vector enough to do, wherever its elements lie.
 _LONG_ROW = 1024
 # The other associative operations can take their start twice.
@@ -82,7 +82,8 @@ class Reduction:
                     totals = self._combine(*totals, *self._terms(place, step))
                 return totals
             variables = list(map(Variable, totals))
-            with summation.loops(self.summed, self._in_blocks(variables), _BLOCK) as steps:
+            block = _MATMUL_BLOCK if self._op.name == DOT else _BLOCK
+            with summation.loops(self.summed, self._in_blocks(variables), block) as steps:
                 parts = *(x.value for x in variables), *self._terms(place, tuple(steps))
                 for variable, value in zip(variables, self._combine(*parts), strict=True):
                     variable.value = value
