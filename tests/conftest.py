@@ -1,5 +1,6 @@
 import os
 
+import jax
 import pytest
 
 from iree.jax.compiler.fusion import maps, small
@@ -10,6 +11,8 @@ from helpers import slow
 
 # Before JAX starts its backends.
 os.environ |= {"IREE_JAX_DEVICE_COUNT": "4", "JAX_NUM_CPU_DEVICES": "4"}
+# JAX has read its variables already, so that one only serves the processes that tests start.
+jax.config.update("jax_num_cpu_devices", 4)
 
 
 def pytest_addoption(parser):
