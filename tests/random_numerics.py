@@ -190,11 +190,11 @@ def program(seed):
     return function, (tuple(pair), np.int32(rng.randrange(6)))
 
 
-def agrees(found, expected):
+def agrees(found, expected, slack=0):
     """Within a tolerance of the largest result, since a gradient may cancel to nothing."""
     pairs = list(zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True))
     scale = max(np.abs(theirs).max() for _, theirs in pairs)
-    tolerance = 2000 * np.finfo(pairs[0][1].dtype).eps * scale
+    tolerance = 2000 * np.finfo(pairs[0][1].dtype).eps * scale + slack
     return all(x.dtype == y.dtype and np.abs(x - y).max() <= tolerance for x, y in pairs)
 
 
@@ -210,9 +210,17 @@ def wrong_among(seeds):
         expected = jax.jit(together, compiler_options={"xla_backend_optimization_level": 0})(given)
         results = zip(seeds, functions, given, found, expected, strict=True)
         suspects = [case[:4] for case in results if not agrees(*case[3:])]
-        # Where the two differ, JAX is right without jit.
-        with jax.disable_jit():
-            return [seed for seed, f, args, ours in suspects if not agrees(ours, f(*args))]
+        return [seed for seed, *case in suspects if not agrees_without_jit(*case)]
+
+
+def agrees_without_jit(function, args, found):
+    """Where the two differ, that is right. It allows for what the inputs' last place can move."""
+    pair, i = args
+    with jax.disable_jit():
+        expected = function(pair, i)
+        moved = function(tuple(x * (1 + np.finfo(x.dtype).eps) for x in pair), i)
+    changes = jax.tree.map(lambda x, y: np.abs(x - y).max(), expected, moved)
+    return agrees(found, expected, slack=max(jax.tree.leaves(changes)))
 
 
 def main(first, count):
