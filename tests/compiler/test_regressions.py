@@ -206,3 +206,12 @@ def test_case(name, monkeypatch):
     monkeypatch.setenv("IREE_JAX_COMPILE_MB", "2000")
     report = ij.verify(*CASES[name])
     assert report.ok, report
+
+
+def test_fills_two_pads_have_the_same_computed_value():
+    def function(x, fill):
+        a, b = (lax.pad(row, fill, [(0, 1, 0), (0, 0, 0)]) for row in (x[:1] * 2, x[1:2] * 3))
+        return a * b + a
+
+    with jax.enable_x64():
+        assert ij.verify(function, np.float64(X), np.float64(5)).ok

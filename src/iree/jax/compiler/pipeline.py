@@ -42,7 +42,7 @@ from iree.jax.compiler.legalize import (
 )
 from iree.jax.compiler.legalize.dynamic import naming
 from iree.jax.compiler.link import checks, declarations, imports, polls, stops, waits
-from iree.jax.compiler.memory import destinations, fences, lifetimes, ownership
+from iree.jax.compiler.memory import destinations, fences, fills, lifetimes, ownership
 from iree.jax.compiler.repairs import (
     alignment,
     arenas,
@@ -137,6 +137,7 @@ PASSES = (
     Pass("shield-reductions", _on_module(variadic_reductions.shield_from_transposes)),
     # Memory.
     Pass("copy-constant-results", lifetimes.copy_constant_results),
+    Pass("separate-fills", _on_module(fills.separate)),
     Pass("guard-updates", ownership.guard_updates),
     Pass("declare-globals", declarations.declare),
     # From StableHLO to IREE's own dialects.
