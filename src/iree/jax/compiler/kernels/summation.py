@@ -55,14 +55,14 @@ def runs(
 def _block_lengths(shape: Sequence[Number], block: int, width: int) -> list[list[int]]:
     """For each axis, the lengths of its blocks, of which each is a multiple of the one before.
 
-    A sum of up to twice `block` terms is left in one piece.
+    A sum of up to three times `block` terms is left in one piece, which is faster.
     """
     found: list[list[int]] = []
     terms = 1
     for size in reversed(shape):
         lengths, unit = [], 1 if found else width
         if isinstance(size, int):
-            while terms * (steps := -(-size // unit)) > 2 * block:
+            while terms * (steps := -(-size // unit)) > 3 * block:
                 unit, terms = unit * max(block // terms, 1), 1
                 lengths.append(unit)
             terms *= max(steps, 1)
