@@ -82,7 +82,9 @@ def test_the_fastest_level_that_fits_is_taken(portable):
 
 @pytest.mark.needs("qemu-x86_64")
 @pytest.mark.parametrize("model", ["Nehalem", *slow("SandyBridge", "Haswell")])
-def test_it_is_right_on_an_older_cpu(portable, model):
+def test_it_is_right_on_an_older_cpu(portable, model, monkeypatch):
+    # It would have NumPy use this machine's instructions on the emulated CPU.
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     command = [
         "qemu-x86_64",
         "-cpu",
