@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import bugs, hoisting, snapshots
-from iree.jax.compiler.cpu import costs, fft_kernel
+from iree.jax.compiler import bugs, snapshots
+from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.fusion import (
     attention,
     maps,
@@ -25,10 +25,7 @@ from iree.jax.compiler.fusion import (
     versioning,
     view_chains,
 )
-from iree.jax.compiler.ir import ops
-from iree.jax.compiler.ir.locations import Frame
-from iree.jax.compiler.kernels import dispatches
-from iree.jax.compiler.legalize import (
+from iree.jax.compiler.graph import (
     blocks,
     complex_boundaries,
     complex_parts,
@@ -36,6 +33,7 @@ from iree.jax.compiler.legalize import (
     dynamic,
     empty_operands,
     fused_reads,
+    hoisting,
     long_sums,
     masks,
     shaders,
@@ -43,7 +41,10 @@ from iree.jax.compiler.legalize import (
     unsupported,
     variadic_reductions,
 )
-from iree.jax.compiler.legalize.dynamic import naming
+from iree.jax.compiler.graph.dynamic import naming
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir.locations import Frame
+from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.link import checks, declarations, imports, polls, stops, subroutines, waits
 from iree.jax.compiler.link.linker import add_manifest
 from iree.jax.compiler.memory import destinations, fences, fills, lifetimes, ownership
@@ -56,6 +57,7 @@ from iree.jax.compiler.repairs import (
     spirv,
     vmvx,
 )
+from iree.jax.compiler.templates import fft_kernel
 from iree.jax.compiler.toolchain import cache, diagnostics, driver, library, settings
 from iree.jax.compiler.toolchain.driver import Compiled, Repair
 from iree.jax.compiler.toolchain.machines import Machine

@@ -10,8 +10,8 @@ import pickle
 
 from iree.compiler import ir, version
 
-from iree.jax.compiler.cpu import layouts
 from iree.jax.compiler.ir import ops
+from iree.jax.compiler.templates import layouts
 from iree.jax.compiler.toolchain import driver, sources
 from iree.jax.compiler.unit import Unit
 

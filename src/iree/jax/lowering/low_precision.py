@@ -8,7 +8,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from iree.jax.compiler.legalize.unsupported import REFUSED
+from iree.jax.compiler.graph.unsupported import REFUSED
 from iree.jax.compiler.link.imports import IMPORT_CALL
 from iree.jax.format.arrays import CARRIED_DTYPES, carrier
 from iree.jax.lowering.jax_ir import all_operations, call_target, replace, update_type

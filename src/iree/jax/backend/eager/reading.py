@@ -11,9 +11,9 @@ from jaxlib.mlir import ir
 from iree.jax.backend.eager import templates
 from iree.jax.backend.eager.recording import Recorder, UncommonError
 from iree.jax.backend.eager.views import View
+from iree.jax.compiler.graph.long_sums import LONG_SUM_CALL
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.kernels import calls, native, nodes
-from iree.jax.compiler.legalize.long_sums import LONG_SUM_CALL
 from iree.jax.compiler.plan.steps import Buffer, KernelSource, Plan, Role
 from iree.jax.format.arrays import DTYPES
 from iree.jax.lowering.jax_ir import all_operations, call_target

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elementwise
-from iree.jax.compiler.cpu.indices import Shape
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import builder, nodes, statements
+from iree.jax.compiler.kernels import builder, dtypes, nodes, statements
+from iree.jax.compiler.kernels.indices import Shape
 from iree.jax.compiler.kernels.nodes import Buffer
 from iree.jax.compiler.kernels.statements import Array
 
@@ -57,16 +56,16 @@ class Buffers:
         return [ops.array_type([n * width], ir.IntegerType.get_signless(8)) for width, n in lengths]
 
     def _new_dynamic(self, dtype: np.dtype[Any], shape: Shape) -> Array:
-        stored, size = elementwise.stored_as(dtype), math.prod(shape)
+        stored, size = dtypes.stored_as(dtype), math.prod(shape)
         plane, used = self._dynamic.get(stored) or (statements.next_binding(stored, size), 0)
         self._dynamic[stored] = plane, used + size
-        return elementwise.array_in(plane, dtype, shape, used)
+        return dtypes.array_in(plane, dtype, shape, used)
 
     def _take(self, space: str, dtype: np.dtype[Any], shape: Shape) -> Array:
-        stored = elementwise.stored_as(dtype).name
+        stored = dtypes.stored_as(dtype).name
         plane = builder.current().new_buffer(stored, math.prod(shape), space, self._used[space])
         self._used[space] += _bytes(dtype, shape)
-        return elementwise.array_in(plane, dtype, shape)
+        return dtypes.array_in(plane, dtype, shape)
 
 
 def _bytes(dtype: np.dtype[Any], shape: Shape) -> int:

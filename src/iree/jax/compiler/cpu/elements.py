@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elementwise, indices, views
-from iree.jax.compiler.cpu.indices import Index, Shape
+from iree.jax.compiler.cpu import elementwise, views
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import shuffles, statements, values
+from iree.jax.compiler.kernels import dtypes, indices, shuffles, statements, values
+from iree.jax.compiler.kernels.indices import Index, Shape
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 
@@ -75,8 +75,8 @@ def bind(value: ir.Value) -> Array:
 def bind_type(type_: ir.Type) -> Array:
     element, shape, _ = ops.facts(type_)
     dtype = ops.dtype_of(element)
-    plane = statements.next_binding(elementwise.stored_as(dtype), math.prod(shape))
-    return elementwise.array_in(plane, dtype, shape)
+    plane = statements.next_binding(dtypes.stored_as(dtype), math.prod(shape))
+    return dtypes.array_in(plane, dtype, shape)
 
 
 def bind_flat(value: ir.Value, dtype: np.dtype[Any] = _FLOAT32) -> Array:
@@ -161,7 +161,7 @@ class Reader:
             known = {x: read(x) for x in shared}
             lanes = max(x.lanes for x in known.values())
             with statements.scope():
-                dtype = elementwise.computed_as(ops.dtype(choice))
+                dtype = dtypes.computed_as(ops.dtype(choice))
                 result = Variable(values.filled(0, dtype, lanes))
                 with statements.when(shuffles.across(~truth if side else truth, operator.or_)):
                     result.value = Reader({}, known).read(choice, (0,) * choice.type.rank)
@@ -275,7 +275,7 @@ def _splat(constant: ir.Operation) -> Value:
     # From the array's memory, a NaN keeps its bits.
     is_readable = dtype.kind == "f" and dtype.itemsize > 1
     element = np.asarray(attribute).flat[0] if is_readable else attribute.get_splat_value().value
-    return values.constant(element, elementwise.computed_as(dtype))
+    return values.constant(element, dtypes.computed_as(dtype))
 
 
 def _choose(sizes: Shape, place: Number = 0) -> Number:
@@ -291,4 +291,4 @@ def _number(step: Number, dtype: np.dtype[Any]) -> Value:
         counted = start + stride * values.counting(step.lanes, whole)
     else:
         counted = values.convert(values.constant(step), whole)
-    return elementwise.converted(counted, dtype)
+    return dtypes.converted(counted, dtype)

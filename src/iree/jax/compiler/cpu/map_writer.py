@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, elementwise, indices, reductions, views
+from iree.jax.compiler.cpu import elements, elementwise, reductions, views
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.indices import Grid, Index, Shape
 from iree.jax.compiler.cpu.reductions import ReducingReader, Reduction
 from iree.jax.compiler.ir import ops, polynomials, stablehlo
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import shuffles, statements
+from iree.jax.compiler.kernels import indices, shuffles, statements
+from iree.jax.compiler.kernels.indices import Grid, Index, Shape
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elements, elementwise, indices, views
+from iree.jax.compiler.cpu import elements, views
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.indices import Index
 from iree.jax.compiler.ir import contractions, ops, polynomials, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import shuffles, statements, summation, values
+from iree.jax.compiler.kernels import dtypes, indices, shuffles, statements, summation, values
+from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Value
 
@@ -88,8 +88,8 @@ class Reduction:
                 for variable, value in zip(variables, self._combine(*parts), strict=True):
                     variable.value = value
             # The blocks' sums were added in the dtype that the kernel computes in.
-            dtypes = map(ops.dtype, self._op.results)
-            return list(map(elementwise.converted, (x.value for x in variables), dtypes))
+            kinds = map(ops.dtype, self._op.results)
+            return list(map(dtypes.converted, (x.value for x in variables), kinds))
 
     def _in_blocks(self, totals: Iterable[Variable]) -> list[Variable]:
         return list(totals) if self._is_rounded_sum else []
@@ -170,7 +170,7 @@ def combiner(reduce: ir.Operation) -> str | None:
 
 def _is_rounded_sum(op: ir.Operation) -> bool:
     """Whether each result is a sum of floats, whose error depends on the order of its terms."""
-    if any(elementwise.computed_as(ops.dtype(x)).kind != "f" for x in op.results):
+    if any(dtypes.computed_as(ops.dtype(x)).kind != "f" for x in op.results):
         return False
     if op.name == DOT:
         return True

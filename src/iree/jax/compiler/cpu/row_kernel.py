@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, indices, serial_code
+from iree.jax.compiler.cpu import costs, elements, serial_code
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.indices import Index, Shape
 from iree.jax.compiler.cpu.inlining import Schedule
 from iree.jax.compiler.cpu.reductions import REDUCE, Reduction
 from iree.jax.compiler.ir import fingerprints, ops, polynomials
-from iree.jax.compiler.kernels import calls, statements, values
+from iree.jax.compiler.kernels import calls, indices, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
+from iree.jax.compiler.kernels.indices import Index, Shape
 from iree.jax.compiler.kernels.statements import Array
 
 _WORKGROUP_ELEMENTS = 2**13

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, elementwise, indices, map_writer
+from iree.jax.compiler.cpu import costs, elements, elementwise, map_writer
 from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.cpu.elements import Reader
 from iree.jax.compiler.cpu.inlining import Schedule
 from iree.jax.compiler.cpu.reductions import Reduction
 from iree.jax.compiler.ir import locations, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
-from iree.jax.compiler.kernels import calls, statements, values
+from iree.jax.compiler.kernels import calls, indices, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Number

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import elementwise, indices
-from iree.jax.compiler.cpu.indices import Shape
+from iree.jax.compiler.cpu import elementwise
 from iree.jax.compiler.ir import ops, polynomials, stablehlo, table
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.kernels import dtypes, indices
+from iree.jax.compiler.kernels.indices import Shape
 from iree.jax.compiler.link.globals import LOAD
 
 _LASTING = LOAD, "stablehlo.dynamic_update_slice"
@@ -119,7 +120,7 @@ def of(value: ir.Value) -> View:
     op = ops.producer(value)
     if op and op.name == "stablehlo.convert" and not elementwise.unsupported(value, *op.operands):
         # A weight or a cache is widened as it is read. Other arrays are read too often for that.
-        is_widened = elementwise.computed_as(ops.dtype(op.operands[0])) == ops.dtype(value)
+        is_widened = dtypes.computed_as(ops.dtype(op.operands[0])) == ops.dtype(value)
         source = ops.producer((narrow := of(op.operands[0])).base)
         return narrow if is_widened and source and source.name in _LASTING else whole(value)
     if op is None or op.name not in (*table.named(Trait.VIEW), "stablehlo.pad"):

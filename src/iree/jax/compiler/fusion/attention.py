@@ -8,29 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import (
-    attention_kernel,
-    costs,
-    elements,
-    elementwise,
-    indices,
-    reductions,
-    views,
-)
-from iree.jax.compiler.cpu.attention_kernel import Mask, Memory, Plan, Strides
-from iree.jax.compiler.cpu.attention_scores import AcrossKeys, AcrossQueries
+from iree.jax.compiler.cpu import costs, elements, elementwise, reductions, views
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.indices import Index
-from iree.jax.compiler.cpu.packing import FLOATS
 from iree.jax.compiler.cpu.reductions import DOT, REDUCE
 from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Region
 from iree.jax.compiler.ir import contractions, fingerprints, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.control_flow import WHILE
-from iree.jax.compiler.kernels import calls
+from iree.jax.compiler.kernels import calls, indices
+from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
+from iree.jax.compiler.templates import attention_kernel
+from iree.jax.compiler.templates.attention_kernel import Mask, Memory, Plan, Strides
+from iree.jax.compiler.templates.attention_scores import AcrossKeys, AcrossQueries
+from iree.jax.compiler.templates.packing import FLOATS
 
 _TRANSPOSE = "stablehlo.transpose"
 # With fewer keys and few queries, the work is too little for a kernel of its own.

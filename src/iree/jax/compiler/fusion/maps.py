@@ -9,23 +9,15 @@ from typing import NamedTuple
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import (
-    elements,
-    elementwise,
-    indices,
-    map_kernel,
-    map_writer,
-    serial_code,
-    views,
-)
+from iree.jax.compiler.cpu import elements, elementwise, map_kernel, map_writer, serial_code, views
 from iree.jax.compiler.cpu.reductions import DOT, REDUCE
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Region
+from iree.jax.compiler.graph.empty_operands import is_empty
 from iree.jax.compiler.ir import contractions, ops, polynomials, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.kernels import calls
-from iree.jax.compiler.legalize.empty_operands import is_empty
+from iree.jax.compiler.kernels import calls, indices
 
 _CONCATENATE, _UPDATE, _BARRIER, _RESHAPE, _TRANSPOSE = (
     f"stablehlo.{x}"

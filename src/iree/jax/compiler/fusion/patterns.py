@@ -9,22 +9,22 @@ from iree.compiler import ir
 from iree.jax.compiler.cpu import (
     elements,
     elementwise,
-    embeddings,
-    indices,
     map_kernel,
     row_kernel,
     serial_code,
     serial_kernel,
 )
-from iree.jax.compiler.cpu.matmul import Epilogue, Matmul, Planner
-from iree.jax.compiler.cpu.packing import Weights
 from iree.jax.compiler.fusion import regions, small
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Cut, Region
 from iree.jax.compiler.ir import ops, polynomials, table
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.kernels import indices
 from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.templates import embeddings
+from iree.jax.compiler.templates.matmul import Epilogue, Matmul, Planner
+from iree.jax.compiler.templates.packing import Weights
 from iree.jax.compiler.unit import Unit
 
 _REDUCE, _RESHAPE, _BROADCAST = (

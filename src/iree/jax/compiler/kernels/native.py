@@ -59,24 +59,27 @@ class _PointerPrinter(Printer):
             hints = f"rw = 0 : i32, hint = {4 - level} : i32, cache = 1 : i32"
             add(f'"llvm.intr.prefetch"({at}) <{{{hints}}}> : (!llvm.ptr) -> ()')
             return
+        mask = stored.pop(0) if opcode.startswith("masked_") else None
         (value,) = stored or statement.results
         name, type_, alignment = self.name(value), type_of(value), np.dtype(buffer.dtype).itemsize
         bits = element if value.lanes == 1 else f"vector<{value.lanes}x{element}>"
         raw = name if bits == type_ else f"{at}_bits"
         if stored:
             add(f"{raw} = arith.bitcast {name} : {type_} to {bits}" * (raw != name))
+        if mask:
+            add(_masked(opcode, raw, bits, at, self.name(mask), value.lanes, alignment))
+        elif stored:
             add(f"llvm.store {raw}, {at} <alignment = {alignment}> : {bits}, !llvm.ptr")
-            return
-        if opcode == "gather":
-            pointers, mask = (f"vector<{value.lanes}x{x}>" for x in ("!llvm.ptr", "i1"))
-            add(f"""{at}_all = arith.constant dense<true> : {mask}
+        elif opcode == "gather":
+            pointers, truths = (f"vector<{value.lanes}x{x}>" for x in ("!llvm.ptr", "i1"))
+            add(f"""{at}_all = arith.constant dense<true> : {truths}
                 {raw} = llvm.intr.masked.gather({at}, {at}_all), alignment(1)
-                    : ({pointers}, {mask}) -> {bits}""")
+                    : ({pointers}, {truths}) -> {bits}""")
         else:
             # Another thread may change what is volatile, so LLVM must not move the load.
             load = "llvm.load volatile" if opcode == "load_volatile" else "llvm.load"
             add(f"{raw} = {load} {at} <alignment = {alignment}> : !llvm.ptr -> {bits}")
-        add(f"{name} = arith.bitcast {raw} : {bits} to {type_}" * (raw != name))
+        add(f"{name} = arith.bitcast {raw} : {bits} to {type_}" * (raw != name and not stored))
 
     def _address(self, buffer: Buffer, position: Var, promise: str) -> str:
         given, name = self._position(buffer, position), f"%{self._prefix}at{len(self._lines)}"
@@ -90,6 +93,19 @@ class _PointerPrinter(Printer):
             f" : (!llvm.ptr, {wide}) -> {pointer}, {_stored(buffer.dtype)}"
         )
         return name
+
+
+def _masked(opcode: str, value: str, type_: str, at: str, mask: str, lanes: int, width: int) -> str:
+    """An access to the lanes of a mask, whose elements take `width` bytes."""
+    truths, is_adjacent = f"vector<{lanes}xi1>", opcode in ("masked_load", "masked_store")
+    pointer = "!llvm.ptr" if is_adjacent else f"vector<{lanes}x!llvm.ptr>"
+    head = f'"llvm.intr.{opcode.replace("_", ".")}"'
+    aligned = f"<{{alignment = {width} : i64}}>"
+    if opcode in ("masked_store", "masked_scatter"):
+        return f"{head}({value}, {at}, {mask}) {aligned} : ({type_}, {pointer}, {truths}) -> ()"
+    return f"""{at}_zeros = llvm.mlir.zero : {type_}
+        {value} = {head}({at}, {mask}, {at}_zeros) {aligned}
+            : ({pointer}, {truths}, {type_}) -> {type_}"""
 
 
 def _stored(dtype: str) -> str:

@@ -90,6 +90,26 @@ class Array:
                         "store", [_in_lane(position, lane), shuffles.part(part, lane, 1)], (plane,)
                     )
 
+    def load(self, position: Number, mask: Value | None) -> Value:
+        """Real elements of a flat array. Lanes outside the mask are not read, and give zero."""
+        if mask is None or getattr(position, "lanes", 1) == 1:
+            return self[position,]  # type: ignore[no-any-return]
+        opcode, place = _masked("load", self._locate((position,))[0])
+        dtype, lanes = self.stored_dtype, mask.lanes
+        loaded: Value = self._decoded(
+            values.define(opcode, [place, mask], dtype, lanes, buffers=self.planes)
+        )
+        return loaded
+
+    def store(self, position: Number, value: Value, mask: Value | None) -> None:
+        """Writes the lanes of the mask, or all, into a flat array."""
+        if mask is None:
+            self[position,] = value
+            return
+        opcode, place = _masked("store", self._locate((position,))[0])
+        encoded = self._encoded(values.filled(value, self.dtype, mask.lanes))
+        _add(opcode, [place, mask, encoded], self.planes)
+
     def prefetch(self, *index: Number, cache_level: int = 2) -> None:
         """Asks for an element to be brought near. One that does not exist does no harm."""
         _add("prefetch", [self._locate(index)[0]], self.planes[:1], cache_level)
@@ -144,6 +164,13 @@ class Array:
         if self.stored_dtype == BFLOAT16_BITS and self.dtype == np.float32:
             value = values.bitcast(value, _WORD) // 2**16
         return values.convert(value, self.stored_dtype)
+
+
+def _masked(access: str, position: Lanes | Value) -> tuple[str, Value]:
+    """The opcode of an access under a mask, and its first place or else all its places."""
+    if isinstance(position, Lanes) and isinstance(position.step, int) and position.step == 1:
+        return f"masked_{access}", constant(position.start)
+    return {"load": "masked_gather", "store": "masked_scatter"}[access], values.listed(position)
 
 
 def _in_lane(position: Lanes | Value, lane: int) -> Value:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from iree.compiler import ir
 
+from iree.jax.compiler.graph import complex_parts
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.legalize import complex_parts
 from iree.jax.format.arrays import Array, ArraySpec, Deferred, viewed_as
 from iree.jax.format.manifest import WEIGHTS_SCOPE
 

@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler import hoisting
 from iree.jax.compiler.cpu import costs
+from iree.jax.compiler.graph import hoisting
 from iree.jax.compiler.ir import constants, locations, ops, polynomials
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.polynomials import Size

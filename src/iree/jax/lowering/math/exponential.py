@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from iree.jax.compiler.cpu import exponentials
+from iree.jax.compiler.kernels import exponentials
 from iree.jax.lowering.math import floats
 from iree.jax.lowering.math.floats import Pair, is_double, polynomial
 

@@ -10,10 +10,10 @@ from jax import Array, lax
 from jax.export import is_symbolic_dim
 from jax.extend import core
 
-from iree.jax.compiler.cpu.fft_kernel import FFT_CALL, radices
 from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
 from iree.jax.compiler.kernels.values import as_index
+from iree.jax.compiler.templates.fft_kernel import FFT_CALL, radices
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.math import trigonometric

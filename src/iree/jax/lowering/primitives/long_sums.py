@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from iree.jax.compiler.legalize.long_sums import LONG_SUM_CALL
+from iree.jax.compiler.graph.long_sums import LONG_SUM_CALL
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.primitives.registry import at_most, stock
 from iree.jax.lowering.primitives.sizes import as_int32

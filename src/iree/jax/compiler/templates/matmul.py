@@ -11,32 +11,24 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import (
-    costs,
-    dot_products,
-    elements,
-    elementwise,
-    integer_matmul,
-    matmul_kernel,
-    matmul_operands,
-    views,
-)
+from iree.jax.compiler.cpu import costs, elements, elementwise, views
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.float_matmul import FloatTile, Panels
-from iree.jax.compiler.cpu.indices import Index, Shape
-from iree.jax.compiler.cpu.layouts import Layout
-from iree.jax.compiler.cpu.matmul_kernel import Plan, Results, Stages, in_one_stage
-from iree.jax.compiler.cpu.matmul_operands import Operand
-from iree.jax.compiler.cpu.packing import Weights
-from iree.jax.compiler.cpu.quantizing import INT4, INT8
-from iree.jax.compiler.cpu.staging import Stager
 from iree.jax.compiler.cpu.views import Axis, Choice, View
 from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
+from iree.jax.compiler.kernels.indices import Index, Shape
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
+from iree.jax.compiler.templates import dot_products, integer_matmul, matmul_kernel, matmul_operands
+from iree.jax.compiler.templates.float_matmul import FloatTile, Panels
+from iree.jax.compiler.templates.layouts import Layout
+from iree.jax.compiler.templates.matmul_kernel import Plan, Results, Stages, in_one_stage
+from iree.jax.compiler.templates.matmul_operands import Operand
+from iree.jax.compiler.templates.packing import Weights
+from iree.jax.compiler.templates.quantizing import INT4, INT8
+from iree.jax.compiler.templates.staging import Stager
 from iree.jax.compiler.toolchain.machines import LINE_PANEL, Tiles
 from iree.jax.compiler.unit import Unit
 

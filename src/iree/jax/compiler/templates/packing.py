@@ -10,13 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import layouts, views
-from iree.jax.compiler.cpu.layouts import Joined, Layout, Packing, Source
-from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET, INT8, LONG_GROUP, SHORT_GROUP, bits
+from iree.jax.compiler.cpu import views
 from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.templates import layouts
+from iree.jax.compiler.templates.layouts import Joined, Layout, Packing, Source
+from iree.jax.compiler.templates.quantizing import (
+    INT4,
+    INT4_OFFSET,
+    INT8,
+    LONG_GROUP,
+    SHORT_GROUP,
+    bits,
+)
 from iree.jax.compiler.unit import Unit
 from iree.jax.format.arrays import Array, ArraySpec, Deferred
 

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, indices
+from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
-from iree.jax.compiler.kernels import calls, statements, values
+from iree.jax.compiler.kernels import calls, indices, statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Complex, Number
 from iree.jax.compiler.unit import Unit

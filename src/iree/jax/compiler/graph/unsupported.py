@@ -2,12 +2,12 @@
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu.fft_kernel import FFT_CALL
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels.calls import KERNEL_CALL
 from iree.jax.compiler.link.checks import FAIL_CALL
 from iree.jax.compiler.link.imports import IMPORT_CALL
+from iree.jax.compiler.templates.fft_kernel import FFT_CALL
 from iree.jax.compiler.toolchain import diagnostics
 
 # An attribute with which lowering refuses an operation, and gives its reason.

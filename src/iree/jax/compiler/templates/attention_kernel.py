@@ -15,16 +15,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iree.jax.compiler.cpu import elementwise, indices
 from iree.jax.compiler.cpu.buffers import Buffers
-from iree.jax.compiler.cpu.exponentials import exp_of_negative
-from iree.jax.compiler.cpu.indices import Index
-from iree.jax.compiler.cpu.matmul_kernel import accumulate
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import shuffles, statements, values
+from iree.jax.compiler.kernels import dtypes, indices, shuffles, statements, values
+from iree.jax.compiler.kernels.exponentials import exp_of_negative
+from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.templates.matmul_kernel import accumulate
 from iree.jax.compiler.toolchain.machines import Tiles
 
 LONGEST_HEAD = 256
@@ -225,7 +224,7 @@ class Writer(abc.ABC):
         return shift
 
     def _power(self, score: Value, shift: Value) -> Value:
-        rounded = functools.partial(elementwise.converted, dtype=self._plan.softmax_dtype)
+        rounded = functools.partial(dtypes.converted, dtype=self._plan.softmax_dtype)
         return rounded(exp_of_negative(rounded(score - shift)))
 
     def _add_to_total(self, query: Number, powers: Value) -> None:
@@ -235,10 +234,8 @@ class Writer(abc.ABC):
     def _normalize(self, count: Value) -> None:
         plan = self._plan
         for query, place in self._places(count):
-            total = elementwise.converted(self._total[query], plan.softmax_dtype)
-            self._scores[place] = elementwise.converted(
-                self._scores[place] / total, plan.weight_dtype
-            )
+            total = dtypes.converted(self._total[query], plan.softmax_dtype)
+            self._scores[place] = dtypes.converted(self._scores[place] / total, plan.weight_dtype)
 
     def _add_values(self, columns: Number, start: Value, count: Value) -> None:
         plan, memory = self._plan, self._memory

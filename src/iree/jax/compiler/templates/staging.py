@@ -7,15 +7,14 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from iree.jax.compiler.cpu import indices
 from iree.jax.compiler.cpu.buffers import Buffers
-from iree.jax.compiler.cpu.float_matmul import FloatTile, Panels, offset_of
-from iree.jax.compiler.cpu.matmul_kernel import Plan, Stage
-from iree.jax.compiler.cpu.prefetching import Upcoming
 from iree.jax.compiler.cpu.views import Axis
-from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels import indices, values
 from iree.jax.compiler.kernels.statements import Array, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.templates.float_matmul import FloatTile, Panels, offset_of
+from iree.jax.compiler.templates.matmul_kernel import Plan, Stage
+from iree.jax.compiler.templates.prefetching import Upcoming
 
 # A part stays in the first-level cache while all rows pass it.
 _PART_BYTES = 2**14

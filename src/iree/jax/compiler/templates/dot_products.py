@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iree.jax.compiler.cpu.quantizing import INT4, INT4_OFFSET
-from iree.jax.compiler.cpu.quantizing import SHORT_GROUP as GROUP
 from iree.jax.compiler.kernels import shuffles, values
 from iree.jax.compiler.kernels.values import Number, Value
+from iree.jax.compiler.templates.quantizing import INT4, INT4_OFFSET
+from iree.jax.compiler.templates.quantizing import SHORT_GROUP as GROUP
 
 # The weights in a lane.
 WORD = 4

@@ -6,9 +6,9 @@ of the others only at static ones.
 
 from iree.compiler import ir
 
+from iree.jax.compiler.graph.dynamic import contractions, folding, movement
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.control_flow import BRANCHES
-from iree.jax.compiler.legalize.dynamic import contractions, folding, movement
 
 _REWRITES = movement.REWRITES | contractions.REWRITES
 

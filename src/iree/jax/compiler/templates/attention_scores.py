@@ -3,12 +3,11 @@
 import operator
 from collections.abc import Iterator
 
-from iree.jax.compiler.cpu import indices
-from iree.jax.compiler.cpu.attention_kernel import Mask, Writer
-from iree.jax.compiler.cpu.matmul_kernel import accumulate
-from iree.jax.compiler.kernels import shuffles, statements, values
+from iree.jax.compiler.kernels import indices, shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.templates.attention_kernel import Mask, Writer
+from iree.jax.compiler.templates.matmul_kernel import accumulate
 
 
 class AcrossQueries(Writer):

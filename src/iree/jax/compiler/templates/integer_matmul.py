@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, indices
-from iree.jax.compiler.cpu.dot_products import WORD, DotProduct, interleave
+from iree.jax.compiler.cpu import costs, elements
 from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.matmul_kernel import nibbles
-from iree.jax.compiler.cpu.prefetching import Prefetcher, Upcoming
-from iree.jax.compiler.cpu.quantizing import SHORT_GROUP as GROUP
 from iree.jax.compiler.ir import fingerprints, ops, polynomials
-from iree.jax.compiler.kernels import calls, shuffles, statements, values
+from iree.jax.compiler.kernels import calls, indices, shuffles, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.templates.dot_products import WORD, DotProduct, interleave
+from iree.jax.compiler.templates.matmul_kernel import nibbles
+from iree.jax.compiler.templates.prefetching import Prefetcher, Upcoming
+from iree.jax.compiler.templates.quantizing import SHORT_GROUP as GROUP
 from iree.jax.compiler.toolchain.machines import Tiles
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)

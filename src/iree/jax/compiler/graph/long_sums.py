@@ -8,8 +8,8 @@ import math
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import indices
 from iree.jax.compiler.ir import contractions, ops
+from iree.jax.compiler.kernels import indices
 from iree.jax.compiler.unit import Unit
 
 # A custom call, whose operands are the plain form and the one in blocks.

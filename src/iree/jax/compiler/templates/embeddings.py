@@ -3,10 +3,10 @@
 from iree.compiler import ir
 
 from iree.jax.compiler.cpu import views
-from iree.jax.compiler.cpu.layouts import Layout
-from iree.jax.compiler.cpu.packing import Packed, Weights
 from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
+from iree.jax.compiler.templates.layouts import Layout
+from iree.jax.compiler.templates.packing import Packed, Weights
 
 
 def find(module: ir.Module, weights: Weights) -> list[ir.Operation]:

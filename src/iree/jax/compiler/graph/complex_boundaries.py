@@ -3,14 +3,14 @@
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, stablehlo
-from iree.jax.compiler.legalize.complex_parts import (
+from iree.jax.compiler.graph.complex_parts import (
     from_pairs,
     is_complex,
     join,
     parts_of,
     to_pairs,
 )
+from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.memory.copies import opaque_copy
 
 _COMPLEX, _REAL, _IMAG, _BITCAST = (

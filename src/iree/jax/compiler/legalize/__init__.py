@@ -1,1 +1,0 @@
-"""Rewrites what IREE lacks or gets wrong. Each file has one fault."""

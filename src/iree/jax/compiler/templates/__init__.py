@@ -1,0 +1,1 @@
+"""The kernels that are scheduled by hand: matmuls, attention and Fourier transforms."""
