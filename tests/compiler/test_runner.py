@@ -7,6 +7,7 @@ from jax import lax
 
 import iree.jax as ij
 from iree.jax.compiler.toolchain import objects
+from iree.jax.format import frames
 
 from helpers import assert_close, assert_matches_jax, normal, run_python
 
@@ -83,3 +84,38 @@ def test_what_is_bound_ahead_outlasts_a_pause(tmp_path, monkeypatch):
         print({float(x) for x in module(np.ones((500, 5000), "f4"), *np.ones((8, 3), "f4"))[1]})
     """
     assert run_python(code, tmp_path / "m.vmfb").stdout == "{2.0}\n"
+
+
+def team_of_last_call(module):
+    return vars(module)["$backing"].context.flags.memory.cast("q")[frames.TEAM]
+
+
+def test_each_call_decides_from_its_sizes_whether_to_wake_the_workers():
+    class Accumulator(ij.Program):
+        total = jnp.zeros(2**15)
+
+        def add(self, x=ij.like(normal(1, 8), shape="n, 8")):
+            self.total += x[0, 0]
+            return jnp.tanh(x) + self.total[-1]
+
+    module, total = ij.export(Accumulator).load(threads=2), 0
+    for rows, team in [(3, 1), (2**20, 2), (3, 1), (5, 1), (2**12, 1), (2**20, 2), (3, 1)]:
+        x = normal(rows, 8)
+        total += x[0, 0]
+        assert_close(module.add(x), np.tanh(x) + total)
+        assert team_of_last_call(module) == team
+
+
+def test_the_arena_of_a_short_call_outlasts_its_binding(tmp_path, monkeypatch):
+    def program(x, *others):
+        return [y + 1 for y in others], jnp.sort(jnp.sort(x, 0) * 2, 1)
+
+    monkeypatch.setenv("MALLOC_PERTURB_", "1")
+    x = np.ones((50, 50), np.float32)
+    ij.export(program, x, *np.ones((8, 3), np.float32)).save(tmp_path / "m.vmfb")
+    code = """
+        import numpy as np, iree.jax as ij
+        module, others = ij.load(sys.argv[1]), np.ones((8, 3), "f4")
+        print({float(module(np.ones((50, 50), "f4"), *others)[1].sum()) for _ in range(3)})
+    """
+    assert run_python(code, tmp_path / "m.vmfb").stdout == "{5000.0}\n"

@@ -96,3 +96,14 @@ GOOD = {"image": IMAGE, "labels": LABELS}
 def test_a_call_that_does_not_fit_names_the_argument(step, args, kwargs, message):
     with pytest.raises(ij.SignatureError, match=rf"^main\(\): .*{message}"):
         step(*args, **kwargs)
+
+
+def test_shapes_that_have_fitted_before_let_no_others_through():
+    like = ij.like(np.ones(2, np.float32), shape="2*n")
+    module = ij.export(lambda x, y: x + y, like, like).load()
+    for size in [*range(2, 200, 2), 2, 2]:
+        x = np.arange(size, dtype=np.float32)
+        np.testing.assert_array_equal(module(x, x), 2 * x)
+    for wrong in [(x, np.ones(4, np.float32)), (x[:1], x[:1]), (x, x.astype(np.int32))] * 2:
+        with pytest.raises(ij.SignatureError):
+            module(*wrong)

@@ -29,7 +29,8 @@ class Routine:
     bindings: list[tuple[int, int]]
     results: list[int | None]
     events: list[str | Call]
-    has_shared_launches: bool
+    # Whether it has enough work to wake the workers for.
+    is_shared: bool
     # A value of `stops.ATTRIBUTE`, if it has loops.
     stop: str | None
 

@@ -27,7 +27,8 @@ class CpuCaller:
 
     def __init__(self, built: CpuCode, given: Sequence[callbacks.Callback]) -> None:
         self._built, self._callbacks = built, given
-        device = open_device(built.driver)
+        is_shared = built.initializer.is_shared or built.main.is_shared
+        device = open_device(built.driver if is_shared else "local-sync")
         executable, workers = _load(built.code, device)
         context, module = _new_context(device), _launcher()[0]
         size = (built.spare + runner.BOUND_WITH_RUN) * frames.WORD
@@ -35,10 +36,10 @@ class CpuCaller:
         flags = interrupts.Flags(context, module, device)
         self._frame = frame = flags.memory.cast("q")
         frame[frames.OPERANDS] = built.operands
-        is_shared = built.initializer.has_shared_launches or built.main.has_shared_launches
-        frame[frames.TEAM] = team = min(workers, frames.MOST_SHARES) if is_shared else 1
+        frame[frames.TEAM] = team = min(workers, frames.MOST_SHARES)
         workgroups = team * (_CLAIMED_AT_ONCE if team >= _MANY_WORKGROUPS else 1)
-        run = invoker(context, flags, module.lookup_function("run"), device)
+        function = module.lookup_function("run" if device.has_workers else "run_inline")
+        run = invoker(context, flags, function, device.has_workers)
         self._dispatch = functools.partial(run, _listed(workgroups, built.spare), _listed())
         # The frame has the addresses of the constants that the initializer computes.
         weights = [(x.ctypes.data, x) for x in built.weights.values()]

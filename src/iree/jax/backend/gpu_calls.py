@@ -36,7 +36,7 @@ class GpuModule:
         device, module = self._device, self._modules[-1]
         context = rt.VmContext(device.instance, self._modules)
         flags = interrupts.Flags(context, module, device)
-        invoke = invoker(context, flags, module.lookup_function("main"), device)
+        invoke = invoker(context, flags, module.lookup_function("main"), device.has_workers)
         return functools.partial(self._call, invoke)
 
     def _call(self, invoke: interrupts.Invoke, storages: list[Storage]) -> list[Storage]:

@@ -57,7 +57,7 @@ def _routine(
         list(enumerate(map(slots.__getitem__, entry.bindings), entry.first_register)),
         [None if buffer is None else slots[buffer] for buffer in results],
         [event if isinstance(event, str) else call(event) for event in events],
-        entry.has_shared_launches,
+        bool(entry.is_shared),
         (stops.PURE if is_pure else stops.IMPURE) if procedure.can_be_stopped else None,
     )
 

@@ -5,6 +5,8 @@ Words that different threads write lie on different cache lines, of eight words 
 
 # The reflection attribute of `stops.FLAGS_FUNCTION`, if that returns a frame. It lists the kernels.
 ATTRIBUTE = "iree_jax.kernels"
+# A function of modules with a frame. It takes a device without workers, for its short calls.
+LEND_FUNCTION = "iree_jax$lend_device"
 WORD = 8
 
 # Its first byte is set to stop a call.
@@ -19,17 +21,17 @@ ZERO, ADDRESS = 4, 5
 IS_PROFILING, CLOCK = 6, 7
 # How many threads have joined, and whether one has left for want of work.
 ARRIVALS, HAS_LEFT = 8, 9
-# Odd while a launch is shared, and negative once the run is over. The launch follows it.
-GATE, KERNEL, CHUNK = 16, 17, 18
-# How many helpers are working on that launch.
-INSIDE = 24
+# The latest shared launch, or a negative number once the run is over, and that launch's kernel.
+GATE, KERNEL = 16, 17
+# How many workgroups the run has shared so far.
+LAUNCHED = 24
 # The number of the first of the words that hold an instruction's operands.
 OPERANDS = 32
 # Likewise for the profile, which has two words for each kernel: its launches, and their ticks.
 PROFILE = 33
 # Whether a call was stopped while it updated the state in place.
 IS_STATE_LOST = 34
-# A cache line for each thread's share of a launch: the next workgroup, and the end.
+# A cache line for each thread: how much of its share is taken, and how many workgroups it has run.
 SHARES, MOST_SHARES = 40, 64
 # The address of the instructions. The registers follow it.
 PROGRAM = SHARES + 8 * MOST_SHARES

@@ -71,14 +71,6 @@ class Signature:
         return [spec for _, spec in self.named_inputs]
 
     @functools.cached_property
-    def plain_inputs(self) -> list[tuple[int, tuple[Any, ...], Any]]:
-        """Each one's position, shape and dtype, if all parameters are positional arrays."""
-        is_plain = all(
-            isinstance(p.tree, ArraySpec) and not p.keyword_only for p in self.parameters
-        )
-        return [(i, x.shape, x.dtype) for i, x in enumerate(self.inputs) if is_plain]
-
-    @functools.cached_property
     def outputs(self) -> list[ArraySpec]:
         return list(trees.leaves(self.result))
 

@@ -1,8 +1,9 @@
 """Fits a call's arguments to a signature, or says where they differ."""
 
 import functools
+import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,55 @@ _NARROWED = {
     np.dtype(f"{kind}{2 * size}"): np.dtype(f"{kind}{size}")
     for kind, size in (("f", 4), ("i", 4), ("u", 4), ("c", 8))
 }
+_SHAPE = operator.attrgetter("shape")
+_MOST_REMEMBERED = 2**10
+
+
+def flattener(
+    signature: Signature,
+) -> Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Array]]:
+    """A faster `flatten_call`, which hands on plain arrays whose shapes have fitted before."""
+    if not all(isinstance(p.tree, ArraySpec) and not p.keyword_only for p in signature.parameters):
+        return functools.partial(flatten_call, signature)
+    dtypes, fitting = list(enumerate(x.dtype for x in signature.inputs)), set[object]()
+
+    def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Array]:
+        if kwargs or len(args) != len(dtypes):
+            return flatten_call(signature, args, kwargs)
+        shapes = []
+        for index, dtype in dtypes:
+            x = args[index]
+            if type(x) is not np.ndarray or x.dtype is not dtype:
+                return flatten_call(signature, args, kwargs)
+            shapes.append(x.shape)
+        if (key := tuple(shapes)) not in fitting:
+            flatten_call(signature, args, kwargs)
+            if len(fitting) >= _MOST_REMEMBERED:
+                fitting.clear()
+            fitting.add(key)
+        return args
+
+    return flatten
+
+
+def chooser(signature: Signature) -> Callable[[Sequence[Array]], str]:
+    """Gives the name of what `choose_function` gives, and remembers it for the arrays' shapes."""
+    chosen: dict[object, str] = {}
+
+    def choose(arrays: Sequence[Array]) -> str:
+        if not (name := chosen.get(key := tuple(map(_SHAPE, arrays)))):
+            if len(chosen) >= _MOST_REMEMBERED:
+                chosen.clear()
+            name = chosen[key] = choose_function(signature, arrays).name
+        return name
+
+    return choose
 
 
 def flatten_call(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Array]:
     """The arrays to pass to the procedure's function."""
-    if not kwargs and len(plain := signature.plain_inputs) == len(args) > 0:
-        for index, shape, dtype in plain:
-            x = args[index]
-            if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
-                break
-        else:
-            return list(args)
     arrays: list[Array] = []
     try:
         given = _bind(signature.parameters, args, kwargs)

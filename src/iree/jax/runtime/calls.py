@@ -2,13 +2,14 @@
 
 import functools
 import mmap
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from iree.jax.errors import CheckError, Error
-from iree.jax.format import checks, memory, stops
+from iree.jax.format import checks, frames, memory, stops
 from iree.jax.format.arrays import ALIGNMENT, Array, ArraySpec
 from iree.jax.runtime import interrupts
 from iree.jax.runtime.binding import rt
@@ -18,7 +19,12 @@ from iree.jax.runtime.scheduling import without_preempting
 
 # Copying fewer bytes takes less time than avoiding it.
 _LARGE = 2**16
+# A function keeps the buffers of small calls for so many sets of shapes.
+_MOST_SHORTCUTS = 64
+_SHAPE = operator.attrgetter("shape")
 _IMMUTABLE = int(rt.BufferUsage.SHARING_IMMUTABLE)
+
+Call = Callable[[Sequence[Array]], list[Array]]
 
 
 class Sharing(NamedTuple):
@@ -30,6 +36,8 @@ class Sharing(NamedTuple):
     alignment: int | None = None
     # No result is a part of its state.
     gives_results: bool = False
+    # It runs on the calling thread at those sizes at which its team is of one.
+    runs_inline: bool = False
 
 
 class Caller:
@@ -45,22 +53,32 @@ class Caller:
         sharing: Sharing,
     ) -> None:
         self._name, self._device, (self._arguments, self._results) = function.name, device, specs
-        self._invoke = invoker(context, flags, function, device)
+        self._invoke = invoker(context, flags, function, device.has_workers)
         self._sharing = sharing if device.shares_host_memory else Sharing()
-        self._is_small = self._sharing.frees_arguments and all(
-            x.is_static and 0 < x.nbytes < _LARGE for x in (*self._arguments, *self._results)
-        )
-        self._shortcut: Callable[[Sequence[Array]], list[Array]] | None = None
+        if self._sharing.runs_inline:
+            self._invoke_inline = invoker(context, flags, function, has_workers=False)
+            self._frame = flags.memory.cast("q")
+        self._is_static = all(x.is_static for x in self._arguments)
+        # By the arguments' shapes, which a static function need not look at.
+        self._shortcuts: dict[object, Call] = {}
         # What IREE may still be using when a call has ended.
         self._last_loans: Sequence[Loan] = ()
         self._failed_arguments: Sequence[Array] = ()
 
     def call(self, arrays: Sequence[Array]) -> list[Array]:
+        key = self._is_static or tuple(map(_SHAPE, arrays))
         try:
-            return (self._shortcut or self._call_and_check)(arrays)
+            if shortcut := self._shortcuts.get(key):
+                return shortcut(arrays)
+            results = self._call_and_check(arrays)
+            if self._sharing.frees_arguments and all(map(_is_small, (*arrays, *results))):
+                if len(self._shortcuts) == _MOST_SHORTCUTS:
+                    self._shortcuts.clear()
+                self._shortcuts[key] = self._make_shortcut(arrays, results)
+            return results
         except BaseException as error:
             # Work that is still queued may read the arguments.
-            self._shortcut, self._failed_arguments = None, arrays if self._last_loans else ()
+            self._shortcuts, self._failed_arguments = {}, arrays if self._last_loans else ()
             if not isinstance(error, (*IREE_ERRORS, MemoryError)):
                 raise
             if (message := checks.message_in(str(error))) is not None:
@@ -83,17 +101,17 @@ class Caller:
             result = self._device.view(view := outputs.get_as_object(index, rt.HalBufferView), spec)
             is_own = result.nbytes >= _LARGE and self._is_own(view, result, *borrowed, *results)
             results.append(result if is_own else result.copy())
-        if self._is_small:
-            self._shortcut = self._make_shortcut()
         return results
 
-    def _make_shortcut(self) -> Callable[[Sequence[Array]], list[Array]]:
-        """A call that reuses its buffers, and trusts the types that the first has checked."""
-        pairs = [self._device.empty(spec.shape, spec.dtype) for spec in self._arguments]
+    def _make_shortcut(self, given: Sequence[Array], found: Sequence[Array]) -> Call:
+        """Repeats the last call on other values. It reuses its buffers, and checks no types."""
+        pairs = [self._device.empty(array.shape, array.dtype) for array in given]
         inputs, outputs = _as_list([view for view, _ in pairs]), rt.VmVariantList(0)
         slots = [(index, slot) for index, (_, slot) in enumerate(pairs)]
-        types = [(index, spec.shape, spec.dtype) for index, spec in enumerate(self._results)]
-        invoke, get, view_type = self._invoke, outputs.get_as_object, rt.HalBufferView
+        types = [(index, array.shape, array.dtype) for index, array in enumerate(found)]
+        is_inline = self._sharing.runs_inline and self._frame[frames.TEAM] == 1
+        invoke = self._invoke_inline if is_inline else self._invoke
+        get, view_type = outputs.get_as_object, rt.HalBufferView
 
         def call(arrays: Sequence[Array]) -> list[Array]:
             for index, slot in slots:
@@ -132,13 +150,17 @@ class Caller:
 
 
 def invoker(
-    context: rt.VmContext, flags: interrupts.Flags, function: rt.VmFunction, device: Device
+    context: rt.VmContext, flags: interrupts.Flags, function: rt.VmFunction, has_workers: bool
 ) -> interrupts.Invoke:
     """What runs a function on lists of IREE's values."""
     invoke = functools.partial(context.invoke, function)
-    if device.has_workers:
+    if has_workers:
         invoke = functools.partial(without_preempting, invoke)
     return interrupts.stoppable(invoke, function.reflection.get(stops.ATTRIBUTE), flags)
+
+
+def _is_small(array: Array) -> bool:
+    return 0 < array.nbytes < _LARGE
 
 
 def _can_be_borrowed(array: Array, alignment: int) -> bool:

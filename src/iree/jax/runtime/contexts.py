@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from iree.jax.errors import ArtifactError, first_line
-from iree.jax.format import envelope, memory
+from iree.jax.format import envelope, frames, memory
 from iree.jax.format.arrays import ArraySpec, aligned
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest
 from iree.jax.runtime import cpu, interrupts
 from iree.jax.runtime.binding import VERSION, rt
 from iree.jax.runtime.calls import Caller, Sharing
-from iree.jax.runtime.device import IREE_ERRORS, Device
+from iree.jax.runtime.device import IREE_ERRORS, Device, open_device
 from iree.jax.runtime.loans import Loan
 from iree.jax.runtime.uploads import parameters_module
 
@@ -53,10 +53,14 @@ class Code:
                 modules.append(parameters_module(self._weights, device))
             vm = rt.VmContext(Device.instance, [*modules, self.module])
             flags = interrupts.Flags(vm, self.module, device)
+            if lend := device.has_workers and self.module.lookup_function(frames.LEND_FUNCTION):
+                lent = rt.VmVariantList(1)
+                lent.push_ref(open_device("local-sync").reference)
+                vm.invoke(lend, lent, rt.VmVariantList(0))
         manifest, state = self._manifest, list(self._manifest.state.values())
         # Under IREE's own planning, a global can take over an argument's buffer, or be a result.
         is_planned = flags.kernels is not None
-        reading = Sharing(True, manifest.argument_alignment, is_planned or not state)
+        reading = Sharing(True, manifest.argument_alignment, is_planned or not state, bool(lend))
         writing = reading if is_planned else Sharing()
         functions = [
             (GET_STATE_FUNCTION, ([], state), writing),

@@ -50,6 +50,16 @@ class Device:
         if self.shares_host_memory:
             forks.abandon(self)
 
+    @functools.cached_property
+    def reference(self) -> rt.VmRef:
+        """The device as an argument of a module's function. The bindings offer no other way."""
+        module = rt.create_hal_module(self.instance, self.hal)
+        inputs, outputs = rt.VmVariantList(1), rt.VmVariantList(1)
+        inputs.push_int(0)
+        context = rt.VmContext(self.instance, [module])
+        context.invoke(module.lookup_function("devices.get"), inputs, outputs)
+        return outputs.get_as_ref(0)
+
     def after_fork(self) -> None:
         if not self.shares_host_memory:
             forks.abandon(self)

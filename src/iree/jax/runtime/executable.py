@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -11,12 +11,11 @@ from iree.jax.errors import ArtifactError, Error, OptionError
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest, Signature
 from iree.jax.runtime import cpu, forks, threads
-from iree.jax.runtime.arguments import choose_function
+from iree.jax.runtime.arguments import chooser
 from iree.jax.runtime.binding import rt
+from iree.jax.runtime.calls import Call
 from iree.jax.runtime.contexts import Code, Context
 from iree.jax.runtime.device import open_device
-
-Call = Callable[[Sequence[Array]], list[Array]]
 
 
 @dataclass
@@ -134,7 +133,8 @@ class Executable:
         if not signature.variants:
             return make(signature.name)
         calls = {function.name: make(function.name) for function in signature.functions}
-        return lambda arrays: calls[choose_function(signature, arrays).name](arrays)
+        choose = chooser(signature)
+        return lambda arrays: calls[choose(arrays)](arrays)
 
     def bound_module(self) -> Any:
         """The same context behind IREE's own Python interface, which checks nothing."""

@@ -10,7 +10,7 @@ from iree.jax.format.arrays import ArraySpec
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
 from iree.jax.runtime import pairs, weights
-from iree.jax.runtime.arguments import flatten_call
+from iree.jax.runtime.arguments import flattener
 from iree.jax.runtime.executable import Executable
 
 # Where a Module or a Program's instance keeps what stands behind it. No procedure has this name.
@@ -44,11 +44,11 @@ class Module:
 
 def _method(executable: Executable, signature: Signature) -> Callable[..., Any]:
     call, result = executable.procedure(signature), signature.result
-    is_array = isinstance(result, ArraySpec)
+    flatten, is_array = flattener(signature), isinstance(result, ArraySpec)
 
     def method(*args: Any, **kwargs: Any) -> Any:
         try:
-            arrays = flatten_call(signature, args, kwargs)
+            arrays = flatten(args, kwargs)
         except MemoryError as error:
             raise memory.exhausted(f"{signature.name}()", error) from None
         return call(arrays)[0] if is_array else trees.unflatten(result, iter(call(arrays)))

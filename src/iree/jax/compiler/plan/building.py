@@ -185,7 +185,8 @@ class _Routine:
         yield from _copies(given[:count], results[:count])
         own = tuple(listed[len(listed) - len(self._unit.kernels[call].sizes) :])
         number = self._reader.kernel_number(call)
-        yield Launch(number, listed[0], results[:count], given[count:], results[count:], own)
+        buffers = results[:count], given[count:], results[count:]
+        yield Launch(number, listed[0], *buffers, own, costs.of(call))
 
     def _loop(self, loop: ir.Operation) -> Iterator[Step]:
         carried = self._new(loop.results)

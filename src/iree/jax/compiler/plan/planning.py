@@ -69,6 +69,6 @@ def _placed(block: Steps, placement: Placement) -> Iterator[Step]:
                 yield Branch(homes[choice], tuple(tuple(_placed(arm, placement)) for arm in arms))
             case Loop(test, condition, body):
                 test, body = (tuple(_placed(part, placement)) for part in (test, body))
-                yield Loop(test, homes[condition], body)
+                yield Loop(test, homes[condition], body, step.iterations)
             case _:
                 yield type(step)(*map(moved, vars(step).values()))  # type: ignore[arg-type]

@@ -51,7 +51,8 @@ class Port(NamedTuple):
 class Launch:
     """Runs workgroups of one of the plan's kernels, in any order and on any threads.
 
-    The kernel's arguments are the addresses of `buffers`, and then `sizes`.
+    The kernel's arguments are the addresses of `buffers`, and then `sizes`. `time` is an estimate
+    in picoseconds on one core, if there is one.
     """
 
     kernel: int
@@ -60,6 +61,7 @@ class Launch:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
+    time: Size | None = None
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -97,11 +99,15 @@ class Branch:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Runs `test`, and then `body` and itself again if the boolean `condition` is true."""
+    """Runs `test`, and then `body` and itself again if the boolean `condition` is true.
+
+    `iterations` is how often that happens, if the sizes decide it. Only estimates may rely on it.
+    """
 
     test: "Steps"
     condition: Buffer
     body: "Steps"
+    iterations: Size | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,11 @@ hal.executable private @own.runner {
 }
 
 util.global private @own.device : !hal.device
+// A device without workers, if the module has one. It runs commands as they are recorded.
+util.global private mutable @own.inline_device : !hal.device
+// How many threads the current call has, and whether it uses that device.
+util.global private mutable @own.team : index
+util.global private mutable @own.is_inline : i1
 util.global private @own.allocator : !hal.allocator
 util.global private @own.executable : !hal.executable
 util.global private @own.bind_function : i64
@@ -35,7 +40,9 @@ util.func private @own.open() {
     function(@own.runner::@code::@run) : i64
   %told, %concurrency = hal.device.query<%device : !hal.device>
     key("hal.dispatch" :: "concurrency") : i1, i32 = 1 : i32
-  %workers = arith.index_cast %concurrency : i32 to index
+  %all = arith.index_cast %concurrency : i32 to index
+  %most = arith.constant $MOST_SHARES : index
+  %workers = arith.minsi %all, %most : index
   %size = arith.constant $FRAME_BYTES : index
   %zero = arith.constant 0 : i8
   %frame = util.buffer.alloc uninitialized <alignment = 64> : !util.buffer{%size}
@@ -50,6 +57,11 @@ util.func private @own.open() {
   %buffers = util.list.create %count : !util.list<!hal.buffer>
   util.list.resize %buffers, %count : !util.list<!hal.buffer>
   util.global.store %device, @own.device : !hal.device
+  %has_id, %is_sync = hal.device.query<%device : !hal.device>
+    key("hal.device.id" :: "local-sync") : i1, i1 = false
+  %no_device = util.null : !hal.device
+  %inline_device = arith.select %is_sync, %device, %no_device : !hal.device
+  util.global.store %inline_device, @own.inline_device : !hal.device
   util.global.store %allocator, @own.allocator : !hal.allocator
   util.global.store %executable, @own.executable : !hal.executable
   util.global.store %bind, @own.bind_function : i64
@@ -61,14 +73,45 @@ util.func private @own.open() {
   util.return
 }
 
+// A device with workers hands even one workgroup to one of them, which takes tens of microseconds.
+util.func public @"$LEND_FUNCTION"(%device: !hal.device) {
+  util.global.store %device, @own.inline_device : !hal.device
+  util.return
+}
+
+// Chooses the threads and the device of a call.
+util.func private @own.begin(%is_shared: i1) attributes {inlining_policy = #util.inline.never} {
+  %c1 = arith.constant 1 : index
+  %no_device = util.null : !hal.device
+  %workers = util.global.load @own.workers : index
+  %inline_device = util.global.load @own.inline_device : !hal.device
+  %team = arith.select %is_shared, %workers, %c1 : index
+  %is_alone = arith.cmpi eq, %team, %c1 : index
+  %has_device = util.cmp.ne %inline_device, %no_device : !hal.device
+  %is_inline = arith.andi %is_alone, %has_device : i1
+  util.global.store %team, @own.team : index
+  util.global.store %is_inline, @own.is_inline : i1
+  util.return
+}
+
 // The device's pool keeps large blocks, so that a call meets no page faults.
-util.func private @own.allocate_pooled(%size: index, %wait: !hal.fence) -> (!hal.buffer, !hal.fence)
+util.func private @own.allocate_any(%size: index, %wait: !hal.fence) -> (!hal.buffer, !hal.fence)
     attributes {inlining_policy = #util.inline.never} {
+  %smallest_pooled = arith.constant $SMALLEST_POOLED : index
+  %is_small = arith.cmpi slt, %size, %smallest_pooled : index
+  cf.cond_br %is_small, ^small, ^pooled
+^small:
+  %plain = util.call @own.allocate(%size) : (index) -> !hal.buffer
+  util.return %plain, %wait : !hal.buffer, !hal.fence
+^pooled:
   %anywhere = arith.constant -1 : i64
   %pool = arith.constant 0 : i64
   %type = hal.memory_type<"DeviceVisible|DeviceLocal"> : i32
   %usage = hal.buffer_usage<"Transfer|DispatchStorage"> : i32
-  %device = util.global.load @own.device : !hal.device
+  %is_inline = util.global.load @own.is_inline : i1
+  %inline_device = util.global.load @own.inline_device : !hal.device
+  %own_device = util.global.load @own.device : !hal.device
+  %device = arith.select %is_inline, %inline_device, %own_device : !hal.device
   %signal = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
   %buffer = hal.device.queue.alloca<%device : !hal.device> affinity(%anywhere) wait(%wait)
     signal(%signal) pool(%pool) type(%type) usage(%usage) flags("None") : !hal.buffer{%size}
@@ -108,35 +151,52 @@ util.func private @own.map(%data: !util.buffer, %size: index) -> !hal.buffer {
   util.return %buffer : !hal.buffer
 }
 
-util.func private @own.new_commands() -> !hal.command_buffer
-    attributes {inlining_policy = #util.inline.never} {
-  %anywhere = arith.constant -1 : i64
-  %device = util.global.load @own.device : !hal.device
-  %commands = hal.command_buffer.create device(%device : !hal.device) mode(OneShot)
-    categories("Transfer|Dispatch") affinity(%anywhere) : !hal.command_buffer
-  util.return %commands : !hal.command_buffer
+util.func private @own.await(%fence: !hal.fence) {
+  %forever = arith.constant -1 : i32
+  %status = hal.fence.await until([%fence]) timeout_millis(%forever) flags("None") : i32
+  util.status.check_ok %status, "the runner has failed"
+  util.return
 }
 
-// The calling thread may run these as they are recorded, which saves a microsecond.
-util.func private @own.new_inline_commands() -> !hal.command_buffer {
+// Commands that start after a fence, which `execute` must be given too.
+util.func private @own.new_commands(%wait: !hal.fence) -> !hal.command_buffer
+    attributes {inlining_policy = #util.inline.never} {
   %anywhere = arith.constant -1 : i64
+  %is_inline = util.global.load @own.is_inline : i1
+  cf.cond_br %is_inline, ^inline, ^queued
+^queued:
   %device = util.global.load @own.device : !hal.device
-  %commands = hal.command_buffer.create device(%device : !hal.device)
+  %queued = hal.command_buffer.create device(%device : !hal.device) mode(OneShot)
+    categories("Transfer|Dispatch") affinity(%anywhere) : !hal.command_buffer
+  util.return %queued : !hal.command_buffer
+^inline:
+  %no_fence = util.null : !hal.fence
+  %is_ready = util.cmp.eq %wait, %no_fence : !hal.fence
+  cf.cond_br %is_ready, ^ready, ^wait
+^wait:
+  util.call @own.await(%wait) : (!hal.fence) -> ()
+  cf.br ^ready
+^ready:
+  %inline_device = util.global.load @own.inline_device : !hal.device
+  %commands = hal.command_buffer.create device(%inline_device : !hal.device)
     mode("OneShot|AllowInlineExecution") categories("Transfer|Dispatch") affinity(%anywhere)
     : !hal.command_buffer
   util.return %commands : !hal.command_buffer
 }
 
 util.func private @own.execute(%commands: !hal.command_buffer, %wait: !hal.fence) {
-  %anywhere = arith.constant -1 : i64
-  %forever = arith.constant -1 : i32
-  %device = util.global.load @own.device : !hal.device
   hal.command_buffer.finalize<%commands : !hal.command_buffer>
+  %is_inline = util.global.load @own.is_inline : i1
+  cf.cond_br %is_inline, ^done, ^queue
+^queue:
+  %anywhere = arith.constant -1 : i64
+  %device = util.global.load @own.device : !hal.device
   %signal = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
   hal.device.queue.execute<%device : !hal.device> affinity(%anywhere) wait(%wait) signal(%signal)
     commands(%commands) flags("None")
-  %status = hal.fence.await until([%signal]) timeout_millis(%forever) flags("None") : i32
-  util.status.check_ok %status, "the runner has failed"
+  util.call @own.await(%signal) : (!hal.fence) -> ()
+  cf.br ^done
+^done:
   util.return
 }
 
@@ -156,16 +216,16 @@ util.func private @own.bind(%commands: !hal.command_buffer, %register: i32, $AHE
 }
 
 // IREE frees a buffer after the last operation that names it, but the runner has its address until
-// it is done. The commands that have bound it keep it alive up to a call of this function.
-util.func private @own.release(%commands: !hal.command_buffer)
+// it is done. A call of this function keeps a buffer alive until then.
+util.func private @own.release(%buffer: !hal.buffer)
     attributes {inlining_policy = #util.inline.never} {
-  %kept = util.optimization_barrier %commands : !hal.command_buffer
+  %kept = util.optimization_barrier %buffer : !hal.buffer
   util.return
 }
 
 // Appends a run to some commands, and gives its status once they are done.
-util.func private @own.run(%commands: !hal.command_buffer, %wait: !hal.fence, %is_shared: i1,
-                       %register: i32, $RUN_PARAMETERS) -> i64
+util.func private @own.run(%commands: !hal.command_buffer, %wait: !hal.fence, %register: i32,
+                       $RUN_PARAMETERS) -> i64
     attributes {inlining_policy = #util.inline.never} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -173,7 +233,6 @@ util.func private @own.run(%commands: !hal.command_buffer, %wait: !hal.fence, %i
   %c16 = arith.constant 16 : index
   %whole = arith.constant -1 : index
   %zero = arith.constant 0 : i64
-  %most = arith.constant $MOST_SHARES : index
   %size = arith.constant $FRAME_BYTES : index
   %team_at = arith.constant $TEAM_BYTE : index
   %status_at = arith.constant $STATUS_BYTE : index
@@ -185,9 +244,7 @@ util.func private @own.run(%commands: !hal.command_buffer, %wait: !hal.fence, %i
   %function = util.global.load @own.run_function : i64
   %frame = util.global.load @own.frame : !util.buffer
   %binding = util.global.load @own.frame_binding : !hal.buffer
-  %workers = util.global.load @own.workers : index
-  %available = arith.minsi %workers, %most : index
-  %team = arith.select %is_shared, %available, %c1 : index
+  %team = util.global.load @own.team : index
   %team_word = arith.index_cast %team : index to i64
   util.buffer.store %team_word, %frame[%team_at for %c8] : i64 -> !util.buffer{%size}
   // From 16 workgroups on, each of IREE's workers claims eight at a time.
@@ -206,7 +263,7 @@ util.func private @own.run(%commands: !hal.command_buffer, %wait: !hal.fence, %i
   %is_unfinished = arith.cmpi eq, %status, %needs_team : i64
   cf.cond_br %is_unfinished, ^again, ^done
 ^again:
-  %more = util.call @own.new_commands() : () -> !hal.command_buffer
+  %more = util.call @own.new_commands(%no_fence) : (!hal.fence) -> !hal.command_buffer
   cf.br ^run(%more, %no_fence : !hal.command_buffer, !hal.fence)
 ^done:
   util.return %status : i64

@@ -44,13 +44,15 @@ def _shared(program: Program, machine: Machine, slots: int) -> str:
         "FORMAT": machine.code_format,
         "MIME_TYPE": "application/wasm" if machine.is_wasm else "application/x-elf",
         "BUFFER_COUNT": slots,
+        "LEND_FUNCTION": frames.LEND_FUNCTION,
+        "SMALLEST_POOLED": _SMALLEST_POOLED,
         "NEEDS_TEAM": runner.NEEDS_TEAM,
         "MOST_SHARES": frames.MOST_SHARES if runner.has_team(machine) else 1,
         "FRAME_BYTES": _frame_bytes(program),
         "TEAM_BYTE": frames.TEAM * frames.WORD,
         "STATUS_BYTE": frames.STATUS * frames.WORD,
         "ARRIVALS_BYTE": frames.ARRIVALS * frames.WORD,
-        "TEAM_STATE_BYTES": (frames.INSIDE + 1 - frames.ARRIVALS) * frames.WORD,
+        "TEAM_STATE_BYTES": (frames.GATE + 1 - frames.ARRIVALS) * frames.WORD,
     }
     for name, count in (("AHEAD", runner.BOUND_AHEAD), ("RUN", runner.BOUND_WITH_RUN)):
         buffers = [f"%buffer{number}" for number in range(count)]
@@ -182,21 +184,23 @@ class _Function:
             self._buffers[port.buffer] = self._buffer_of(view)
 
     def _run(self) -> None:
-        entry = self._entry
+        entry, body = self._entry, self._body
+        is_shared = body.compare("!=", self._evaluator.size(entry.is_shared), 0)
+        body.add(f"util.call @own.begin({is_shared}) : (i1) -> ()")
         bound = [self._bound(buffer) for buffer in entry.bindings]
         for size, register in entry.sizes.items():
             self._store_word(register, self._evaluator.size(size))
         self._store_word(frames.COUNTER, entry.start)
-        is_ready = self._fence == self._body.constant(_NO_FENCE)
-        commands = self._new_commands(is_inline=is_ready and not entry.has_shared_launches)
+        commands = self._new_commands(self._fence)
         firsts = range(runner.BOUND_WITH_RUN, len(bound), runner.BOUND_AHEAD)
         for first in firsts:
             self._call("bind", [commands], [_COMMANDS], bound, first, runner.BOUND_AHEAD)
         if firsts:
             self._barrier(commands)
         self._await_end(commands, bound)
-        if firsts:
-            self._body.add(f"util.call @own.release({commands}) : ({_COMMANDS}) -> ()")
+        for buffer in entry.bindings[runner.BOUND_WITH_RUN :]:
+            if buffer is ARENA or buffer.role is Role.EXCHANGE:
+                body.add(f"util.call @own.release({self._buffers[buffer]}) : ({_BUFFER}) -> ()")
         for symbol, buffer in self._procedure.stores.items():
             if buffer.role is Role.NEXT and buffer in self._buffers:
                 self._keep(symbol, buffer)
@@ -208,8 +212,7 @@ class _Function:
         types = f"{_COMMANDS}, {_FENCE}"
         body.add(f"cf.br ^run({commands}, {self._fence} : {types})")
         body.add(f"^run(%commands: {_COMMANDS}, %fence: {_FENCE}):")
-        given = ["%commands", "%fence", body.number(self._entry.has_shared_launches + 0, "i1")]
-        word = self._call("run", given, [types, "i1"], bound, 0, runner.BOUND_WITH_RUN)
+        word = self._call("run", ["%commands", "%fence"], [types], bound, 0, runner.BOUND_WITH_RUN)
         status = body.define(f"arith.index_cast {word} : i64 to index")
         if _may_lose_state(self._entry):
             self._store_word(frames.IS_STATE_LOST, body.apply("==", status, runner.FIRST_EVENT))
@@ -230,7 +233,7 @@ class _Function:
         views = ", ".join(map(self._view, callback.operands))
         call = f"util.call @{name}({views}) : {_type(callback.operands, callback.results)}"
         results = body.define(call, count)
-        commands, start = self._new_commands(), body.index(0)
+        commands, start = self._new_commands(body.constant(_NO_FENCE)), body.index(0)
         for number, (buffer, _, _) in enumerate(callback.results):
             source = self._buffer_of(f"{results}#{number}")
             body.add(
@@ -283,9 +286,7 @@ class _Function:
             self._buffers[buffer] = body.define(call)
         else:
             type_ = f"(index, {_FENCE}) -> ({_BUFFER}, {_FENCE})"
-            both = body.define(
-                f"util.call @own.allocate_pooled({given}, {self._fence}) : {type_}", 2
-            )
+            both = body.define(f"util.call @own.allocate_any({given}, {self._fence}) : {type_}", 2)
             self._buffers[buffer], self._fence = f"{both}#0", f"{both}#1"
 
     def _load_weights(self, weights: Sequence[Buffer]) -> None:
@@ -363,9 +364,9 @@ class _Function:
     def _buffer_of(self, view: str) -> str:
         return self._body.define(f"hal.buffer_view.buffer<{view} : {_VIEW}> : {_BUFFER}")
 
-    def _new_commands(self, is_inline: bool = False) -> str:
-        name = "new_inline_commands" if is_inline else "new_commands"
-        return self._body.define(f"util.call @own.{name}() : () -> {_COMMANDS}")
+    def _new_commands(self, fence: str) -> str:
+        call = f"util.call @own.new_commands({fence}) : ({_FENCE}) -> {_COMMANDS}"
+        return self._body.define(call)
 
     def _filler(self) -> str:
         return self._body.constant(f"util.global.load @own.frame_binding : {_BUFFER}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.plan import steps
+from iree.jax.compiler.plan import sharing, steps
 from iree.jax.compiler.plan.steps import (
     Branch,
     Buffer,
@@ -56,7 +56,8 @@ class Entry:
     sizes: dict[Size, int] = field(default_factory=dict)
     # A subroutine can be stopped too, so that event has one number everywhere.
     events: list[str | Callback] = field(default_factory=lambda: [stops.STOPPED])
-    has_shared_launches: bool = False
+    # 1 if a call is to wake the workers, and 0 if it is to run on one thread.
+    is_shared: Size = 0
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,8 @@ class _Assembler:
         # The host fills each dispatch's bindings up.
         ahead = max(len(bindings) - runner.BOUND_WITH_RUN, 0)
         count = runner.BOUND_WITH_RUN + ahead + -ahead % runner.BOUND_AHEAD
-        return Entry(procedure, bindings, self.new_registers(count))
+        is_shared = sharing.is_worth_threads(procedure, self.plan.subroutines)
+        return Entry(procedure, bindings, self.new_registers(count), is_shared=is_shared)
 
 
 class _Subroutine(NamedTuple):
@@ -147,7 +149,6 @@ class _Subroutine(NamedTuple):
 
     start: int
     registers: range
-    has_shared_launches: bool
 
 
 class _Writer:
@@ -175,9 +176,7 @@ class _Writer:
         self._lay_out_arena()
         self._block(procedure.steps)
         self.add(Opcode.JUMP, _Operand(first + len(given)))
-        return _Subroutine(
-            start, range(first, first + len(given) + 1), self._entry.has_shared_launches
-        )
+        return _Subroutine(start, range(first, first + len(given) + 1))
 
     def add(self, opcode: Opcode, *operands: _Operand | int) -> None:
         self._pairs.append((opcode, len(operands)))
@@ -226,13 +225,13 @@ class _Writer:
     def _launch(
         self, kernel: int, workgroups: Size, buffers: Sequence[Buffer], sizes: Sequence[Size]
     ) -> None:
-        self._entry.has_shared_launches |= workgroups != 1
         arguments = *map(self._address, buffers), *map(self._size, sizes)
         self.add(Opcode.LAUNCH, kernel, self._size(workgroups), *arguments)
 
     def _move(self, kernel: KernelSource, *buffers: Buffer) -> None:
         number = self._assembler.kernels.setdefault(kernel, len(self._assembler.kernels))
-        self._launch(number, moves.workgroups(buffers[0].nbytes), buffers, [buffers[0].nbytes])
+        nbytes = buffers[0].nbytes
+        self._launch(number, sharing.workgroups_to_move(nbytes), buffers, [nbytes])
 
     def _branch(self, choice: Buffer, arms: Sequence[Callable[[], None]]) -> None:
         ends = []
@@ -254,7 +253,7 @@ class _Writer:
         self._land(to_end)
 
     def _call(self, call: Call) -> None:
-        start, (*registers, back), is_shared = self._assembler.subroutines[call.name]
+        start, (*registers, back) = self._assembler.subroutines[call.name]
         given = *call.inputs, *call.outputs, call.scratch
         for register, buffer in zip(registers, given, strict=True):
             self.add(Opcode.ADD, register, self._address(buffer) if buffer.nbytes else 0, 0)
@@ -262,7 +261,6 @@ class _Writer:
         after = len(self._pairs) - 1
         self.add(Opcode.JUMP, start)
         self._land(after)
-        self._entry.has_shared_launches |= is_shared
 
     def _end_if_stopped(self) -> None:
         to_end = self._jump_unless(_Operand(frames.ADDRESS), 1, 1)

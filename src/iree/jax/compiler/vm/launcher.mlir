@@ -65,24 +65,40 @@ util.func public @"$FLAGS_FUNCTION"(%unused: !hal.buffer) -> !util.buffer {
 }
 
 // The frame has all addresses already. Those of the bindings go to spare registers.
-util.func public @run(%workgroups: i32, %spare: i32) {
+util.func private @dispatch(%commands: !hal.command_buffer, %workgroups: i32, %spare: i32) {
   %c1 = arith.constant 1 : index
   %c0 = arith.constant 0 : index
   %whole = arith.constant -1 : index
-  %anywhere = arith.constant -1 : i64
-  %forever = arith.constant -1 : i32
-  %now = util.null : !hal.fence
   %count = arith.index_cast %workgroups : i32 to index
-  %device = util.global.load @device : !hal.device
   %executable = util.global.load @executable : !hal.executable
   %function = util.global.load @function : i64
   %binding = util.global.load @binding : !hal.buffer
-  %commands = hal.command_buffer.create device(%device : !hal.device) mode(OneShot)
-    categories("Dispatch") affinity(%anywhere) : !hal.command_buffer
   hal.command_buffer.dispatch<%commands : !hal.command_buffer>
     target(%executable : !hal.executable)[%function] workgroups([%count, %c1, %c1])
     constants([%spare]) bindings([$BINDINGS]) flags("None")
   hal.command_buffer.finalize<%commands : !hal.command_buffer>
+  util.return
+}
+
+// A device without workers runs these commands as they are recorded.
+util.func public @run_inline(%workgroups: i32, %spare: i32) {
+  %anywhere = arith.constant -1 : i64
+  %device = util.global.load @device : !hal.device
+  %commands = hal.command_buffer.create device(%device : !hal.device)
+    mode("OneShot|AllowInlineExecution") categories("Dispatch") affinity(%anywhere)
+    : !hal.command_buffer
+  util.call @dispatch(%commands, %workgroups, %spare) : (!hal.command_buffer, i32, i32) -> ()
+  util.return
+}
+
+util.func public @run(%workgroups: i32, %spare: i32) {
+  %anywhere = arith.constant -1 : i64
+  %forever = arith.constant -1 : i32
+  %now = util.null : !hal.fence
+  %device = util.global.load @device : !hal.device
+  %commands = hal.command_buffer.create device(%device : !hal.device) mode(OneShot)
+    categories("Dispatch") affinity(%anywhere) : !hal.command_buffer
+  util.call @dispatch(%commands, %workgroups, %spare) : (!hal.command_buffer, i32, i32) -> ()
   %signal = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
   hal.device.queue.execute<%device : !hal.device> affinity(%anywhere) wait(%now) signal(%signal)
     commands(%commands) flags("None")

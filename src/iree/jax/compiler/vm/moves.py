@@ -6,18 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from iree.jax.compiler.ir import polynomials
-from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import builder, native, statements, values
 from iree.jax.compiler.kernels.statements import Array
+from iree.jax.compiler.plan.sharing import BYTES_OF_A_WORKGROUP
 from iree.jax.compiler.plan.steps import KernelSource
 
-_BYTES_OF_A_WORKGROUP = 2**16
 _BYTE = np.dtype(np.uint8)
 _LENGTH = polynomials.variable("bytes")
-
-
-def workgroups(nbytes: Size) -> Size:
-    return polynomials.ceil_divide(nbytes, _BYTES_OF_A_WORKGROUP)
 
 
 @functools.cache
@@ -45,6 +40,6 @@ def _bind() -> Array:
 
 
 def _spans() -> Iterator[values.Lanes]:
-    start = statements.workgroup() * _BYTES_OF_A_WORKGROUP
-    stop = values.minimum(start + _BYTES_OF_A_WORKGROUP, values.extent(_LENGTH))
+    start = statements.workgroup() * BYTES_OF_A_WORKGROUP
+    stop = values.minimum(start + BYTES_OF_A_WORKGROUP, values.extent(_LENGTH))
     return statements.each(start, stop, widths=(64, 4))

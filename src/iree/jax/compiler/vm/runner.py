@@ -18,8 +18,9 @@ DONE, NEEDS_TEAM, FIRST_EVENT = range(3)
 # A helper looks for work this often before it leaves, which takes about half a millisecond.
 # Calling it back takes a twentieth of that.
 _PATIENCE = 2**15
-# A thread claims its share in so many parts, so that one that is late can be relieved of some.
-_CHUNKS_EACH = 32
+# A thread takes one of so many parts of what is left of a share. That needs few atomic operations,
+# and the threads still end together.
+_PARTS = 4
 _PAUSES = {
     "x86_64": 'llvm.call_intrinsic "llvm.x86.sse2.pause"() : () -> ()',
     "aarch64": 'llvm.inline_asm has_side_effects "isb", "" : () -> ()',
@@ -56,7 +57,7 @@ def source(machine: Machine) -> Source:
         "BOUND_WITH_RUN": BOUND_WITH_RUN,
         "NEEDS_TEAM": NEEDS_TEAM,
         "PATIENCE": _PATIENCE,
-        "CHUNKS_EACH": _CHUNKS_EACH,
+        "PARTS": _PARTS,
         "PAUSE": _PAUSES.get(architecture, ""),
         "READ_CLOCK": f'llvm.call_intrinsic "llvm.{clock}"() : () -> i64',
         # IREE's dispatch state: its sizes and counts, its constants, and its bindings.
