@@ -26,10 +26,12 @@ from iree.jax.compiler.fusion import (
     view_chains,
 )
 from iree.jax.compiler.graph import (
+    algebra,
     blocks,
     complex_boundaries,
     complex_parts,
     convolutions,
+    dead_code,
     dynamic,
     empty_operands,
     fused_reads,
@@ -124,6 +126,8 @@ _FOR_ALL = (
 # On a CPU, everything becomes a kernel of ours, and then a step of a plan.
 _FOR_CPUS = (
     Pass("remove-empty-operands", _on_module(empty_operands.remove)),
+    Pass("simplify-algebra", algebra.simplify),
+    Pass("remove-dead-code", _on_module(dead_code.remove)),
     Pass("cut-view-chains", _on_module(view_chains.cut)),
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),

@@ -14,7 +14,15 @@ from iree.jax.compiler import bugs
 from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError
-from iree.jax.lowering import callbacks, internals, low_precision, packing, shardings, tokens
+from iree.jax.lowering import (
+    callbacks,
+    internals,
+    low_precision,
+    packing,
+    powers,
+    shardings,
+    tokens,
+)
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.math.expand import expand
 from iree.jax.lowering.primitives import RULES, sizes, symbolic
@@ -95,6 +103,7 @@ def lower(closed: Any) -> Lowered:
         if closed.effects:
             tokens.remove(module)
         low_precision.widen(module)
+        powers.simplify(module)
         expand(module)
     # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
     text = module.operation.get_asm(enable_debug_info=True)

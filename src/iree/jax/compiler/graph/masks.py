@@ -50,7 +50,7 @@ def multiply_as_xla_does(unit: Unit) -> None:
             continue
         for user in {user.results[0]: user for user in ops.users(numbers) if user.results}.values():
             with ir.InsertionPoint(user), user.location:
-                if user.name == _MULTIPLY and _is_folded(mask, mutable):
+                if user.name == _MULTIPLY and is_folded(mask, mutable):
                     index = int(user.operands[0] != numbers)
                     user.operands[index] = _or_zero(mask, _filled(numbers, 1))
                 elif user.name == _MULTIPLY:
@@ -59,7 +59,7 @@ def multiply_as_xla_does(unit: Unit) -> None:
                     user.operands[0] = _or_zero(mask, _filled(numbers, 1))
 
 
-def _is_folded(value: ir.Value, mutable: Container[str]) -> bool:
+def is_folded(value: ir.Value, mutable: Container[str]) -> bool:
     """Whether it follows from constants that every JAX gives XLA as such. An iota is not one."""
     pending, seen = [value], {value}
     while pending:

@@ -1,13 +1,49 @@
-"""Changes which values a loop or a branch passes on."""
+"""Counts a loop's iterations, and changes which values a loop or a branch passes on."""
 
 from collections.abc import Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, polynomials, size_math
+from iree.jax.compiler.ir.polynomials import Polynomial, Size
 
 WHILE = "stablehlo.while"
 BRANCHES = ("stablehlo.case", "stablehlo.if")
+_ITERATIONS = "iree_jax.iterations"
+
+
+def iterations(loop: ir.Operation) -> Size | None:
+    """How often a loop runs that counts by ones between two known sizes, as a scan does."""
+    test, body = (region.blocks[0] for region in loop.regions)
+    less = ops.producer(ops.terminator(loop.regions[0]).operands[0])
+    if not less or less.name != "stablehlo.compare" or less.operands[0].owner != test:
+        return None
+    index = ir.BlockArgument(less.operands[0]).arg_number
+    step = ops.producer(ops.terminator(loop.regions[1]).operands[index])
+    if (
+        ops.dtype(less.operands[0]).kind != "i"
+        or "LT" not in str(less.attributes["comparison_direction"])
+        or not (step and step.name == "stablehlo.add" and step.operands[0] == body.arguments[index])
+    ):
+        return None
+    bounds = loop.operands[index], less.operands[1], step.operands[1]
+    start, stop, stride = map(size_math.known, bounds)
+    if stride != 1 or not (
+        isinstance(start, int | Polynomial) and isinstance(stop, int | Polynomial)
+    ):
+        return None
+    return polynomials.apply("max", stop - start, 0)
+
+
+def record_iterations(loop: ir.Operation) -> None:
+    """Notes `iterations`, which cannot be seen once the loop's counting is in a kernel."""
+    if (count := iterations(loop)) is not None:
+        loop.attributes[_ITERATIONS] = ir.StringAttr.get(polynomials.spell([count]))
+
+
+def recorded_iterations(loop: ir.Operation) -> Size | None:
+    text = loop.attributes.get(_ITERATIONS)
+    return None if text is None else polynomials.read(text.value)[0]
 
 
 def forward_unchanged_values(root: ir.Operation) -> None:
@@ -17,9 +53,25 @@ def forward_unchanged_values(root: ir.Operation) -> None:
     them, and a weight would no longer be known as one.
     """
     for op in ops.find(root, WHILE, *BRANCHES):
-        unchanged = _unchanged_in_loop(op) if op.name == WHILE else _unchanged_in_branches(op)
-        if unchanged:
-            _remove_results(op, unchanged)
+        forward_unchanged(op)
+
+
+def forward_unchanged(op: ir.Operation) -> ir.Operation | None:
+    """Does that for one loop or branch, and returns what replaces it if anything does."""
+    unchanged = _unchanged_in_loop(op) if op.name == WHILE else _unchanged_in_branches(op)
+    return remove_results(op, unchanged) if unchanged else None
+
+
+def inline(op: ir.Operation, region: ir.Region) -> list[ir.Operation]:
+    """Replaces a branch by one arm, or a loop by one iteration, and returns those operations."""
+    block = region.blocks[0]
+    for argument, value in zip(block.arguments, op.operands, strict=False):
+        argument.replace_all_uses_with(value)
+    *steps, end = (step.operation for step in block.operations)
+    for step in steps:
+        step.move_before(op)
+    ops.replace(op, *end.operands)
+    return steps
 
 
 def add_result(op: ir.Operation, values: Sequence[ir.Value]) -> ir.Operation:
@@ -31,7 +83,7 @@ def add_result(op: ir.Operation, values: Sequence[ir.Value]) -> ir.Operation:
     operands = [*op.operands, values[0]] if is_loop else list(op.operands)
     with ir.InsertionPoint(op), op.location:
         types = [*op.results.types, values[0].type]
-        wider = ir.Operation.create(op.name, types, operands, regions=len(op.regions))
+        wider = _like(op, types, operands)
     for index, region in enumerate(op.regions):
         if not (is_loop and index == 0):
             _return(region, [*ops.terminator(region).operands, values[index]])
@@ -66,6 +118,12 @@ def _test_before(loop: ir.Operation, user: ir.Operation) -> ir.Value:
     return truth
 
 
+def _like(op: ir.Operation, types: Sequence[ir.Type], operands: list[ir.Value]) -> ir.Operation:
+    """Inserts a loop or a branch with empty regions."""
+    kept = {name: op.attributes[name] for name in [_ITERATIONS] if name in op.attributes}
+    return ir.Operation.create(op.name, types, operands, kept, regions=len(op.regions))
+
+
 def _return(region: ir.Region, values: Sequence[ir.Value]) -> None:
     end = ops.terminator(region)
     ir.Operation.create(end.name, [], list(values), loc=end.location, ip=ir.InsertionPoint(end))
@@ -74,8 +132,12 @@ def _return(region: ir.Region, values: Sequence[ir.Value]) -> None:
 
 def _unchanged_in_loop(loop: ir.Operation) -> dict[int, ir.Value]:
     body = loop.regions[1]
-    iteration = zip(body.blocks[0].arguments, ops.terminator(body).operands, strict=True)
-    return {i: loop.operands[i] for i, (before, after) in enumerate(iteration) if before == after}
+    stages = loop.operands, body.blocks[0].arguments, ops.terminator(body).operands
+    return {
+        i: first
+        for i, (first, before, after) in enumerate(zip(*stages, strict=True))
+        if after in (first, before)
+    }
 
 
 def _unchanged_in_branches(branch: ir.Operation) -> dict[int, ir.Value]:
@@ -85,13 +147,14 @@ def _unchanged_in_branches(branch: ir.Operation) -> dict[int, ir.Value]:
     return {i: values[0] for i, values in enumerate(yielded) if len(set(values)) == 1}
 
 
-def _remove_results(op: ir.Operation, replacements: dict[int, ir.Value]) -> None:
+def remove_results(op: ir.Operation, replacements: dict[int, ir.Value]) -> ir.Operation:
+    """Rebuilds a loop or a branch without some results. Their users get the replacements."""
     is_loop = op.name == WHILE
     kept = [i for i in range(len(op.results)) if i not in replacements]
     operands = [op.operands[i] for i in kept] if is_loop else list(op.operands)
     with ir.InsertionPoint(op), op.location:
         types = [op.results[i].type for i in kept]
-        slimmer = ir.Operation.create(op.name, types, operands, regions=len(op.regions))
+        slimmer = _like(op, types, operands)
     for index, region in enumerate(op.regions):
         block = region.blocks[0]
         if not (is_loop and index == 0):
@@ -103,3 +166,4 @@ def _remove_results(op: ir.Operation, replacements: dict[int, ir.Value]) -> None
         block.append_to(slimmer.regions[index])
     values = replacements | dict(zip(kept, slimmer.results, strict=True))
     ops.replace(op, *(values[i] for i in range(len(values))))
+    return slimmer

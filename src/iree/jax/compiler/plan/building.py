@@ -14,7 +14,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.graph import hoisting
-from iree.jax.compiler.ir import constants, locations, ops, polynomials
+from iree.jax.compiler.ir import constants, control_flow, locations, ops, polynomials
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import calls, native
@@ -202,7 +202,8 @@ class _Routine:
         working += _copies(staged, staged.values())
         pairs = [(x, old) for x, old in zip(following, carried, strict=True) if x is not old]
         working += _copies([staged.get(x, x) for x, _ in pairs], [old for _, old in pairs])
-        yield Loop(testing, self._buffer(_yielded(test)[0]), tuple(working))
+        condition = self._buffer(_yielded(test)[0])
+        yield Loop(testing, condition, tuple(working), control_flow.recorded_iterations(loop))
 
     def _branch(self, op: ir.Operation) -> Branch:
         results, arms = self._new(op.results), list[Steps]()
