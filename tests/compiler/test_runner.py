@@ -1,5 +1,6 @@
 """The runner of a CPU's module, and the cache of kernels that it is linked with."""
 
+import iree.runtime as rt
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -119,3 +120,10 @@ def test_the_arena_of_a_short_call_outlasts_its_binding(tmp_path, monkeypatch):
         print({float(module(np.ones((50, 50), "f4"), *others)[1].sum()) for _ in range(3)})
     """
     assert run_python(code, tmp_path / "m.vmfb").stdout == "{5000.0}\n"
+
+
+def test_a_host_need_not_lend_a_device(tmp_path):
+    ij.export(jnp.tanh, ij.like(normal(1), shape="n")).save(tmp_path / "m.vmfb")
+    module = rt.load_vm_flatbuffer((tmp_path / "m.vmfb").read_bytes(), driver="local-task")
+    for x in (normal(3), normal(2**15), normal(2**22)):
+        assert_close(module.main(x).to_host(), np.tanh(x))

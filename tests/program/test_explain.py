@@ -1,11 +1,14 @@
+import importlib.util
 import re
 
 import jax
 import jax.numpy as jnp
 import pytest
+from iree.compiler import ir
 
 import iree.jax as ij
 from iree.jax.compiler import pipeline
+from iree.jax.compiler.ir import origins
 
 from helpers import normal
 
@@ -58,6 +61,63 @@ def test_a_loop_that_stays_on_the_host_says_why():
         lambda x: jax.lax.fori_loop(0, 5, lambda _, y: jnp.flip(y) + y, x), normal(2**21)
     )
     assert "`while` runs on the host, not inside one kernel: an iteration takes" in text
+
+
+def kernels_in(text):
+    return text.split("\n\n")[0]
+
+
+def test_a_kernel_names_the_librarys_line_and_the_scope(tmp_path):
+    (folder := tmp_path / "site-packages" / "optics").mkdir(parents=True)
+    (folder / "lens.py").write_text(
+        "class Lens:\n    def __call__(self, x):\n        return x @ x\n"
+    )
+    spec = importlib.util.spec_from_file_location("lens", folder / "lens.py")
+    spec.loader.exec_module(library := importlib.util.module_from_spec(spec))
+
+    def focus(x):
+        with jax.named_scope("camera"), jax.named_scope("front lens"):
+            return library.Lens()(x).sum()
+
+    expected = (
+        f"test_explain.py:{focus.__code__.co_firstlineno + 2} in focus, through "
+        "optics/lens.py:3 in Lens.__call__, scope camera/front lens"
+    )
+    text = kernels_in(ij.explain(jax.jit(jax.value_and_grad(focus)), W))
+    assert f"{expected}\n" in f"{text}\n" and f"{expected}, backward pass" in text
+    ij.export(focus, W).save(tmp_path / "m.vmfb")
+    assert (expected,) in [k.lines for k in ij.profile(tmp_path / "m.vmfb", "main", {"x": W})]
+    assert str(tmp_path).encode() not in (tmp_path / "m.vmfb").read_bytes()
+
+
+def test_a_fused_location_gives_its_first_three_distinct_lines():
+    with ir.Context():
+        parts = [
+            ir.Location.name("f", ir.Location.file("/home/me/a.py", number, column))
+            for column, number in enumerate([5, 5, 2, 9, 7])
+        ]
+        assert origins.lines([ir.Location.fused(parts)]) == [f"a.py:{n} in f" for n in (5, 2, 9)]
+
+
+def test_dynamic_kernels_are_estimated_at_the_examples_sizes_which_change_no_code():
+    def function(x):
+        return x @ W
+
+    few, many = (ij.like(normal(rows, 64), shape="2*b, 64") for rows in (2, 2560))
+    text = kernels_in(ij.explain(function, many))
+    assert "b = 1,280 as in the example" in text and "about 210 µs" in text
+    unsized = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 64"), "float32")
+    assert "b = 128 for want of an example" in ij.explain(function, unsized)
+    first, second = (ij.export(function, x) for x in (few, many))
+    assert first._compiled == second._compiled
+
+
+def test_a_kernel_in_a_scan_counts_once_for_each_iteration():
+    def function(x, y):
+        return jax.lax.scan(lambda x, _: (x @ x, None), x, length=50)[0], y @ y
+
+    text = kernels_in(ij.explain(function, normal(256, 256), normal(512, 512)))
+    assert re.match(r"  matmul_1x256x256x256_\d+: .* for 50 launches$", text.splitlines()[1])
 
 
 def test_each_pass_has_a_time(sections):

@@ -180,16 +180,11 @@ def _bench(arguments: argparse.Namespace) -> None:
         f"{procedure.name}({', '.join(map(str, shapes))}): median {median * 1e3:.3f} ms, "
         f"fastest {min(times) * 1e3:.3f} ms, in {len(times)} calls"
     )
-    rows = [
-        (
-            f"{k.seconds / total:.0%}",
-            f"{k.seconds * 1e3:.3f}",
-            f"{k.launches:g}",
-            k.name,
-            "; ".join(k.lines),
-        )
-        for k in kernels
-    ]
+    rows = []
+    for k in kernels:
+        first, *others = k.lines or [""]
+        figures = f"{k.seconds / total:.0%}", f"{k.seconds * 1e3:.3f}", f"{k.launches:g}"
+        rows += [(*figures, k.name, first), *(("", "", "", "", line) for line in others)]
     header = ("share", "ms", "launches", "kernel", "from")
     common.report(arguments, data, [headline, "", *common.table([header, *rows])])
 

@@ -2,20 +2,31 @@
 
 import collections
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from iree.jax.compiler.cpu import costs
-from iree.jax.compiler.ir import locations, polynomials
+from iree.jax.compiler.ir import origins, polynomials
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.plan.steps import Plan, Role
+from iree.jax.compiler.plan import usage
+from iree.jax.compiler.plan.steps import KernelSource, Plan, Role
 from iree.jax.compiler.toolchain.driver import KernelInfo
 from iree.jax.compiler.unit import Remark, Unit
 
 
-def explain(unit: Unit, kernels: Mapping[str, KernelInfo]) -> str:
+class _Cost(NamedTuple):
+    rank: int
+    text: str
+
+
+def explain(unit: Unit, kernels: Mapping[str, KernelInfo], examples: Mapping[str, int]) -> str:
+    """`examples` has the values that dynamic sizes had in the user's examples, if any."""
+    plan = unit.plan
+    sizes = _assumed_sizes(plan, examples) if plan else ""
+    costed = _planned_costs(plan, examples) if plan else _unplanned_costs(unit, kernels)
     sections = {
-        "Kernels, the longest first": _kernels(unit, kernels),
+        f"Kernels, the longest first{sizes}": _kernels(kernels, costed),
         "Remarks": _remarks(unit),
-        **({"Memory, at its peak": _memory(unit, unit.plan)} if unit.plan else {}),
+        **({f"Memory, at its peak{sizes}": _memory(unit, plan, examples)} if plan else {}),
         "Passes": (f"{seconds:7.3f} s  {name}" for name, seconds in unit.seconds.items()),
     }
     return "\n\n".join(
@@ -24,42 +35,66 @@ def explain(unit: Unit, kernels: Mapping[str, KernelInfo]) -> str:
     )
 
 
-def _kernels(unit: Unit, kernels: Mapping[str, KernelInfo]) -> Iterator[str]:
-    def time(name: str) -> Size:
-        if name in unit.executables:
-            return unit.executables[name].time
-        return sum(map(costs.of_operation, kernels[name].operations))
+def _assumed_sizes(plan: Plan, examples: Mapping[str, int]) -> str:
+    names = sorted({name for procedure in plan.procedures for name in procedure.variables})
+    given = ", ".join(f"{name} = {examples[name]:,}" for name in names if name in examples)
+    others = ", ".join(f"{name} = {polynomials.TYPICAL}" for name in names if name not in examples)
+    parts = given and f"{given} as in the example", others and f"{others} for want of an example"
+    return f", with {' and '.join(filter(None, parts))}" if names else ""
 
-    for name in sorted(
-        kernels, key=lambda name: -polynomials.typical(time(name)) * kernels[name].places
-    ):
-        cost = costs.describe(time(name))
-        cost += " an iteration, on one thread" if name.startswith("loop_") else ""
-        places = kernels[name].places
-        yield f"{name}: {cost}" + (f", launched from {places} places" if places > 1 else "")
+
+def _kernels(kernels: Mapping[str, KernelInfo], costed: Mapping[str, _Cost]) -> Iterator[str]:
+    for name in sorted(kernels, key=lambda name: -costed[name].rank):
+        yield f"{name}: {costed[name].text}"
         yield from (f"    {line}" for line in kernels[name].lines or ["(no line of Python)"])
 
 
-def _memory(unit: Unit, plan: Plan) -> Iterator[str]:
+def _planned_costs(plan: Plan, examples: Mapping[str, int]) -> dict[str, _Cost]:
+    used = usage.of_kernels(plan, examples)
+
+    def cost(kernel: KernelSource) -> _Cost:
+        if (use := used.get(kernel.name)) is None:
+            return _Cost(-1, f"{costs.describe(usage.at(kernel.time, examples))}, only at load")
+        text = costs.describe(use.time // max(use.launches, 1))
+        text += " an iteration, on one thread" * kernel.name.startswith("loop_")
+        if use.launches != 1:
+            text += f", and {costs.describe(use.time)} for {use.launches:,} launches"
+        return _Cost(use.rank, text + ", in a loop of unknown length" * use.is_in_open_loop)
+
+    return {kernel.name: cost(kernel) for kernel in plan.kernels}
+
+
+def _unplanned_costs(unit: Unit, kernels: Mapping[str, KernelInfo]) -> dict[str, _Cost]:
+    """Where IREE makes the kernels, dynamic sizes have no names, and loops no counts."""
+
+    def cost(name: str, kernel: KernelInfo) -> _Cost:
+        own = unit.executables.get(name)
+        time = own.time if own else sum(map(costs.of_operation, kernel.operations))
+        text = costs.describe(time) if isinstance(time, int) else "no estimate at dynamic sizes"
+        text += f", launched from {kernel.places} places" * (kernel.places > 1)
+        return _Cost(polynomials.typical(time) * kernel.places, text)
+
+    return {name: cost(name, kernel) for name, kernel in kernels.items()}
+
+
+def _memory(unit: Unit, plan: Plan, examples: Mapping[str, int]) -> Iterator[str]:
+    def bytes_(size: Size) -> str:
+        return f"{usage.at(size, examples):,} bytes"
+
     stored = plan.initializer.stores
     state = sum(x.nbytes for symbol, x in stored.items() if symbol in unit.mutable)
     fixed = sum(x.nbytes for symbol, x in stored.items() if symbol not in unit.mutable)
     fixed += sum(x.spec.nbytes for x in unit.weights.values() if not x.mutable)
     fixed += sum(map(len, plan.tables.values()))
-    yield f"Weights and constants take {_bytes(fixed)}, and the state {_bytes(state)}."
+    yield f"Weights and constants take {bytes_(fixed)}, and the state {bytes_(state)}."
     for procedure in (x for x in plan.procedures if not x.name.startswith("iree_jax$")):
         outputs = [*(port.buffer for port in procedure.results), *procedure.stores.values()]
         new = sum(x.nbytes for x in outputs if x.role in (Role.RESULT, Role.NEXT))
         arena = sum(procedure.regions)
-        assumed = f", if each dynamic size is {polynomials.TYPICAL}" * bool(procedure.variables)
         yield (
-            f"{procedure.name} adds {_bytes(arena + new)}{assumed}: {_bytes(arena)} on the way, "
-            f"and {_bytes(new)} for its results and new state."
+            f"{procedure.name} adds {bytes_(arena + new)}: {bytes_(arena)} on the way, "
+            f"and {bytes_(new)} for its results and new state."
         )
-
-
-def _bytes(size: Size) -> str:
-    return f"{polynomials.typical(size):,} bytes"
 
 
 def _remarks(unit: Unit) -> Iterator[str]:
@@ -70,6 +105,5 @@ def _remarks(unit: Unit) -> Iterator[str]:
 def _sentence(remark: Remark) -> str:
     if remark.location is None:
         return f"The module {remark.text}."
-    _, frames = locations.origin(remark.location)
-    line = locations.describe(frames)
+    line = origins.line(remark.location)
     return f"{f'{line}: ' if line else ''}`{remark.primitive}` {remark.text}."

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
@@ -111,7 +112,8 @@ def explain(traced: Traced, chosen: Options, tracing_seconds: float) -> str:
     def finish(unit: Unit) -> str:
         compiled = pipeline.compile_module(unit)
         unit.seconds = {"trace": tracing_seconds} | unit.seconds
-        return explanation.explain(unit, compiled.kernels)
+        examples = ChainMap(*(x.example_sizes for x in traced.procedures.values()))
+        return explanation.explain(unit, compiled.kernels, examples)
 
     return pipeline.build(_Builder(traced, chosen).link, finish, chosen.levels[0], is_watched=True)
 

@@ -52,6 +52,7 @@ class TracedProcedure:
     signature: Signature
     functions: list[Function]
     trace_at: Callable[[Sequence[Array]], Trace]
+    example_sizes: dict[str, int]
 
     @property
     def result_structure(self) -> Any:
@@ -78,7 +79,9 @@ class ProcedureTracer:
         held = [values.holding_others(examples[key]) for key in self._dynamic]
         for key, example in zip(self._dynamic, held, strict=True):
             values.describe(example, f"{name}(): argument {key}")
-        self._avals, self._constraints = symbols.in_one_scope(members.abstract(held))
+        avals = members.abstract(held)
+        self._example_sizes = symbols.example_sizes(avals)
+        self._avals, self._constraints = symbols.in_one_scope(avals)
         self.size_names = symbols.names_in(self._avals)
         self._earlier_weights: dict[int, Any] = {}
 
@@ -107,7 +110,7 @@ class ProcedureTracer:
                 jax.tree.map(lambda x: x.update(shape=next(shapes)[: x.ndim]), self._avals)
             )
 
-        return TracedProcedure(signature, functions, trace_at)
+        return TracedProcedure(signature, functions, trace_at, self._example_sizes)
 
     def _function(self, name: str, sizes: dict[str, int]) -> Function:
         avals, constraints = symbols.substitute(self._avals, self._constraints, sizes)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,10 @@ from iree.jax.format import sizes
 from iree.jax.lowering import internals
 
 _ON_SYMBOLS = {"max": jax.core.max_dim, "min": jax.core.min_dim}
+# For each scope that `with_shapes` has made, its symbolic sizes and the numbers that they replaced.
+_replaced: "weakref.WeakKeyDictionary[SymbolicScope, list[tuple[str, int]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def with_shapes(avals: Any, shapes: Any, constraints: Sequence[str]) -> Any:
@@ -26,6 +31,11 @@ def with_shapes(avals: Any, shapes: Any, constraints: Sequence[str]) -> Any:
         shape = symbolic_shape(text, scope=scope, like=aval.shape)
         if len(shape) != aval.ndim:
             raise ValueError(f"the shape {text!r} does not fit an example of shape {aval.shape}.")
+        _replaced.setdefault(scope, []).extend(
+            (str(new), old)
+            for new, old in zip(shape, aval.shape, strict=True)
+            if is_symbolic_dim(new) and not is_symbolic_dim(old)
+        )
         return aval.update(shape=shape)
 
     try:
@@ -45,6 +55,17 @@ def in_one_scope(avals: Any) -> tuple[Any, tuple[str, ...]]:
         shapes = jax.tree.map(lambda aval: ", ".join(map(str, aval.shape)), avals)
         avals = with_shapes(avals, shapes, constraints)
     return avals, _bearing(_without_definitions(constraints), names_in(avals))
+
+
+def example_sizes(avals: Any) -> dict[str, int]:
+    """The values that the variables had in the examples of `like`. Only `explain` may use them."""
+    symbolic = (n for aval in jax.tree.leaves(avals) for n in aval.shape if is_symbolic_dim(n))
+    scopes = dict.fromkeys(size.scope for size in symbolic)
+    try:
+        found = sizes.solve([pair for scope in scopes for pair in _replaced.get(scope, ())])
+    except ValueError:  # Sizes that had no example are needed to solve for the rest.
+        return {}
+    return {name: value for name, value in found.items() if value >= 1}
 
 
 def names_in(avals: Any) -> set[str]:

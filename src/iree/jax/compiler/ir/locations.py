@@ -17,6 +17,7 @@ _LIBRARIES = (
     str(Path(__file__).parents[2]),
     *(sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")),
 )
+_IN_PACKAGES = re.compile(r".*/(?:site|dist)-packages/(.+)")
 _OUR_PRIMITIVES = ("iree_jax_", "stock_")
 _NUMBERED_FILE = "iree_jax_op"
 _HEAVY = table.named(Trait.CONTRACTION | Trait.REDUCTION)
@@ -24,7 +25,6 @@ _FREE = (
     *table.named(Trait.FREE),
     *("stablehlo.reshape", "tensor.empty", "func.func", "ml_program.global_load"),
 )
-_LINES_PER_KERNEL = 3
 
 
 class Numbering:
@@ -54,13 +54,12 @@ class Numbering:
         for op in ops.find(later.operation):
             op.location = original(op.location.attr)
 
-    def user_lines(self, numbers: Sequence[int]) -> list[str]:
-        """A few lines that these operations came from, those of the heaviest first."""
+    def heaviest_first(self, numbers: Sequence[int]) -> list[ir.Location]:
+        """The locations of those of these operations that do work."""
         names = {n: self.operations[n].name for n in sorted(numbers)[::-1]}
         ranked = sorted(names, key=lambda n: (names[n] not in _HEAVY, names[n] in _FREE))
         working = [n for n in ranked if names[n] not in _FREE] or ranked
-        lines = (describe(_frames(self._locations[n])) for n in working[:20])
-        return list(dict.fromkeys(filter(None, lines)))[:_LINES_PER_KERNEL]
+        return [self._locations[n] for n in working]
 
 
 def describe(frames: Iterable[Frame]) -> str | None:
@@ -69,8 +68,15 @@ def describe(frames: Iterable[Frame]) -> str | None:
     return f"{Path(frame[0]).name}:{frame[1]} in {frame[2]}" if frame else None
 
 
-def user_line(location: ir.Attribute) -> str | None:
-    return describe(_frames(ir.Location.from_attr(location)))
+def is_in_library(frame: Frame) -> bool:
+    return frame[0].startswith(_LIBRARIES) or package_path(frame[0]) is not None
+
+
+@functools.lru_cache(maxsize=2**10)
+def package_path(file: str) -> str | None:
+    """An installed package's file, from the package's folder on."""
+    found = _IN_PACKAGES.fullmatch(file.replace("\\", "/"))
+    return found[1] if found else None
 
 
 def primitive(op: ir.Operation) -> str:
@@ -87,7 +93,7 @@ def user_frame(frames: Iterable[Frame]) -> Frame | None:
     """The innermost frame that is not in a library, or else the innermost."""
     innermost = None
     for frame in frames:
-        if not frame[0].startswith(_LIBRARIES):
+        if not is_in_library(frame):
             return frame
         innermost = innermost or frame
     return innermost
@@ -98,18 +104,25 @@ def origin(location: ir.Location) -> tuple[str | None, list[Frame]]:
     return next(_primitives(location), None), list(_frames(location))
 
 
-def _primitives(location: ir.Location) -> Iterator[str]:
+def name_stacks(location: ir.Location) -> Iterator[str]:
+    """Such as "jit(f)/sin" or "jit(f)/jvp(jit(solve))": an operation's, and then its callers'."""
     for name, child in _names(location):
         if not isinstance(child, ir.FileLineColLoc | ir.UnknownLoc):
-            # Such as "jit(f)/sin" or "jit(f)/jvp(jit(solve))".
-            calls = re.findall(r"[\w-]+", name)[-1:]
-            yield from (call for call in calls if not call.startswith(_OUR_PRIMITIVES))
+            yield name
+
+
+def _primitives(location: ir.Location) -> Iterator[str]:
+    for stack in name_stacks(location):
+        calls = re.findall(r"[\w-]+", stack)[-1:]
+        yield from (call for call in calls if not call.startswith(_OUR_PRIMITIVES))
 
 
 def _frames(location: ir.Location) -> Iterator[Frame]:
     for name, child in _names(location):
         if isinstance(child, ir.FileLineColLoc):
-            yield child.filename, child.start_line, name.rpartition(".")[2]
+            # Only its class tells one `__call__` from another.
+            parts = name.split(".")[-2 if name.endswith(".__call__") else -1 :]
+            yield child.filename, child.start_line, ".".join(parts)
 
 
 def _names(location: ir.Location) -> Iterator[tuple[str, ir.Location]]:

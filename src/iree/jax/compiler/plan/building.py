@@ -14,7 +14,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.graph import hoisting
-from iree.jax.compiler.ir import constants, control_flow, locations, ops, polynomials
+from iree.jax.compiler.ir import constants, control_flow, ops, origins, polynomials
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import calls, native
@@ -50,7 +50,6 @@ _ALIASES = (
     *(f"stablehlo.{name}" for name in ("bitcast_convert", "optimization_barrier", "reshape")),
     "builtin.unrealized_conversion_cast",
 )
-_LINES_PER_KERNEL = 3
 
 
 class Reader:
@@ -79,9 +78,8 @@ class Reader:
             kernel, time = self.unit.kernels[launches[0]], costs.of(launches[0])
             name = f"{kernel.label}_{number}"
             self.unit.executables[name] = Executable(self.unit.regions.get(key, []), time)
-            places = dict.fromkeys(call.location.attr for call in reversed(launches))
-            lines = dict.fromkeys(filter(None, map(locations.user_line, places)))
-            yield KernelSource(name, native.code(kernel), (*lines,)[:_LINES_PER_KERNEL], time)
+            lines = origins.lines(call.location for call in launches)
+            yield KernelSource(name, native.code(kernel), tuple(lines), time)
 
 
 class _Routine:

@@ -104,7 +104,10 @@ class Planner:
             return Matmul(op, left, right)
         if swapped:
             return Matmul(op, right, left, order=None if is_flat else (0, 2, 1))
-        return "it has too few rows, columns or terms to fill a tile"
+        return (
+            "it has too few rows, columns or terms to fill a tile. If many such products share an "
+            "operand, make one of them with `jax.vmap`"
+        )
 
     def emit(self, matmul: Matmul, epilogue: Epilogue) -> ir.Operation:
         *replaced, last = matmul.root, *epilogue.steps
@@ -170,8 +173,7 @@ class Planner:
         is_in_loop = any(op.name == WHILE for op in ops.holders(root).values())
         is_staged = not is_in_loop and self._is_staged(left, right)
         if not self._is_weight(right) and not self._is_ready(right, left.typical(left.free)):
-            reason = "it is not an immutable weight, and does not lie in the order of reading"
-            self._unit.remark(root, f"packs an operand at each call: {reason}")
+            self._unit.remark(root, f"packs an operand at each call: {_against_packing(right)}")
         tiles = dataclasses.replace(self._tiles, weight_panel=self._weight_panel(right))
         panels = scales = None
         if not is_staged:
@@ -278,6 +280,17 @@ class Planner:
             Panels(right.size(right.depth) * width, width, group, self._are_cached),
             None if scales is None else _in_stack(scales, choices, right.shape(right.batch)),
         )
+
+
+def _against_packing(right: Operand) -> str:
+    """What the user can do about an operand that is packed at run time."""
+    shape = "x".join(map(str, ops.shape(right.value)))
+    advice = f"if that {shape} array never changes, close over it, and it is packed once at export"
+    if not isinstance(right.size(right.free), int):
+        return "it has a dynamic number of columns, which `sizes=` can make static"
+    if _has_adjacent_columns(right):
+        return advice
+    return f"{advice}. Otherwise try storing it with the summed axis first"
 
 
 def _spans_far(operand: Operand) -> bool:

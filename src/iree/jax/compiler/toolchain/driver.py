@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from iree.compiler import ir, version
 from iree.compiler.tools.binaries import find_tool
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import ops, origins
 from iree.jax.compiler.ir.locations import Numbering, numbers_in
 from iree.jax.compiler.toolchain import (
     branch_moves,
@@ -143,7 +143,11 @@ def compile_module(unit: Unit, repairs: Sequence[Repair]) -> Compiled:
     listing, _, data = cache.get_or_make(job.key, work).partition(b"\n")
     numbering = job.numbering
     kernels = {
-        name: KernelInfo([numbering.operations[n] for n in ids], numbering.user_lines(ids), places)
+        name: KernelInfo(
+            [numbering.operations[n] for n in ids],
+            origins.lines(numbering.heaviest_first(ids)),
+            places,
+        )
         for name, (ids, places) in json.loads(listing).items()
     }
     return Compiled(data, kernels)
