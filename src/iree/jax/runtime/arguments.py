@@ -30,22 +30,30 @@ def flattener(
     """A faster `flatten_call`, which hands on plain arrays whose shapes have fitted before."""
     if not all(isinstance(p.tree, ArraySpec) and not p.keyword_only for p in signature.parameters):
         return functools.partial(flatten_call, signature)
-    dtypes, fitting = list(enumerate(x.dtype for x in signature.inputs)), set[object]()
+    dtypes, fitting = [x.dtype for x in signature.inputs], set[object]()
+    # The position, shape and dtype of each argument of the last call that has fitted.
+    last = [(index, x.shape, x.dtype) for index, x in enumerate(signature.inputs)]
 
     def flatten(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Array]:
+        nonlocal last
         if kwargs or len(args) != len(dtypes):
             return flatten_call(signature, args, kwargs)
-        shapes = []
-        for index, dtype in dtypes:
+        for index, shape, dtype in last:
             x = args[index]
             if type(x) is not np.ndarray or x.dtype is not dtype:
                 return flatten_call(signature, args, kwargs)
-            shapes.append(x.shape)
-        if (key := tuple(shapes)) not in fitting:
+            if x.shape != shape:
+                break
+        else:
+            return args
+        if any(type(x) is not np.ndarray or x.dtype is not dtypes[i] for i, x in enumerate(args)):
+            return flatten_call(signature, args, kwargs)
+        if (shapes := tuple(map(_SHAPE, args))) not in fitting:
             flatten_call(signature, args, kwargs)
             if len(fitting) >= _MOST_REMEMBERED:
                 fitting.clear()
-            fitting.add(key)
+            fitting.add(shapes)
+        last = list(zip(range(len(args)), shapes, dtypes, strict=True))
         return args
 
     return flatten
