@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +13,9 @@ from helpers import assert_close, assert_matches_jax, kernels_of, normal, slow
 @pytest.mark.parametrize(
     ("dtype", "sizes"),
     [
-        ("complex64", (1, 2, 11, 210)),
-        pytest.param("complex64", (7, 4096, 70_001), marks=pytest.mark.conformance),
-        pytest.param("complex128", (96, 4097), marks=pytest.mark.conformance),
+        ("complex64", (1, 2, 11, 210, 263)),
+        pytest.param("complex64", (7, 251, 4096, 70_001, 67**3), marks=pytest.mark.conformance),
+        pytest.param("complex128", (96, 4097, 11 * 11 * 13), marks=pytest.mark.conformance),
     ],
 )
 def test_any_length_is_accurate(dtype, sizes):
@@ -26,6 +28,36 @@ def test_any_length_is_accurate(dtype, sizes):
     for x, spectrum in zip(xs, spectra, strict=True):
         exact = np.fft.fft(x.astype(np.clongdouble))
         assert np.linalg.norm(spectrum - exact) <= 5 * np.finfo(dtype).eps * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shapes"),
+    [
+        ("float32", [(19, 2), (19, 44), (3, 10)]),
+        pytest.param("float64", [(70, 1024), (9, 45), (1, 9000)], marks=pytest.mark.conformance),
+    ],
+)
+def test_real_transforms_are_accurate(dtype, shapes, on_either_route):
+    def transforms(fft, xs, zs):
+        inverses = [fft.irfft(z, x.shape[1]) for x, z in zip(xs, zs, strict=True)]
+        return *map(fft.rfft, xs), *inverses
+
+    xs = [normal(*shape, dtype=dtype) for shape in shapes]
+    # The imaginary parts of their first and middle points must be ignored.
+    zs = [(x + 1j * x[::-1])[:, : x.shape[1] // 2 + 1] for x in xs]
+    with jax.enable_x64(dtype == "float64"):
+        found = ij.export(functools.partial(transforms, jnp.fft), xs, zs).load()(xs, zs)
+    precise = [x.astype(np.longdouble) for x in xs], [z.astype(np.clongdouble) for z in zs]
+    for result, exact in zip(found, transforms(np.fft, *precise), strict=True):
+        assert np.linalg.norm(result - exact) <= 2 * np.finfo(dtype).eps * np.linalg.norm(exact)
+
+
+def test_a_row_does_not_spoil_its_neighbours():
+    x = normal(20, 32)
+    x[3, 5], x[6] = np.nan, 1e30 * x[6]
+    found = ij.export(lambda x: jnp.fft.irfft(jnp.fft.rfft(x)), x).load()(x)
+    assert np.isnan(found[3]).all()
+    assert_close(np.delete(found, [3, 6], 0), np.delete(x, [3, 6], 0))
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 6), *slow((4, 13))])
@@ -49,7 +81,7 @@ def test_columns_that_several_workgroups_share(shape):
 @pytest.mark.parametrize("target", ["host", *slow("vmvx")])
 def test_a_dynamic_number_of_transforms(target):
     def transforms(x):
-        return jnp.fft.rfft(x).imag, jnp.fft.fft2(x).real
+        return jnp.fft.rfft(x).imag, jnp.fft.fft2(x).real, jnp.fft.ifft(x.T, axis=0).real
 
     example = ij.like(normal(2, 12), shape="n, 12")
     module = ij.export(transforms, example, target=target).load()

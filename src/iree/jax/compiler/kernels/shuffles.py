@@ -45,3 +45,16 @@ def transposed(matrix: Value, rows: int) -> Value:
         order = np.arange(matrix.lanes).reshape(factor, -1).T.ravel().tolist()
         matrix, rows = shuffled(matrix, order), rows // factor
     return matrix
+
+
+def transposed_square(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square matrix, whose side is a power of two."""
+    side, half = len(rows), len(rows) // 2
+    zipped = [lane + second for lane in range(side) for second in (0, side)]
+    for _ in range(side.bit_length() - 1):
+        rows = [
+            define("lanes", [a, b], a.dtype, side, detail=tuple(lanes))
+            for a, b in zip(rows[:half], rows[half:], strict=True)
+            for lanes in (zipped[:side], zipped[side:])
+        ]
+    return list(rows)

@@ -1,150 +1,211 @@
 """The kernel of Fourier transforms, which lowering leaves named until the target is known.
 
-It transforms the columns of matrices, so a vector holds one element of several transforms. The
-method is Cooley and Tukey's decimation in time: after the first pass, all work is in place.
+A task copies a vector's worth of lines into scratch memory, so that each vector holds one element
+of every line. It transforms them there, and copies them out. A real line is transformed as a
+complex one of half its length.
 """
 
-import cmath
-import collections
-import functools
+import dataclasses
+import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from iree.compiler import ir
+from numpy.typing import NDArray
 
 from iree.jax.compiler.cpu import costs
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
-from iree.jax.compiler.kernels import calls, indices, statements, values
-from iree.jax.compiler.kernels.statements import Array, Variable, loop
-from iree.jax.compiler.kernels.values import Complex, Number
+from iree.jax.compiler.kernels import calls, statements, values
+from iree.jax.compiler.kernels.statements import Array, loop
+from iree.jax.compiler.kernels.values import Lanes, Value
+from iree.jax.compiler.templates import fft_passes
+from iree.jax.compiler.templates.fft_lines import Columns, Rows
+from iree.jax.compiler.templates.fft_passes import Points, roots_of_unity
 from iree.jax.compiler.unit import Unit
 
-# A custom call, from the real and imaginary parts of [matrices, length, columns] to those of the
-# forward transforms. The length is static, and `radices` can factor it.
+# A custom call, from the planes of a stack of matrices to those of their lines' transforms.
 FFT_CALL = "iree_jax.fft"
+# Its attribute that holds a `Transform`.
+TRANSFORM = "transform"
 
-_RADICES = (4, 2, 3, 5, 7)
-# The elements that a task takes through all passes, within the second-level cache.
-_TASK_ELEMENTS = 2**16
-# Vulkan promises no larger grid.
-_MOST_WORKGROUPS = 2**16 - 1
-_PICOSECONDS_PER_PASS = 200
+# A task takes this long for each point and each halving of its length. Its copies count as more
+# such steps, and so does each term of a large radix. On Zen 5, a task of 256 points takes 3 µs, and
+# one of 2 x 149 points 15 µs.
+_PICOSECONDS_PER_STEP, _STEPS_OF_COPIES, _STEPS_OF_TERM = 400, 20, 0.7
+# A workgroup runs several short tasks in the same scratch memory, which then stays in the cache.
+_WORKGROUP_PICOSECONDS = 8 * costs.MICROSECOND
+# For a CPU, this bounds the scratch memory. Vulkan promises no grid larger than the second.
+_MOST_WORKGROUPS, _MOST_GPU_WORKGROUPS = 128, 2**16 - 1
+# A larger table of `turns` is a product of two, which keeps the module small.
+_LARGEST_WHOLE_TABLE = 2**10
 
-# Loops over the columns of a task.
-Spans = Callable[[], Iterator[Number]]
 
+@dataclass(frozen=True)
+class Transform:
+    """A forward transform of `length` complex points, which `fft_passes.radices` can factor.
 
-def radices(length: int) -> list[int] | None:
-    """Its factors, or None if it has a prime above 7."""
-    found = []
-    for radix in _RADICES:
-        while length % radix == 0:
-            length //= radix
-            found.append(radix)
-    return found if length == 1 else None
+    The lines that it reads and those that it writes are each the rows or the columns of matrices.
+    With `from_real`, a line of twice that length gives the first `length + 1` points of its
+    spectrum. `to_real` is the inverse of that, but for its scale.
+
+    With `turns`, element j of line k is then multiplied by exp(-2 pi i j k / n), where a matrix has
+    n elements. The results are divided by `divisor`.
+    """
+
+    length: int
+    from_rows: bool = False
+    to_rows: bool = False
+    from_real: bool = False
+    to_real: bool = False
+    turns: bool = False
+    divisor: int = 1
+
+    @classmethod
+    def of(cls, op: ir.Operation) -> "Transform":
+        return cls(**json.loads(op.attributes[TRANSFORM].value))
+
+    def serialize(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    def count_lines(self, shape: Sequence[Any]) -> Any:
+        """How many lines each matrix of an operand has."""
+        return shape[1 if self.from_rows else 2]
+
+    def result_shapes(self, shape: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """The shape of each plane of the result, given that of an operand."""
+        size = 2 * self.length if self.to_real else self.length + self.from_real
+        lines = self.count_lines(shape)
+        plane = (shape[0], lines, size) if self.to_rows else (shape[0], size, lines)
+        return [plane] * (1 if self.to_real else 2)
 
 
 def schedule(unit: Unit) -> None:
     tiles = unit.machine and unit.machine.tiles
     for op in ops.find_calls(unit.module.operation, FFT_CALL):
-        lanes = tiles.lanes * 4 // ops.dtype(op.operands[0]).itemsize if tiles else 1
+        lanes = tiles.lanes * 4 // ops.dtype(op.operands[0]).itemsize if tiles else None
         with ir.InsertionPoint(op), op.location:
-            ops.replace(op, *_emit(op, lanes, unit.kernels).results)
+            *results, _ = _emit(op, lanes, unit.kernels).results
+            ops.replace(op, *results)
 
 
-def _emit(op: ir.Operation, lanes: int, kernels: calls.KernelTable) -> ir.Operation:
-    dtype, shape = ops.dtype(op.operands[0]), ops.shape_of(op.operands[0])
-    matrices, length, columns = shape
-    each = max(_TASK_ELEMENTS // length // lanes, 1) * lanes if lanes > 1 else 1
-    parts = size_math.ceil_divide(columns, each)
-    tasks, size = size_math.apply("mul", matrices, parts), size_math.product(shape)
-
-    def bind(*shape: Size, size: Size) -> Array:
-        planes = tuple(statements.next_binding(dtype, size) for _ in ("real", "imag"))
-        return Array(planes, dtype, tuple(map(values.extent, shape)))
+def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -> ir.Operation:
+    """The kernel's last result is its scratch memory."""
+    transform, dtype = Transform.of(op), ops.dtype(op.operands[0])
+    shape = ops.shape_of(op.operands[0])
+    lines, lanes = transform.count_lines(shape), cpu_lanes or 1
+    if isinstance(lines, int):
+        lanes = min(lanes, 1 << (lines - 1).bit_length())
+    parts = size_math.ceil_divide(lines, lanes)
+    tasks, time = size_math.apply("mul", shape[0], parts), _time_of_task(transform.length)
+    fewest = max(_WORKGROUP_PICOSECONDS // time, 1) if cpu_lanes else 1
+    most = _MOST_WORKGROUPS if cpu_lanes else _MOST_GPU_WORKGROUPS
+    workgroups = size_math.apply("min", size_math.ceil_divide(tasks, fewest), most)
+    scratch = workgroups, 2 * fft_passes.points_needed(transform.length), lanes
+    tables, shapes = _tables(transform, lines, lanes, dtype), transform.result_shapes(shape)
 
     def write() -> None:
-        source, roots = bind(*shape, size=size), bind(length, size=length)
-        result = bind(*shape, size=size)
-        with loop(statements.workgroup(), tasks, _MOST_WORKGROUPS) as task:
-            matrix, first = task // parts, task % parts * each
-            spans = functools.partial(_spans, columns, lanes, first, first + each)
-            _transform(source[matrix], result[matrix], roots, spans)
+        source = [_bind(shape, dtype) for _ in op.operands]
+        known = {
+            name: _bind(planes[0].shape, planes[0].dtype, len(planes))
+            for name, planes in tables.items()
+        }
+        *result, memory = [_bind(x, dtype) for x in (*shapes, scratch)]
+        points = Points(memory[statements.workgroup()], lanes)
+        each = (values.extent(tasks) - 1) // values.extent(workgroups) + 1
+        start = statements.workgroup() * each
+        with loop(start, values.minimum(start + each, tasks)) as task:
+            matrix, first = task // parts, task % parts * lanes
+            planes = ([plane[matrix] for plane in x] for x in (source, result))
+            _run_task(transform, *planes, first=first, x=points, tables=known)
 
-    traced, _ = kernels.trace(write, dtype, *shape)
-    given, types = [*op.operands, *_roots(length, dtype)], list(op.results.types)
-    workgroups = size_math.apply("min", tasks, _MOST_WORKGROUPS)
-    call = kernels.call(traced, f"fft_{length}", given, types, workgroups, shapes=[shape] * 2)
-    costs.record(call, costs.elements(op.operands[0]) * length.bit_length() * _PICOSECONDS_PER_PASS)
+    # The divisor is in a table, so a transform and its inverse share their kernel.
+    traced, _ = kernels.trace(write, dataclasses.replace(transform, divisor=1), dtype, *shape)
+    constants = [ops.dense(plane) for planes in tables.values() for plane in planes]
+    given = [*op.operands, *(ops.build("stablehlo.constant", x.type, value=x) for x in constants)]
+    types = [*op.results.types, ops.array_type(scratch, op.operands[0].type.element_type)]
+    label = f"fft_{transform.length * (2 if transform.from_real or transform.to_real else 1)}"
+    call = kernels.call(traced, label, given, types, workgroups, shapes=[*shapes, scratch])
+    line = shape[2 if transform.from_rows else 1]
+    costs.record(call, costs.elements(op.operands[0]) * (time // lanes // line))
     return call
 
 
-def _spans(columns: Size, lanes: int, start: Number, stop: Number) -> Iterator[Number]:
-    if isinstance(columns, int):
-        return indices.cover(columns, lanes, start, stop)
-    return statements.each(start, values.minimum(stop, columns), [lanes] * (lanes > 1))
+def _time_of_task(length: int) -> int:
+    steps = (
+        math.log2(radix) if radix <= fft_passes.LARGEST_UNROLLED else radix * _STEPS_OF_TERM
+        for radix in fft_passes.radices(length) or []
+    )
+    return round(length * (_STEPS_OF_COPIES + sum(steps)) * _PICOSECONDS_PER_STEP)
 
 
-def _roots(length: int, dtype: np.dtype[np.floating]) -> list[ir.Value]:
-    """exp(-2 pi i k / length). Whole quarters of the circle are taken out first, exactly."""
-    quarters, rest = np.divmod(4 * np.arange(length) + length // 2, length)
-    near_one = np.exp((rest - length // 2) * (-0.5j * np.pi / length))
-    roots = near_one * np.array([1, -1j, -1, 1j])[quarters % 4]
-    tables = (ops.dense(part.astype(dtype)) for part in (roots.real, roots.imag))
-    return [ops.build("stablehlo.constant", table.type, value=table) for table in tables]
+def _bind(shape: Sequence[Size], dtype: np.dtype[Any], count: int = 1) -> Array:
+    planes = tuple(statements.next_binding(dtype, size_math.product(shape)) for _ in range(count))
+    return Array(planes, dtype, tuple(map(values.extent, shape)))
 
 
-def _transform(source: Array, result: Array, roots: Array, spans: Spans) -> None:
-    length = roots.shape[0]
-    first, *later = radices(length) or []
-    with loop(0, length // first) as group:
-        # The first pass reads its rows in the order of their reversed digits.
-        digits = indices.unravel(group, later[::-1])[::-1]
-        start = indices.ravel(digits, later)
-        for span in spans():
-            terms = [source[start + k * (length // first), span] for k in range(first)]
-            for k, total in enumerate(_butterfly(terms)):
-                result[group * first + k, span] = total
-    done = Variable(first)  # The length of the transforms that are finished.
-    for radix, count in collections.Counter(later).items():
-        with loop(0, count):
-            _combine(result, roots, radix, done.value, spans)
-            done.value *= radix
+def _tables(
+    transform: Transform, lines: Any, lanes: int, dtype: np.dtype[Any]
+) -> dict[str, list[NDArray[Any]]]:
+    """The planes of each constant that the kernel reads."""
+    length = transform.length
+    # The vector of the scratch memory that each element of a line goes to.
+    slots = 2 * fft_passes.places(length)
+    if transform.from_real:
+        slots = (slots[:, None] + np.arange(2)).ravel()
+    if transform.to_real:
+        slots = np.array([*slots, 2 * length])
+    roots = {"roots": roots_of_unity(np.arange(length), length)}
+    if transform.from_real or transform.to_real:
+        roots["twists"] = fft_passes.twists(length)
+    if transform.turns:
+        roots |= _turns(length, lines, lanes)
+    return {
+        "slots": [slots.astype(np.int32)],
+        "scale": [np.array([1 / transform.divisor], dtype)],
+        **{name: [x.real.astype(dtype), x.imag.astype(dtype)] for name, x in roots.items()},
+    }
 
 
-def _combine(x: Array, roots: Array, radix: int, done: Number, spans: Spans) -> None:
-    """Joins each `radix` adjacent transforms of length `done` into one."""
-    groups = roots.shape[0] // radix // done
-    with statements.loops([groups, done]) as (group, place):
-        rows = [(group * radix + k) * done + place for k in range(radix)]
-        twiddles = [roots[place * groups * k] for k in range(1, radix)]
-        for span in spans():
-            turned = (x[row, span] * w for row, w in zip(rows[1:], twiddles, strict=True))
-            for row, total in zip(rows, _butterfly([x[rows[0], span], *turned]), strict=True):
-                x[row, span] = total
+def _turns(length: int, lines: int, lanes: int) -> dict[str, NDArray[np.complex128]]:
+    """The factors of the first lines, and of every such group's first line if there are more."""
+    order, elements, vectors = length * lines, np.arange(length), -(-lines // lanes)
+    step = lanes * (vectors if order <= _LARGEST_WHOLE_TABLE else math.isqrt(vectors))
+    tables = {"fine": roots_of_unity(np.outer(elements, np.arange(step)), order)}
+    if step < lines:
+        tables["coarse"] = roots_of_unity(np.outer(np.arange(0, lines, step), elements), order)
+    return tables
 
 
-def _butterfly(x: Sequence[Number]) -> list[Number]:
-    """The transform of a few values. Terms k and n - k share their cosines and sines."""
-    n, pairs = len(x), range(1, (len(x) + 1) // 2)
-    sums, differences = ({k: x[k] + x[n - k] for k in pairs}, {k: x[k] - x[n - k] for k in pairs})
-    results = {}
-    for j in range(n // 2 + 1):
-        roots = {k: cmath.exp(2j * math.pi * j * k / n) for k in range(n)}
-        even = _weighted_sum(
-            [(x[0], 1.0), *((sums[k], roots[k].real) for k in pairs)]
-            + [(x[n // 2], roots[n // 2].real)] * (n % 2 == 0)
-        )
-        results[j] = even
-        if j in pairs:
-            odd = _weighted_sum([(differences[k], roots[k].imag) for k in pairs])
-            turned = Complex(odd.imag, -odd.real)
-            results[j], results[n - j] = even + turned, even - turned
-    return [results[j] for j in range(n)]
-
-
-def _weighted_sum(terms: Sequence[tuple[Number, float]]) -> Number:
-    first, *rest = (value * weight for value, weight in terms if abs(weight) > 1e-9)
-    return sum(rest, first)
+def _run_task(
+    transform: Transform,
+    source: Sequence[Array],
+    result: Sequence[Array],
+    *,
+    first: Value,
+    x: Points,
+    tables: Mapping[str, Array],
+) -> None:
+    """Transforms the lines of one matrix from `first` on, as many as a vector has lanes."""
+    length, slots, scale = transform.length, tables["slots"], tables["scale"][0]
+    (Rows if transform.from_rows else Columns)(source, first, x.lanes).read(
+        lambda element, plane, vector: x.write(values.as_index(slots[element]) + plane, vector)
+    )
+    if transform.to_real:
+        fft_passes.join_spectrum(x, tables["twists"], length, slots)
+    fft_passes.transform(x, tables["roots"])
+    if transform.from_real:
+        fft_passes.split_spectrum(x, tables["twists"], length)
+    if transform.turns:
+        step = tables["fine"].shape[1]
+        with loop(0, length) as j:
+            factor = tables["fine"][j, Lanes.of(first % step, x.lanes)]
+            if "coarse" in tables:
+                factor = fft_passes.times(factor, tables["coarse"][first // step, j])
+            x[j] = fft_passes.times(x[j], factor)
+    (Rows if transform.to_rows else Columns)(result, first, x.lanes).write(
+        lambda element, plane: x.read(element * len(result) + plane) * scale
+    )

@@ -60,7 +60,7 @@ RULES: dict[Primitive, internals.Rule] = {
 } | {
     kernel_call.kernel_p: kernel_call.lower,
     sliding.windows_p: sliding.lower,
-    fourier.columns_p: fourier.lower,
+    fourier.lines_p: fourier.lower,
     long_sums.long_sum_p: long_sums.lower,
 }
 RULES[internals.primitives()["call_exported"]] = _call_exported

@@ -7,107 +7,149 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.export import is_symbolic_dim
 from jax.extend import core
+from jaxlib.mlir import ir
 
 from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
 from iree.jax.compiler.kernels.values import as_index
-from iree.jax.compiler.templates.fft_kernel import FFT_CALL, radices
+from iree.jax.compiler.templates.fft_kernel import FFT_CALL, TRANSFORM, Transform
+from iree.jax.compiler.templates.fft_passes import radices
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.math import trigonometric
-from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex
+from iree.jax.lowering.primitives.registry import Rules, at_most
 from iree.jax.lowering.primitives.sizes import as_int32
 
 rule = Rules()
 
-columns_p = core.Primitive("iree_jax_fft")
-columns_p.multiple_results = True
-columns_p.def_abstract_eval(lambda *parts: parts)
+lines_p = core.Primitive("iree_jax_fft")
+lines_p.multiple_results = True
+lines_p.def_abstract_eval(
+    lambda plane, *_, transform: [
+        ShapedArray(shape, plane.dtype) for shape in transform.result_shapes(plane.shape)
+    ]
+)
 
-# The kernel's vectors span columns, so it wants this many.
-_FEWEST_COLUMNS = 8
-# It has a table of this many roots, and a few columns of this length fit the cache.
-_LONGEST_COLUMN = 2**11
+# The kernel's vectors span lines, so it wants this many.
+_FEWEST_LINES = 8
+# A vector's worth of lines of this length takes half of a second-level cache of 1 MB.
+_LONGEST_LINE = 2**12
+# Up to this length, even a single line is not worth the two kernels of the four-step method.
+# A loop of real transforms of 128 points takes 1.5 times as long without that method.
+_LONGEST_LONE_LINE = 32
 _WIDTHS = (16, 4)
 
 
-def lower(ctx: Any, *parts: Any) -> Any:
-    return custom_call(ctx, FFT_CALL, list(parts), {})
+def lower(ctx: Any, *planes: Any, transform: Transform) -> Any:
+    return custom_call(ctx, FFT_CALL, planes, {TRANSFORM: ir.StringAttr.get(transform.serialize())})
 
 
 @rule("fft")
 def _fft(x: Array, *, fft_type: lax.FftType, fft_lengths: Sequence[int]) -> Array:
     kinds, size = lax.FftType, fft_lengths[-1]
-    is_inverse = fft_type in (kinds.IFFT, kinds.IRFFT)
     if not x.size or not size:
         sizes = {kinds.RFFT: size // 2 + 1, kinds.IRFFT: size}
         dtype = x.real.dtype if fft_type == kinds.IRFFT else jnp.result_type(x, 1j)
         return jnp.zeros((*x.shape[:-1], sizes.get(fft_type, size)), dtype)
-    x = x if is_complex(x) else lax.complex(x, jnp.zeros_like(x))
-    x = _swapped(x) if is_inverse else x
+    along = _inverse if fft_type in (kinds.IFFT, kinds.IRFFT) else _transform
     if fft_type != kinds.IRFFT:
-        x = _transform(x)[..., : size // 2 + 1 if fft_type == kinds.RFFT else size]
+        x = _from_real(x) if fft_type == kinds.RFFT else along(x)
     for axis in range(-len(fft_lengths), -1):
-        x = _transform(x, axis)
-    if fft_type == kinds.IRFFT:
-        return _transform(_swapped(_with_mirror_image(_swapped(x), size))).imag / math.prod(
-            fft_lengths
-        )
-    return _scaled(_swapped(x), math.prod(fft_lengths)) if is_inverse else x
+        x = along(x, axis)
+    return _to_real(x, size) if fft_type == kinds.IRFFT else x
 
 
-def _swapped(x: Array) -> Array:
-    """Before and after a transform, it makes that the inverse one, and it computes nothing."""
-    return lax.complex(x.imag, x.real)
+def _from_real(x: Array) -> Array:
+    """The first half of the spectrum of each row."""
+    *batch, size = x.shape
+    if not _can_be_halved(math.prod(batch), size):
+        return _transform(lax.complex(x, jnp.zeros_like(x)))[..., : size // 2 + 1]
+    transform = Transform(size // 2, from_rows=True, to_rows=True, from_real=True)
+    return _by_kernel(x.reshape(1, math.prod(batch), size), transform).reshape(
+        *batch, size // 2 + 1
+    )
+
+
+def _to_real(x: Array, size: Any) -> Array:
+    """The inverse of `_from_real`."""
+    *batch, half = x.shape
+    if not _can_be_halved(math.prod(batch), size):
+        return _inverse(_with_mirror_image(x, size)).real
+    transform = Transform(size // 2, from_rows=True, to_rows=True, to_real=True, divisor=size)
+    return _by_kernel(x.reshape(1, math.prod(batch), half), transform).reshape(*batch, size)
+
+
+def _can_be_halved(lines: Any, size: Any) -> bool:
+    return _is_smooth(size) and size % 2 == 0 and _fits_kernel(lines, size // 2)
+
+
+def _is_smooth(size: Any) -> bool:
+    return not is_symbolic_dim(size) and radices(size) is not None
+
+
+def _fits_kernel(lines: Any, size: int) -> bool:
+    is_few = at_most(lines, _FEWEST_LINES - 1)
+    return size <= (_LONGEST_LONE_LINE if is_few else _LONGEST_LINE) or radices(size) == [size]
 
 
 def _with_mirror_image(x: Array, size: Any) -> Array:
     """The whole spectrum of a real signal, from its first half."""
-    places = lax.iota(np.int32, size)
+    if not is_symbolic_dim(size):
+        return jnp.concatenate([x, jnp.flip(x[..., 1 : (size + 1) // 2], -1).conj()], -1)
+    # JAX cannot prove that such a slice fits a symbolic size.
+    places = jnp.arange(size, dtype=np.int32)
     whole = jnp.take(x, jnp.minimum(places, size - places), -1, mode="clip")
     return jnp.where(places <= size // 2, whole, whole.conj())
+
+
+def _inverse(x: Array, axis: int = -1) -> Array:
+    """Swapping the planes before and after a transform inverts it, and computes nothing."""
+    swapped = _transform(lax.complex(x.imag, x.real), axis, x.shape[axis])
+    return lax.complex(swapped.imag, swapped.real)
 
 
 def _scaled(x: Array, divisor: Any) -> Array:
     return lax.complex(x.real / divisor, x.imag / divisor)
 
 
-def _transform(x: Array, axis: int = -1) -> Array:
-    """The forward transform along an axis, which counts from the end."""
-    size = x.shape[axis]
+def _transform(x: Array, axis: int = -1, divisor: Any = 1) -> Array:
+    """The forward transform along an axis, which counts from the end, over a divisor."""
+    count, size, columns = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis:][1:])
     if size == 1:
         return x
-    if is_symbolic_dim(size) or radices(size) is None:
+    if not _is_smooth(size):
         method = _bluestein_of_symbolic_length if is_symbolic_dim(size) else _bluestein
-        return method(x.swapaxes(axis, -1)).swapaxes(axis, -1)
-    shape = math.prod(x.shape[:axis]), size, math.prod(x.shape[axis:][1:])
-    return _down_columns(x.reshape(shape)).reshape(x.shape)
+        spectrum = method(x.swapaxes(axis, -1)).swapaxes(axis, -1)
+        return spectrum if divisor == 1 else _scaled(spectrum, divisor)
+    if not at_most(columns, _FEWEST_LINES - 1) and size <= _LONGEST_LINE:
+        transform = Transform(size, divisor=divisor)
+        return _by_kernel(x.reshape(count, size, columns), transform).reshape(x.shape)
+    rows = x.reshape(count, size, columns).mT.reshape(count * columns, size)
+    return _along_rows(rows, divisor).reshape(count, columns, size).mT.reshape(x.shape)
 
 
-def _down_columns(x: Array) -> Array:
-    """Of a stack of matrices, which it first rearranges if they have too few columns."""
-    count, size, columns = x.shape
-    if size <= _LONGEST_COLUMN:
-        if not at_most(columns, _FEWEST_COLUMNS - 1):
-            return _by_kernel(x)
-        if not at_most(count * columns, _FEWEST_COLUMNS - 1):
-            side_by_side = x.swapaxes(0, 1).reshape(1, size, count * columns)
-            return _by_kernel(side_by_side).reshape(size, count, columns).swapaxes(0, 1)
-        if size < _FEWEST_COLUMNS**2:
-            return _by_kernel(x)
-    # The four-step method: a column is a matrix, which is transformed along both of its axes.
-    rows = max(d for d in range(1, math.isqrt(size) + 1) if size % d == 0)
-    width = size // rows
-    half = _down_columns(x.reshape(count, rows, width * columns))
-    twiddles = _roots(lax.iota(np.int32, rows)[:, None] * lax.iota(np.int32, width), size, x.dtype)
-    turned = (half.reshape(count, rows, width, columns) * twiddles[None, :, :, None]).swapaxes(1, 2)
-    return _down_columns(turned.reshape(count, width, rows * columns)).reshape(x.shape)
+def _along_rows(x: Array, divisor: int) -> Array:
+    count, size = x.shape
+    if _fits_kernel(count, size):
+        return _by_kernel(x[None], Transform(size, from_rows=True, to_rows=True, divisor=divisor))[
+            0
+        ]
+    # The four-step method: a row is a matrix, which is transformed along both of its axes.
+    height = max(d for d in range(1, min(math.isqrt(size), _LONGEST_LINE) + 1) if size % d == 0)
+    width = size // height
+    half = _by_kernel(x.reshape(count, height, width), Transform(height, turns=True))
+    if width <= _LONGEST_LINE:
+        return _by_kernel(half, Transform(width, from_rows=True, divisor=divisor)).reshape(x.shape)
+    whole = _along_rows(half.reshape(count * height, width), divisor)
+    return whole.reshape(half.shape).mT.reshape(x.shape)
 
 
-def _by_kernel(x: Array) -> Array:
-    return lax.complex(*columns_p.bind(x.real, x.imag))
+def _by_kernel(x: Array, transform: Transform) -> Array:
+    planes = lines_p.bind(*([x] if transform.from_real else [x.real, x.imag]), transform=transform)
+    result: Array = planes[0] if transform.to_real else lax.complex(*planes)
+    return result
 
 
 def _roots(exponents: Array, order: Any, dtype: Any) -> Array:
@@ -117,8 +159,9 @@ def _roots(exponents: Array, order: Any, dtype: Any) -> Array:
     period = order if isinstance(order, int) else order.astype(real)
     quadrant = jnp.round(exponents.astype(real) * (4 / period)).astype(np.int32)
     angle = (4 * exponents - quadrant * order).astype(real) * (math.pi / 2 / period)
-    sin, cos = trigonometric.from_quadrant(quadrant, angle)
-    return lax.complex(cos, -sin)
+    sin, cos, is_odd = lax.sin(angle), lax.cos(angle), quadrant & 1 == 1
+    sin, cos = jnp.where(is_odd, cos, sin), jnp.where(is_odd, -sin, cos)
+    return lax.complex(jnp.where(quadrant & 2, -cos, cos), jnp.where(quadrant & 2, sin, -sin))
 
 
 def _bluestein(x: Array) -> Array:
@@ -129,7 +172,7 @@ def _bluestein(x: Array) -> Array:
     gap = jnp.zeros(padded - 2 * size + 1, x.dtype)
     response = _transform(jnp.concatenate([chirp, gap, jnp.flip(chirp[1:])]).conj())
     spectrum = _transform(jnp.pad(x * chirp, [(0, 0)] * (x.ndim - 1) + [(0, padded - size)]))
-    return _scaled(_transform((spectrum * response).conj())[..., :size].conj(), padded) * chirp
+    return _inverse(spectrum * response)[..., :size] * chirp
 
 
 def _bluestein_of_symbolic_length(x: Array) -> Array:

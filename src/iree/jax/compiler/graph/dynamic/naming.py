@@ -18,7 +18,7 @@ from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.link import size_values
 from iree.jax.compiler.link.size_checks import SAME_SHAPE, SYMBOLIC_SIZES
-from iree.jax.compiler.templates.fft_kernel import FFT_CALL
+from iree.jax.compiler.templates.fft_kernel import FFT_CALL, Transform
 from iree.jax.format import sizes
 
 _STATIC_FORMS = {dynamic: static for static, dynamic in ops.DYNAMIC_FORMS.items()}
@@ -131,8 +131,10 @@ class _Namer:
     def _shapes(self, op: ir.Operation) -> Sequence[Sequence[Size] | None]:
         """None, or a negative size, stands for what is not known."""
         given = [ops.shape(x) for x in op.operands if isinstance(x.type, ir.RankedTensorType)]
-        if op.name in _HAND_ON or ops.is_call_to(op, FFT_CALL):
+        if op.name in _HAND_ON:
             return given
+        if ops.is_call_to(op, FFT_CALL):
+            return Transform.of(op).result_shapes(given[0])
         if op.name in BRANCHES:
             return list(map(ops.shape, ops.terminator(op.regions[0]).operands))
         if op.name in _STATIC_FORMS:
