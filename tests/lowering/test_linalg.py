@@ -1,5 +1,7 @@
 """Decompositions, by what they reconstruct, on hard matrices as well as ordinary ones."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import jax.scipy as jsp
@@ -138,6 +140,80 @@ def test_solvers_and_reductions_agree_with_jax(dtype):
     assert_matches_jax(
         solve, draw(dtype, 2, 40, 40), draw(dtype, 2, 40, 9), tolerance=5000 * np.finfo(dtype).eps
     )
+
+
+def assert_residual_near_lapacks(residual, ours, theirs):
+    errors = [
+        np.linalg.norm(residual(*(np.asarray(x, np.complex128) for x in jax.tree.leaves(result))))
+        for result in (ours, theirs)
+    ]
+    assert errors[0] <= 4 * errors[1]
+
+
+@pytest.mark.parametrize("n", [149, *slow(192)])
+def test_a_large_cholesky_factor(dtype, n, on_either_route):
+    a = draw(dtype, 3, n, n)
+    a = a @ adjoint(a) / n + np.eye(n, dtype=dtype)
+    a[2, 120, 120] = -1
+    # Only the lower triangle may be read.
+    given = np.where(np.tri(n, dtype=bool), a, np.nan)
+
+    def factor(a):
+        return lax.linalg.cholesky(a, symmetrize_input=False)
+
+    ours, theirs = run(factor, given), factor(given)
+    np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
+    assert_residual_near_lapacks(lambda x: x @ adjoint(x) - a[:2], ours[:2], theirs[:2])
+
+
+@pytest.mark.parametrize("shape", [(101, 160), *slow((160, 101), (144, 144))])
+def test_large_lu_factors(dtype, shape, on_either_route):
+    a, rank = draw(dtype, 2, *shape), min(shape)
+    a[1, :, 50] = 0
+
+    def residual(lu, _, order):
+        product = (np.tril(lu, -1) + np.eye(*shape))[..., :rank] @ np.triu(lu)[:, :rank]
+        return product - np.take_along_axis(a, order.real.astype(int)[..., None], 1)
+
+    ours, theirs = run(lax.linalg.lu, a), lax.linalg.lu(a)
+    np.testing.assert_array_equal(ours[1], theirs[1])
+    assert_residual_near_lapacks(residual, ours, theirs)
+
+
+@pytest.mark.parametrize("shape", [(139, 53), *slow((139, 1), (23, 1100))])
+@pytest.mark.parametrize("lower", [True, False])
+def test_large_triangular_systems(dtype, shape, lower):
+    n, columns = shape
+    a, b = draw(dtype, 2, n, n) / n + np.eye(n, dtype=dtype), draw(dtype, 2, n, columns)
+    kept = np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T
+
+    def solve(a, b):
+        solver = functools.partial(lax.linalg.triangular_solve, a, lower=lower)
+        return (
+            solver(b, left_side=True),
+            solver(b, left_side=True, transpose_a=True, conjugate_a=True),
+            solver(b.mT, unit_diagonal=True),
+        )
+
+    given = np.where(kept, a, np.nan), b
+    a, unit = a * kept, np.where(np.eye(n), 1, a * kept)
+    residuals = lambda x: a @ x - b, lambda x: adjoint(a) @ x - b, lambda x: x @ unit - b.mT
+    for case in zip(residuals, run(solve, *given), solve(*given), strict=True):
+        assert_residual_near_lapacks(*case)
+
+
+def test_large_systems_with_dynamic_batches_and_columns(dtype):
+    def solve(a, b):
+        return jsp.linalg.cho_solve((jnp.linalg.cholesky(a), True), b), jnp.linalg.solve(a, b)
+
+    def system(count, columns):
+        a = draw(dtype, count, 100, 100)
+        return a @ adjoint(a) / 100 + np.eye(100, dtype=dtype), draw(dtype, count, 100, columns)
+
+    examples = ij.like(system(2, 3), shape=("b, 100, 100", "b, 100, m"))
+    module = ij.export(solve, *examples).load()
+    for given in (system(1, 1), system(3, 50)):
+        assert_close(module(*given), solve(*given), 1000 * np.finfo(dtype).eps)
 
 
 def test_nan_where_jax_gives_nan(dtype):

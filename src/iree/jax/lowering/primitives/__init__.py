@@ -20,11 +20,13 @@ from iree.jax.lowering.primitives import (
     windows,
 )
 from iree.jax.lowering.primitives.linalg import (
+    factors,
     hermitian,
     householder,
     nonsymmetric,
     singular,
-    triangular,
+    substitution,
+    tridiagonal,
 )
 
 _FAMILIES = (
@@ -40,7 +42,7 @@ _FAMILIES = (
         sorting,
         windows,
     ),
-    *(hermitian, householder, nonsymmetric, singular, triangular),
+    *(factors, hermitian, householder, nonsymmetric, singular, substitution, tridiagonal),
 )
 
 
