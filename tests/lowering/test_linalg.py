@@ -155,15 +155,15 @@ def test_a_large_cholesky_factor(dtype, n, on_either_route):
     a = draw(dtype, 3, n, n)
     a = a @ adjoint(a) / n + np.eye(n, dtype=dtype)
     a[2, 120, 120] = -1
-    # Only the lower triangle may be read.
+    # The upper triangle must be neither read nor changed.
     given = np.where(np.tri(n, dtype=bool), a, np.nan)
 
     def factor(a):
-        return lax.linalg.cholesky(a, symmetrize_input=False)
+        return lax.linalg.cholesky_p.bind(a)
 
     ours, theirs = run(factor, given), factor(given)
     np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
-    assert_residual_near_lapacks(lambda x: x @ adjoint(x) - a[:2], ours[:2], theirs[:2])
+    assert_residual_near_lapacks(lambda x: x @ adjoint(x) - a[:2], *np.tril([ours[:2], theirs[:2]]))
 
 
 @pytest.mark.parametrize("shape", [(101, 160), *slow((160, 101), (144, 144))])

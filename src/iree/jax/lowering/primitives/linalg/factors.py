@@ -62,7 +62,7 @@ def _cholesky_in_panels(a: Array) -> Array:
         (item, first), stop = layout.own(), as_index(step[0]) * WIDTH
         start, end = stop - WIDTH, minimum(first + WIDTH, n)
         with when(stop == 0):
-            panels.fill(x, a[item], first, end)
+            panels.fill(x, a[item], first, n)
         with when((stop > 0) & (first >= stop)):
             solve_rows(x, (start, stop), lambda i, k: finished[item, k, i - start].conjugate())
         with when(first == stop):
@@ -71,6 +71,9 @@ def _cholesky_in_panels(a: Array) -> Array:
                     x, tile, lambda i, k: x[k, i - first].conjugate(), (0, first)
                 )
             _factor_cholesky(x[first].reshape(WIDTH, WIDTH), end - first)
+            # As in LAPACK, the other triangle is left as it was.
+            with loop(first, end) as i, loop(first, i) as j:
+                x[i, j - first] = a[item, i, j]
 
     def advance(step: Array, x: Array) -> Array:
         given = [layout.stacked(a), _before(step, x), step[None]]
