@@ -14,7 +14,9 @@ from helpers import assert_close, assert_matches_jax, kernels_of, normal, slow
     ("dtype", "sizes"),
     [
         ("complex64", (1, 2, 11, 210, 263)),
-        pytest.param("complex64", (7, 251, 4096, 70_001, 67**3), marks=pytest.mark.conformance),
+        pytest.param(
+            "complex64", (7, 251, 4096, 70_001, 67**3, 2**18), marks=pytest.mark.conformance
+        ),
         pytest.param("complex128", (96, 4097, 11 * 11 * 13), marks=pytest.mark.conformance),
     ],
 )
@@ -70,7 +72,9 @@ def test_real_inverse_and_several_axes(shape):
     )
 
 
-@pytest.mark.parametrize("shape", [(2, 360, 200), *slow((70_000, 2, 8), (3, 4200, 9))])
+@pytest.mark.parametrize(
+    "shape", [(2, 360, 200), (2, 12, 512), *slow((70_000, 2, 8), (3, 4200, 9))]
+)
 def test_columns_that_several_workgroups_share(shape):
     def transform(x):
         return jnp.fft.ifft2(x, axes=(1, 2), norm="ortho")

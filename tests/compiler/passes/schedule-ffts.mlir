@@ -6,4 +6,4 @@ func.func @main(%re: tensor<3x64x4000xf32>, %im: tensor<3x64x4000xf32>) -> tenso
 }
 // CHECK: stablehlo.constant {{.*}} tensor<64xf32>
 // CHECK: arith.constant 125 : index
-// CHECK: @iree_jax.kernel{{.*}}label = "fft_64"{{.*}} tensor<125x130x8xf32>)
+// CHECK: @iree_jax.kernel{{.*}}label = "fft_64"{{.*}} tensor<125x1x130x8xf32>)

@@ -21,7 +21,7 @@ from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.statements import Array, loop
-from iree.jax.compiler.kernels.values import Lanes, Value
+from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.templates import fft_passes
 from iree.jax.compiler.templates.fft_lines import Columns, Rows
 from iree.jax.compiler.templates.fft_passes import Points, roots_of_unity
@@ -32,14 +32,18 @@ FFT_CALL = "iree_jax.fft"
 # Its attribute that holds a `Transform`.
 TRANSFORM = "transform"
 
-# A task takes this long for each point and each halving of its length. Its copies count as more
-# such steps, and so does each term of a large radix. On Zen 5, a task of 256 points takes 3 µs, and
-# one of 2 x 149 points 15 µs.
+# A vector of lines takes this long for each point and each halving of its length. Its copies count
+# as more such steps, and so does each term of a large radix. On Zen 5, 256 points take 3 µs, and
+# 2 x 149 points take 15 µs.
 _PICOSECONDS_PER_STEP, _STEPS_OF_COPIES, _STEPS_OF_TERM = 400, 20, 0.7
 # A workgroup runs several short tasks in the same scratch memory, which then stays in the cache.
 _WORKGROUP_PICOSECONDS = 8 * costs.MICROSECOND
 # For a CPU, this bounds the scratch memory. Vulkan promises no grid larger than the second.
 _MOST_WORKGROUPS, _MOST_GPU_WORKGROUPS = 128, 2**16 - 1
+# Where rows lie a multiple of the first apart, a task takes a run of up to the second from each,
+# within the third of scratch memory. All are bytes. With single vectors, a transform of 64x64x64
+# spent 260 µs on its first axis, and 90 µs on its second.
+_CLASHING_STRIDE, _LONGEST_RUN, _MOST_RUN_SCRATCH = 2**11, 2**9, 2**18
 # A larger table of `turns` is a product of two, which keeps the module small.
 _LARGEST_WHOLE_TABLE = 2**10
 
@@ -99,12 +103,13 @@ def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -
     lines, lanes = transform.count_lines(shape), cpu_lanes or 1
     if isinstance(lines, int):
         lanes = min(lanes, 1 << (lines - 1).bit_length())
-    parts = size_math.ceil_divide(lines, lanes)
-    tasks, time = size_math.apply("mul", shape[0], parts), _time_of_task(transform.length)
-    fewest = max(_WORKGROUP_PICOSECONDS // time, 1) if cpu_lanes else 1
+    vectors = _vectors_of_task(transform, lines, lanes, dtype.itemsize) if cpu_lanes else 1
+    parts = size_math.ceil_divide(lines, vectors * lanes)
+    tasks, time = size_math.apply("mul", shape[0], parts), _time_of_vector(transform.length)
+    fewest = max(_WORKGROUP_PICOSECONDS // (vectors * time), 1) if cpu_lanes else 1
     most = _MOST_WORKGROUPS if cpu_lanes else _MOST_GPU_WORKGROUPS
     workgroups = size_math.apply("min", size_math.ceil_divide(tasks, fewest), most)
-    scratch = workgroups, 2 * fft_passes.points_needed(transform.length), lanes
+    scratch = workgroups, vectors, 2 * fft_passes.points_needed(transform.length), lanes
     tables, shapes = _tables(transform, lines, lanes, dtype), transform.result_shapes(shape)
 
     def write() -> None:
@@ -114,13 +119,13 @@ def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -
             for name, planes in tables.items()
         }
         *result, memory = [_bind(x, dtype) for x in (*shapes, scratch)]
-        points = Points(memory[statements.workgroup()], lanes)
+        own = memory[statements.workgroup()]
         each = (values.extent(tasks) - 1) // values.extent(workgroups) + 1
         start = statements.workgroup() * each
         with loop(start, values.minimum(start + each, tasks)) as task:
-            matrix, first = task // parts, task % parts * lanes
+            matrix, first = task // parts, task % parts * (vectors * lanes)
             planes = ([plane[matrix] for plane in x] for x in (source, result))
-            _run_task(transform, *planes, first=first, x=points, tables=known)
+            _run_task(transform, *planes, first=first, scratch=own, tables=known)
 
     # The divisor is in a table, so a transform and its inverse share their kernel.
     traced, _ = kernels.trace(write, dataclasses.replace(transform, divisor=1), dtype, *shape)
@@ -134,7 +139,18 @@ def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -
     return call
 
 
-def _time_of_task(length: int) -> int:
+def _vectors_of_task(transform: Transform, lines: Size, lanes: int, itemsize: int) -> int:
+    """Rows that lie a multiple of a large power of two apart fight for the caches' sets."""
+    if transform.from_rows or transform.to_rows or not isinstance(lines, int):
+        return 1
+    if lines * itemsize % _CLASHING_STRIDE:
+        return 1
+    fitting = _MOST_RUN_SCRATCH // (2 * transform.length)
+    run = min(_LONGEST_RUN, 1 << fitting.bit_length() - 1)
+    return max(run // (lanes * itemsize), 1)
+
+
+def _time_of_vector(length: int) -> int:
     steps = (
         math.log2(radix) if radix <= fft_passes.LARGEST_UNROLLED else radix * _STEPS_OF_TERM
         for radix in fft_passes.radices(length) or []
@@ -186,26 +202,38 @@ def _run_task(
     result: Sequence[Array],
     *,
     first: Value,
-    x: Points,
+    scratch: Array,
     tables: Mapping[str, Array],
 ) -> None:
-    """Transforms the lines of one matrix from `first` on, as many as a vector has lanes."""
-    length, slots, scale = transform.length, tables["slots"], tables["scale"][0]
-    (Rows if transform.from_rows else Columns)(source, first, x.lanes).read(
-        lambda element, plane, vector: x.write(values.as_index(slots[element]) + plane, vector)
-    )
+    """Transforms the lines of one matrix from `first` on, as many as the scratch memory holds."""
+    (vectors, _, lanes), slots, scale = scratch.shape, tables["slots"], tables["scale"][0]
+
+    def lines(planes: Sequence[Array], are_rows: bool) -> Rows | Columns:
+        return Rows(planes, first, lanes) if are_rows else Columns(planes, first, lanes, vectors)
+
+    def keep(vector: Number, element: Number, plane: int, value: Value) -> None:
+        Points(scratch[vector], lanes).write(values.as_index(slots[element]) + plane, value)
+
+    def scaled(vector: Number, element: Number, plane: int) -> Number:
+        return Points(scratch[vector], lanes).read(element * len(result) + plane) * scale
+
+    lines(source, transform.from_rows).read(keep)
+    with loop(0, vectors) as vector:
+        _compute(transform, Points(scratch[vector], lanes), first + vector * lanes, tables)
+    lines(result, transform.to_rows).write(scaled)
+
+
+def _compute(transform: Transform, x: Points, first: Value, tables: Mapping[str, Array]) -> None:
+    """Transforms one vector of lines, of which `first` numbers the first."""
     if transform.to_real:
-        fft_passes.join_spectrum(x, tables["twists"], length, slots)
+        fft_passes.join_spectrum(x, tables["twists"], transform.length, tables["slots"])
     fft_passes.transform(x, tables["roots"])
     if transform.from_real:
-        fft_passes.split_spectrum(x, tables["twists"], length)
+        fft_passes.split_spectrum(x, tables["twists"], transform.length)
     if transform.turns:
         step = tables["fine"].shape[1]
-        with loop(0, length) as j:
+        with loop(0, transform.length) as j:
             factor = tables["fine"][j, Lanes.of(first % step, x.lanes)]
             if "coarse" in tables:
                 factor = fft_passes.times(factor, tables["coarse"][first // step, j])
             x[j] = fft_passes.times(x[j], factor)
-    (Rows if transform.to_rows else Columns)(result, first, x.lanes).write(
-        lambda element, plane: x.read(element * len(result) + plane) * scale
-    )

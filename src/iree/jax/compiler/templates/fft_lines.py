@@ -10,28 +10,33 @@ from iree.jax.compiler.kernels import shuffles, values
 from iree.jax.compiler.kernels.statements import Array, loop, when
 from iree.jax.compiler.kernels.values import INDEX, Lanes, Number, Value
 
-# They take the place of an element in its line, and the number of its plane.
-Consumer = Callable[[Number, int, Value], None]
-Producer = Callable[[Number, int], Value]
+# They take the number of a vector of lines, the place of an element in them, and its plane.
+Consumer = Callable[[Number, Number, int, Value], None]
+Producer = Callable[[Number, Number, int], Value]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`lanes` columns from `first` on, of which the last may not exist."""
+    """Some `vectors` of columns from `first` on. Only a single vector may lack its last columns."""
 
     planes: Sequence[Array]
     first: Value
     lanes: int
+    vectors: int
 
     def read(self, consume: Consumer) -> None:
         for row, mask in self._rows():
-            for number, plane in enumerate(self.planes):
-                consume(row, number, plane[row].load(Lanes.of(self.first, self.lanes), mask))
+            with loop(0, self.vectors) as vector:
+                span = Lanes.of(self.first + vector * self.lanes, self.lanes)
+                for number, plane in enumerate(self.planes):
+                    consume(vector, row, number, plane[row].load(span, mask))
 
     def write(self, produce: Producer) -> None:
         for row, mask in self._rows():
-            for number, plane in enumerate(self.planes):
-                plane[row].store(Lanes.of(self.first, self.lanes), produce(row, number), mask)
+            with loop(0, self.vectors) as vector:
+                span = Lanes.of(self.first + vector * self.lanes, self.lanes)
+                for number, plane in enumerate(self.planes):
+                    plane[row].store(span, produce(vector, row, number), mask)
 
     def _rows(self) -> Iterator[tuple[Value, Value | None]]:
         length, count = self.planes[0].shape
@@ -66,13 +71,13 @@ class Rows:
             for number, plane in enumerate(self.planes):
                 square = [plane[row].load(Lanes.of(start, self.lanes), mask) for row in rows]
                 for k, vector in enumerate(shuffles.transposed_square(square)[:count]):
-                    consume(start + k, number, vector)
+                    consume(0, start + k, number, vector)
 
     def write(self, produce: Producer) -> None:
         rows = self._rows()
         for start, count, mask in self._squares():
             for number, plane in enumerate(self.planes):
-                square = [produce(start + k, number) for k in range(count)]
+                square = [produce(0, start + k, number) for k in range(count)]
                 square += square[-1:] * (self.lanes - count)
                 for row, vector in zip(rows, shuffles.transposed_square(square), strict=True):
                     plane[row].store(Lanes.of(start, self.lanes), vector, mask)

@@ -126,6 +126,8 @@ def _transform(x: Array, axis: int = -1, divisor: Any = 1) -> Array:
     if not at_most(columns, _FEWEST_LINES - 1) and size <= _LONGEST_LINE:
         transform = Transform(size, divisor=divisor)
         return _by_kernel(x.reshape(count, size, columns), transform).reshape(x.shape)
+    if columns == 1:
+        return _along_rows(x.reshape(count, size), divisor).reshape(x.shape)
     rows = x.reshape(count, size, columns).mT.reshape(count * columns, size)
     return _along_rows(rows, divisor).reshape(count, columns, size).mT.reshape(x.shape)
 
