@@ -1,6 +1,5 @@
 """The table of operations keeps up with the installed JAX."""
 
-import numpy as np
 import pytest
 from iree.compiler import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -8,7 +7,6 @@ from jaxlib.mlir.dialects import stablehlo
 from iree.jax.compiler.cpu import elementwise
 from iree.jax.compiler.ir import table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.lowering.math import table as math_table
 
 # Our rules replace the primitives that would lower to these.
 REPLACED = "cholesky dynamic_conv fft reduce_precision triangular_solve"
@@ -27,13 +25,11 @@ def test_the_table_has_every_operation_that_lowering_can_emit():
 
 
 @pytest.mark.parametrize("name", table.named(Trait.ELEMENTWISE))
-def test_our_kernels_compute_every_elementwise_operation_that_lowering_leaves(name):
-    float32 = np.dtype(np.float32)
-    is_replaced = math_table.replacement(name.removeprefix("stablehlo."), float32, float32)
+def test_our_kernels_compute_every_elementwise_operation(name):
     with ir.Context(), ir.Location.unknown():
         module = ir.Module.parse("%x = stablehlo.constant dense<1.0> : tensor<f32>")
         with ir.InsertionPoint(module.body):
             x = module.body.operations[0].result
             direction = ir.Attribute.parse("#stablehlo<comparison_direction LT>")
             op = ir.Operation.create(name, [x.type], [x], {"comparison_direction": direction})
-        assert is_replaced or elementwise.function_of(op)
+        assert elementwise.function_of(op)

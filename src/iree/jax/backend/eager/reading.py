@@ -39,7 +39,7 @@ _MATMUL = (
 def plan(module: Any, recorder: Recorder) -> Plan:
     # Any other custom call may have an effect, which must happen even if its results are unused.
     for op in all_operations(module):
-        if call_target(op) not in ("", calls.KERNEL_CALL, LONG_SUM_CALL):
+        if call_target(op) not in ("", calls.KERNEL_CALL, LONG_SUM_CALL, *_ELEMENTWISE):
             raise UncommonError
     arguments = []
     for position, like in enumerate(map(_new, function(module, "main").arguments)):
@@ -110,13 +110,15 @@ class _Reader:
 
     def read_composite(self, op: Any, results: list[View], *operands: View) -> list[View]:
         name = op.attributes["name"].value
-        if name.startswith("chlo.") and name.removeprefix("chlo.") in replaced.NAMES:
+        if replaced.stays_whole(name, results[0].dtype):
             return self._elementwise(name, {}, results, operands)
         return self.call(op.attributes["decomposition"].value, operands)
 
     def read_custom_call(self, op: Any, results: list[View], *operands: View) -> Sequence[View]:
         if call_target(op) == LONG_SUM_CALL:
             return operands
+        if call_target(op) in _ELEMENTWISE:
+            return self._elementwise(call_target(op), {}, results, operands)
         recorder, count = self._recorder, op.attributes["updates"].value
         kernel, sizes = _for_any_size(nodes.deserialize(op.attributes[calls.SERIALIZED].value))
         *arrays, _ = operands

@@ -37,7 +37,7 @@ def objection(op: ir.Operation) -> str | None:
 
 def function_of(op: ir.Operation) -> Callable[..., Any] | None:
     """What an operation does to elements, or None if this file cannot do it."""
-    name = op.name.removeprefix("stablehlo.")
+    name = op.name.partition(".")[2]
     if op.name not in table.named(Trait.ELEMENTWISE) or unsupported(*op.operands, op.result):
         return None
     source, target = ops.dtype(op.operands[0]), ops.dtype(op.result)

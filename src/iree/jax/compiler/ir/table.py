@@ -66,6 +66,8 @@ _GROUPS = {
 TRAITS = {
     f"stablehlo.{name}": traits for traits, names in _GROUPS.items() for name in names.split()
 } | {
+    # CHLO's that our kernels have formulas for. Lowering expands the others.
+    **{f"chlo.{name}": Trait.ELEMENTWISE for name in ("cosh", "erfc", "sinh")},
     # Our own, which `ops` describes.
     "iree_jax.sizes": Trait.VIEW | Trait.FREE,
     "iree_jax.windows": _MOVE,

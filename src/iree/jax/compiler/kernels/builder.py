@@ -39,6 +39,10 @@ class Builder:
             self._constants[dtype, bits] = self.new_var(dtype)
         return self._constants[dtype, bits]
 
+    def bits_of(self, var: Var) -> int | None:
+        """None unless it is a constant."""
+        return next((bits for (_, bits), x in self._constants.items() if x == var), None)
+
     def size(self, size: Any) -> Var:
         if size not in self.sizes:
             self.sizes[size] = self.new_var(nodes.INDEX)

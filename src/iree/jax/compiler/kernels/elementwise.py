@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from iree.jax.compiler.kernels import dtypes, values
+from iree.jax.compiler.kernels import dtypes, functions, values
 from iree.jax.compiler.kernels.values import BOOL, Value, apply, bitcast, like, where
 
 
@@ -16,7 +16,9 @@ def _divide(a: Value, b: Value) -> Any:
 
 
 def _remainder(a: Value, b: Value) -> Any:
-    return a % b if a.is_float else where(b == 0, a, a % _safe_divisor(a, b))
+    if a.is_float:
+        return functions.BY_NAME["remainder"](a, b)
+    return where(b == 0, a, a % _safe_divisor(a, b))
 
 
 def _safe_divisor(a: Value, b: Value) -> Any:
@@ -52,22 +54,18 @@ def _bits(x: Value) -> int:
 
 
 _MATH = {
-    **{name: name for name in ("ceil", "count_leading_zeros", "exp2", "floor", "fma", "log")},
-    **{name: name for name in ("rsqrt", "sqrt", "tanh")},
-    "exponential": "exp",
-    "exponential_minus_one": "expm1",
-    "log_plus_one": "log1p",
+    **{name: name for name in ("ceil", "count_leading_zeros", "floor", "fma", "rsqrt", "sqrt")},
     "popcnt": "count_ones",
     "round_nearest_afz": "round_half_away",
     "round_nearest_even": "round_half_even",
 }
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(apply, function) for name, function in _MATH.items()},
+    **functions.BY_NAME,
     "abs": lambda x: abs(x) if x.is_float else values.maximum(x, -x),
     "add": operator.add,
     "divide": _divide,
     "is_finite": lambda x: abs(x) < np.inf,
-    "logistic": lambda x: 1 / (1 + apply("exp", -x)),
     "multiply": operator.mul,
     "negate": operator.neg,
     "remainder": _remainder,

@@ -4,20 +4,24 @@ In C it is `void kernel(const Word *arguments, uint32_t workgroup)`. A word has 
 an address or a size. The addresses of the kernel's bindings come first.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import Self
+
 import numpy as np
 
-from iree.jax.compiler.kernels import nodes
+from iree.jax.compiler.kernels import formulas, nodes, sharing
 from iree.jax.compiler.kernels.nodes import Buffer, Kernel, Statement, Var
-from iree.jax.compiler.kernels.printer import ELEMENTS, Printer, type_of
+from iree.jax.compiler.kernels.printer import ELEMENTS, Memory, Printer, type_of
 from iree.jax.format.arrays import ALIGNMENT
 
-# The function's name in `code`, and its type.
+# The function's name in `code`, and its type. The functions that it calls are named after it.
 NAME, TYPE = "@kernel", "!llvm.func<void (ptr, i32)>"
 
 
 def code(kernel: Kernel) -> str:
     """It does not depend on the kernel's label, or on its module."""
     printer, bindings, lines = _PointerPrinter(), kernel.bindings, []
+    printer.functions = _Functions()
     arguments: list[Buffer | Var] = [*bindings, *kernel.sizes]
     for place, x in enumerate(arguments):
         word = f"%word{place}"
@@ -29,7 +33,7 @@ def code(kernel: Kernel) -> str:
             lines.append(f"{printer.name(x)} = arith.index_cast {word}_size : i64 to index")
     lines += (_declaration(x, bindings[-1]) for x in kernel.buffers if x.space != nodes.BINDING)
     head = "\n".join(lines)
-    return f"""llvm.func internal {NAME}(%arguments: !llvm.ptr, %workgroup: i32) {{
+    main = f"""llvm.func internal {NAME}(%arguments: !llvm.ptr, %workgroup: i32) {{
         %one = llvm.mlir.constant(1 : i32) : i32
         {head}
         {printer.name(nodes.WORKGROUP)} = arith.index_castui %workgroup : i32 to index
@@ -37,6 +41,7 @@ def code(kernel: Kernel) -> str:
         {printer.text((*kernel.prologue, *kernel.body))}
         llvm.return
     }}"""
+    return "\n".join([main, *printer.functions.definitions])
 
 
 def _declaration(buffer: Buffer, scratch: Buffer) -> str:
@@ -49,7 +54,99 @@ def _declaration(buffer: Buffer, scratch: Buffer) -> str:
     return f"{name} = llvm.alloca %one x {array} {{alignment = {ALIGNMENT}}} : (i32) -> !llvm.ptr"
 
 
+class _Functions:
+    """The functions that one kernel calls. Each object file has its own copy of them."""
+
+    def __init__(self) -> None:
+        self._names: dict[sharing.Callee, str] = {}
+        self.definitions: list[str] = []
+
+    def name(self, callee: sharing.Callee, is_rare: bool = False) -> str:
+        if callee not in self._names:
+            name = self._names[callee] = f"{NAME}_{len(self._names)}"
+            printer = _PointerPrinter()
+            printer.functions = self
+            if isinstance(callee, Kernel):
+                signature, body = _of_kernel(callee, printer)
+            else:
+                signature, body = _of_formula(callee, printer)
+            # LLVM moves the spills around a cold call out of the usual path.
+            attributes = 'no_inline, passthrough = ["cold"]' if is_rare else "no_inline"
+            head = f"llvm.func internal {name}{signature} attributes {{{attributes}}}"
+            self.definitions.append(f"{head} {{\n{body}\n}}")
+        return self._names[callee]
+
+
+def _of_kernel(kernel: Kernel, printer: Printer) -> tuple[str, str]:
+    """A signature and a body. It takes the workgroup, the sizes, and the arrays' addresses."""
+    numbers = [printer.name(x) for x in (nodes.WORKGROUP, *kernel.sizes)]
+    arrays = [f"%array{x.number}: !llvm.ptr" for x in kernel.buffers]
+    lines = [
+        *(f"{x} = arith.index_cast {x}_word : i64 to index" for x in numbers),
+        f"{printer.name(nodes.HAS_VECTORS)} = arith.constant true",
+        printer.text((*kernel.prologue, *kernel.body)),
+        "llvm.return",
+    ]
+    return f"({', '.join([*(f'{x}_word: i64' for x in numbers), *arrays])})", "\n".join(lines)
+
+
+def _of_formula(key: formulas.Key, printer: Printer) -> tuple[str, str]:
+    """A signature and a body. It returns its results in a struct."""
+    body = formulas.body(key)
+    struct = _struct(body.results)
+    lines = [printer.text(body.statements), f"%results0 = llvm.mlir.poison : {struct}"]
+    lines += (
+        f"%results{i + 1} = llvm.insertvalue {printer.name(x)}, %results{i}[{i}] : {struct}"
+        for i, x in enumerate(body.results)
+    )
+    lines.append(f"llvm.return %results{len(body.results)} : {struct}")
+    parameters = ", ".join(f"{printer.name(x)}: {type_of(x)}" for x in body.arguments)
+    return f"({parameters}) -> {struct}", "\n".join(lines)
+
+
+def _struct(members: Sequence[Var]) -> str:
+    return f"!llvm.struct<({', '.join(map(type_of, members))})>"
+
+
 class _PointerPrinter(Printer):
+    functions: _Functions
+
+    def text(self, statements: Sequence[Statement]) -> str:
+        self._shared = sharing.shared(statements)
+        return super().text(statements)
+
+    def _inner(self, names: Mapping[int, str], arrays: Mapping[int, Memory]) -> Self:
+        inner = super()._inner(names, arrays)
+        inner.functions = self.functions
+        return inner
+
+    def _formula(self, use: Statement) -> list[str]:
+        if (key := formulas.key(use)) not in self._shared:
+            return super()._formula(use)
+        function = self.functions.name(key, use.opcode == formulas.RARE)
+        names, struct = list(map(self.name, use.results)), _struct(use.results)
+        type_ = f"({', '.join(map(type_of, use.operands))}) -> {struct}"
+        whole = f"{names[0]}_all"
+        self._lines.append(f"{whole} = llvm.call {function}({self._list(use.operands)}) : {type_}")
+        self._lines += (
+            f"{x} = llvm.extractvalue {whole}[{i}] : {struct}" for i, x in enumerate(names)
+        )
+        return names
+
+    def _call(self, call: Statement, callee: Kernel) -> None:
+        if callee not in self._shared:
+            super()._call(call, callee)
+            return
+        count, given = 1 + len(callee.sizes), {}
+        for number in call.operands[:count]:
+            word = f"%{self._prefix}word{len(self._lines)}"
+            self._lines.append(f"{word} = arith.index_cast {self.name(number)} : index to i64")
+            given[word] = "i64"
+        for buffer, offset in zip(call.buffers, call.operands[count:], strict=True):
+            given[self._address(buffer, offset, "")] = "!llvm.ptr"
+        function, types = self.functions.name(callee), ", ".join(given.values())
+        self._lines.append(f"llvm.call {function}({', '.join(given)}) : ({types}) -> ()")
+
     def _access(self, statement: Statement) -> None:
         (buffer,), (position, *stored) = statement.buffers, statement.operands
         opcode, element, add = statement.opcode, _stored(buffer.dtype), self._lines.append

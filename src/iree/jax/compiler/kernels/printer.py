@@ -1,9 +1,9 @@
 """Prints the kernel IR as MLIR. The types of a statement choose its operation."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from iree.jax.compiler.kernels import nodes
+from iree.jax.compiler.kernels import formulas, nodes
 from iree.jax.compiler.kernels.nodes import Block, Buffer, Detail, Kernel, Statement, Var
 from iree.jax.format.arrays import DTYPES
 
@@ -24,8 +24,7 @@ _BY_TYPE = {
 }
 _FOR_ANY_TYPE = {
     **{name: f"arith.{name}i" for name in ("and", "or", "xor")},
-    **{name: f"math.{name}" for name in ("ceil", "floor", "fma", "rsqrt", "sqrt", "tanh")},
-    **{name: f"math.{name}" for name in ("exp", "exp2", "expm1", "log", "log1p")},
+    **{name: f"math.{name}" for name in ("ceil", "floor", "fma", "rsqrt", "sqrt")},
     "abs": "math.absf",
     "count_leading_zeros": "math.ctlz",
     "count_ones": "math.ctpop",
@@ -54,7 +53,10 @@ class Memory(NamedTuple):
 
 
 class Printer:
-    """In a kernel that is called, `names` and `arrays` have what the caller gives, by number."""
+    """Inlines all formulas and called kernels.
+
+    In one of those, `names` and `arrays` have what the caller gives, by number.
+    """
 
     def __init__(
         self,
@@ -62,13 +64,15 @@ class Printer:
         arrays: Mapping[int, Memory] | None = None,
         prefix: str = "v",
     ) -> None:
-        self._names, self._arrays, self._prefix = names or {}, arrays or {}, prefix
+        self._names, self._arrays, self._prefix = dict(names or {}), arrays or {}, prefix
         self._lines: list[str] = []
+        # The results of the formulas in scope, by their name and their operands.
+        self._computed: dict[tuple[Detail, str], list[str]] = {}
 
     def name(self, var: Var) -> str:
         return self._names.get(var.number) or f"%{self._prefix}{var.number}"
 
-    def text(self, statements: Iterable[Statement]) -> str:
+    def text(self, statements: Sequence[Statement]) -> str:
         self._add(statements)
         return "\n".join(self._lines)
 
@@ -94,7 +98,14 @@ class Printer:
             if statement.blocks:
                 self._control_flow(statement, results)
             elif isinstance(statement.detail, Kernel):
-                self._inline(statement, statement.detail)
+                self._call(statement, statement.detail)
+            elif statement.opcode in (formulas.USUAL, formulas.RARE):
+                if (
+                    key := (statement.detail, self._list(statement.operands))
+                ) not in self._computed:
+                    self._computed[key] = self._formula(statement)
+                numbers = (x.number for x in statement.results)
+                self._names.update(zip(numbers, self._computed[key], strict=True))
             elif statement.buffers:
                 self._access(statement)
             else:
@@ -132,6 +143,14 @@ class Printer:
                 pair = operands[0], operands[-1]
                 types = ", ".join(map(type_of, pair))
                 return f"vector.shuffle {self._list(pair)} {list(detail)} : {types}"
+            case "lane":
+                vector, lane = map(self.name, operands)
+                return f"vector.extract {vector}[{lane}] : {target} from {source}"
+            case "with_lane":
+                scalar, vector, lane = map(self.name, operands)
+                return f"vector.insert {scalar}, {vector}[{lane}] : {source} into {target}"
+            case "any_lane":
+                return f"vector.reduction <or>, {given} : {source} into {target}"
             case "sum_lanes":
                 return f"vector.reduction <add>, {given} fastmath<reassoc> : {source} into {target}"
         return f"{_FOR_ANY_TYPE[opcode]} {given} : {source}"
@@ -167,11 +186,21 @@ class Printer:
         return ", ".join(f"{self.name(argument)} = {self.name(value)}" for argument, value in pairs)
 
     def _block(self, block: Block, terminator: str, values: Sequence[Var]) -> None:
+        outer, self._computed = self._computed, dict(self._computed)
         self._add(block.statements)
+        self._computed = outer
         listing = f"{self._list(values)} : {', '.join(map(type_of, values))}" if values else ""
         self._lines.append(f"{terminator} {listing} }}")
 
-    def _inline(self, call: Statement, callee: Kernel) -> None:
+    def _formula(self, use: Statement) -> list[str]:
+        """Adds its lines, and returns the names of its results."""
+        body = formulas.body(formulas.key(use))
+        pairs = zip(body.arguments, use.operands, strict=True)
+        inner = self._inner({x.number: self.name(y) for x, y in pairs}, {})
+        self._lines.append(inner.text(body.statements))
+        return list(map(inner.name, body.results))
+
+    def _call(self, call: Statement, callee: Kernel) -> None:
         """A call runs one workgroup of a kernel that has only bindings."""
         given = nodes.WORKGROUP, *callee.sizes
         names = {x.number: self.name(y) for x, y in zip(given, call.operands, strict=False)}
@@ -181,9 +210,10 @@ class Printer:
             theirs.number: self._memory(ours)._replace(offset=self._position(ours, offset))
             for theirs, ours, offset in passed
         }
-        prefix = f"{self._prefix}{len(self._lines)}_"
-        inner = type(self)(names, arrays, prefix)
-        self._lines.append(inner.text((*callee.prologue, *callee.body)))
+        self._lines.append(self._inner(names, arrays).text((*callee.prologue, *callee.body)))
+
+    def _inner(self, names: Mapping[int, str], arrays: Mapping[int, Memory]) -> Self:
+        return type(self)(names, arrays, f"{self._prefix}{len(self._lines)}_")
 
 
 def _kind(var: Var) -> int:

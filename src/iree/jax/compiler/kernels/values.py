@@ -222,6 +222,12 @@ def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
     return Value(builder.current().constant(name_of(dtype), int(number)), dtype)
 
 
+def known_float(x: Value) -> float | None:
+    """Its number, if it is a constant."""
+    bits, dtype = builder.current().bits_of(x.var), np.dtype(x.dtype)
+    return None if bits is None else float(np.array(bits, f"u{dtype.itemsize}").view(dtype))
+
+
 def _derived(size: Polynomial) -> Value:
     """A kernel is given the atoms, which are fewer than the sizes that are made of them."""
     kernel = builder.current()

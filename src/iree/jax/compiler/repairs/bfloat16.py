@@ -6,9 +6,9 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.functions.floats import bits, from_bits, shift_left, shift_right
 from iree.jax.compiler.kernels.values import Value, where
 from iree.jax.compiler.repairs import formulas
-from iree.jax.compiler.repairs.formulas import bits, from_bits, shift_left, shift_right
 
 
 def emulate(module: ir.Module) -> None:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.snippets import Snippet
-from iree.jax.compiler.kernels import builder, printer, values
-from iree.jax.compiler.kernels.values import Number, Value
+from iree.jax.compiler.kernels import builder, printer
+from iree.jax.compiler.kernels.values import Value
 
 Formula = Callable[..., Value]
 
@@ -92,19 +91,3 @@ def promote_all(
 
 def convert(name: str, x: ir.Value, new: ir.Type) -> ir.Value:
     return ops.build(f"arith.{name}", with_element(x.type, new), x)
-
-
-def bits(x: Value) -> Value:
-    return values.bitcast(x, np.dtype(f"u{np.dtype(x.dtype).itemsize}"))
-
-
-def from_bits(x: Value) -> Value:
-    return values.bitcast(x, np.dtype(f"f{np.dtype(x.dtype).itemsize}"))
-
-
-def shift_left(x: Value, places: Number) -> Value:
-    return values.apply("shift_left", x, values.like(x, places))
-
-
-def shift_right(x: Value, places: Number) -> Value:
-    return values.apply("shift_right_logical", x, values.like(x, places))

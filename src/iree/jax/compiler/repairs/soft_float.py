@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.functions.floats import bits, from_bits, shift_left, shift_right
 from iree.jax.compiler.kernels.values import Number, Value, maximum, minimum, where
-from iree.jax.compiler.repairs.formulas import bits, from_bits, shift_left, shift_right
 
 _WORD, _SIGNED, _DOUBLE = map(np.dtype, (np.uint64, np.int64, np.float64))
 _SIGN, _INFINITY, _NAN, _ONE = 1 << 63, 0x7FF << 52, 0xFFF << 51, 0x3FF << 52

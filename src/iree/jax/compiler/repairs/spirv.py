@@ -8,6 +8,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.snippets import Snippet
+from iree.jax.compiler.kernels.functions import logarithms
 from iree.jax.compiler.repairs import functions
 
 _SUMS, _PRODUCTS = ("spirv.FAdd", "spirv.FSub"), ("spirv.FMul", "spirv.FDiv", "spirv.GL.Fma")
@@ -21,7 +22,7 @@ def repair(module: ir.Module) -> None:
     # SPIR-V's own is `x - y * trunc(x / y)`, with all of its roundings.
     functions.replace(module, "arith.remf", functions.fmod)
     # IREE's own is off by a last place half of the time, where a multiply-add is not fused.
-    functions.replace(module, "math.log", functions.log)
+    functions.replace(module, "math.log", logarithms.log)
     for nest in ops.find(module.operation, "linalg.generic"):
         _spread_conditions(nest)
 

@@ -7,6 +7,7 @@ from iree.compiler import ir
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.snippets import Snippet
 from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.functions import floats
 from iree.jax.compiler.kernels.values import Value
 from iree.jax.compiler.repairs import formulas, functions
 
@@ -38,7 +39,7 @@ def repair(module: ir.Module) -> None:
             op.regions[0].blocks[0].arguments[0].replace_all_uses_with(op.operands[0])
     # The machine's is IEEE's remainder, which rounds the quotient to the nearest.
     functions.replace(module, "arith.remf", functions.fmod)
-    functions.replace(module, "math.copysign", functions.copysign)
+    functions.replace(module, "math.copysign", floats.copysign)
     for kernel in ops.find(module.operation, "func.func"):
         if kernel.regions[0].blocks:
             _repair_kernel(kernel)

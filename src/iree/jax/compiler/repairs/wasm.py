@@ -10,18 +10,15 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.kernels import values
+from iree.jax.compiler.kernels.functions.floats import bits, from_bits, shift_left, shift_right
 from iree.jax.compiler.kernels.values import Value, where
 from iree.jax.compiler.repairs import formulas, functions
-from iree.jax.compiler.repairs.formulas import bits, from_bits, shift_left, shift_right
 
 # How much longer float32's fraction is than float16's, and how much larger its bias.
 _DROPPED, _REBIAS = 13, (127 - 15) << 23
 
 
 def repair(module: ir.Module) -> None:
-    functions.replace(module, "arith.remf", functions.fmod)
-    # IREE's needs a fused multiply-add to round as it does elsewhere.
-    functions.replace(module, "math.log", functions.log)
     functions.replace(module, "math.round", functions.round_half_away)
     functions.replace(module, "math.roundeven", functions.round_half_even)
     extend = functools.partial(formulas.evaluate, _extend)

@@ -19,7 +19,7 @@ from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import dtypes, indices, shuffles, statements, values
-from iree.jax.compiler.kernels.exponentials import exp_of_negative
+from iree.jax.compiler.kernels.functions.exponentials import exp_of_negative
 from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value

@@ -20,7 +20,7 @@ _ELF = (
 )
 _WASM = "wasm", "--shared", "--experimental-pic", "--no-entry", "--no-gc-sections"
 # LLVM calls these where a CPU has no instruction for them. Each has so many operands.
-_ROUTINES = {"ceilf": 1, "floorf": 1, "rintf": 1, "roundf": 1, "fmodf": 2, "fmaf": 3}
+_ROUTINES = {"ceilf": 1, "floorf": 1, "rintf": 1, "roundf": 1, "fmaf": 3}
 _LISTING = f"""
     llvm.mlir.global external @entry() {{section = "{runner.SECTION}"}} : !llvm.ptr {{
         %address = llvm.mlir.addressof {native.NAME} : !llvm.ptr

@@ -4,9 +4,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.math import exponential, floats
-from iree.jax.lowering.math.trigonometric import atan2 as real_atan2
-from iree.jax.lowering.math.trigonometric import sin_and_cos
+from iree.jax.compiler.kernels.functions.floats import Pair, exact_sum
+
+
+def _sin_and_cos(x: Array) -> tuple[Array, Array]:
+    return lax.sin(x), lax.cos(x)
+
+
+def _sinh_and_cosh(x: Array) -> tuple[Array, Array]:
+    return lax.sinh(x), lax.cosh(x)
+
+
+def _exact_square(x: Array) -> Pair[Array]:
+    """The products of its halves are exact, so it does not matter if they are fused into sums."""
+    dropped = (np.finfo(x.dtype).nmant + 2) // 2
+    high = (x.view(f"i{x.dtype.itemsize}") >> dropped << dropped).view(x.dtype)
+    low = x - high
+    total, error = exact_sum(high * high, 2 * high * low)
+    return total, error + low * low
 
 
 def multiply(z: Array, w: Array) -> Array:
@@ -83,8 +98,8 @@ def _times(size: Array, unit: Array) -> Array:
 
 
 def exp(z: Array) -> Array:
-    size, half = exponential.exp(z.real), exponential.exp(z.real / 2)
-    sin, cos = sin_and_cos(jnp.where(z.real == -np.inf, 0, z.imag))
+    size, half = lax.exp(z.real), lax.exp(z.real / 2)
+    sin, cos = _sin_and_cos(jnp.where(z.real == -np.inf, 0, z.imag))
     parts = (
         jnp.where(size == np.inf, _times(half, _times(half, p)), _times(size, p))
         for p in (cos, sin)
@@ -93,34 +108,32 @@ def exp(z: Array) -> Array:
 
 
 def expm1(z: Array) -> Array:
-    half_sin, cos = sin_and_cos(z.imag / 2)[0], sin_and_cos(z.imag)[1]
-    real = exponential.expm1(z.real) * cos - 2 * half_sin * half_sin
+    half_sin, cos = _sin_and_cos(z.imag / 2)[0], _sin_and_cos(z.imag)[1]
+    real = lax.expm1(z.real) * cos - 2 * half_sin * half_sin
     return lax.complex(jnp.where(z.real > 1, exp(z).real - 1, real), exp(z).imag)
 
 
-def _log_near_one(*terms: floats.Pair) -> Array:
+def _log_near_one(*terms: Pair[Array]) -> Array:
     """Half of log1p of a sum that may cancel."""
     (total, error), *rest = terms
     for high, low in rest:
-        total, lost = floats.exact_sum(total, high)
+        total, lost = exact_sum(total, high)
         error += lost + low
-    return exponential.log1p(total + error) / 2
+    return lax.log1p(total + error) / 2
 
 
 def log(z: Array) -> Array:
     x, y, (large, ratio) = z.real, z.imag, _sides(z)
-    far = exponential.log(large) + exponential.log1p(ratio * ratio) / 2
+    far = lax.log(large) + lax.log1p(ratio * ratio) / 2
     minus_one = jnp.full_like(x, -1), jnp.zeros_like(x)
-    near = _log_near_one(minus_one, floats.exact_product(x, x), floats.exact_product(y, y))
-    return lax.complex(jnp.where((large > 0.5) & (large < 2), near, far), real_atan2(y, x))
+    near = _log_near_one(minus_one, _exact_square(x), _exact_square(y))
+    return lax.complex(jnp.where((large > 0.5) & (large < 2), near, far), lax.atan2(y, x))
 
 
 def log1p(z: Array) -> Array:
     x, y = z.real, z.imag
     far = log(lax.complex(1 + x, y))
-    near = _log_near_one(
-        (2 * x, jnp.zeros_like(x)), floats.exact_product(x, x), floats.exact_product(y, y)
-    )
+    near = _log_near_one((2 * x, jnp.zeros_like(x)), _exact_square(x), _exact_square(y))
     return lax.complex(jnp.where(_sides(z)[0] < 0.5, near, far.real), far.imag)
 
 
@@ -139,24 +152,24 @@ def rsqrt(z: Array) -> Array:
 
 
 def sin(z: Array) -> Array:
-    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), exponential.sinh_and_cosh(z.imag)
+    (sin, cos), (sinh, cosh) = _sin_and_cos(z.real), _sinh_and_cosh(z.imag)
     return lax.complex(_times(cosh, sin), _times(cos, sinh))
 
 
 def cos(z: Array) -> Array:
-    (sin, cos), (sinh, cosh) = sin_and_cos(z.real), exponential.sinh_and_cosh(z.imag)
+    (sin, cos), (sinh, cosh) = _sin_and_cos(z.real), _sinh_and_cosh(z.imag)
     return lax.complex(cosh * cos, -jnp.where(sinh == 0, sinh, _times(sinh, sin)))
 
 
 def tanh(z: Array) -> Array:
     (sinh, cosh), (sin, cos) = (
-        exponential.sinh_and_cosh(jnp.clip(z.real, -20, 20)),
-        sin_and_cos(z.imag),
+        _sinh_and_cosh(jnp.clip(z.real, -20, 20)),
+        _sin_and_cos(z.imag),
     )
     denominator = sinh * sinh + cos * cos
     is_far = abs(z.real) > 20
     real = jnp.where(is_far, jnp.sign(z.real), sinh * cosh / denominator)
-    decay = jnp.where(is_far, 4 * exponential.exp(-2 * abs(z.real)), 1 / denominator)
+    decay = jnp.where(is_far, 4 * lax.exp(-2 * abs(z.real)), 1 / denominator)
     return lax.complex(real, jnp.where(decay == 0, 0, _times(decay, sin * cos)))
 
 

@@ -20,25 +20,46 @@ _register_passes = functools.cache(stablehlo.register_stablehlo_passes)
 
 
 def expand(module: ir.Module) -> None:
-    # The replacements join the module last, so that nothing in them is replaced.
-    replacements: dict[str, tuple[str, Any]] = {}
-    _call_replacements(module, "chlo.", replacements)
+    whole = [_hidden(op) for op in all_operations(module) if _stays_whole(op)]
     _register_passes()
     pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
     passes = passmanager.PassManager.parse(pipeline)
     passes.enable_verifier(False)
     passes.run(module.operation)
-    _call_replacements(module, "stablehlo.", replacements)
+    for call in whole:
+        with ir.InsertionPoint(call), call.location:
+            op = ir.Operation.create(call_target(call), [call.result.type], list(call.operands))
+        replace(call, op.result)
+    # The replacements join the module last, so that nothing in them is replaced.
+    replacements: dict[str, tuple[str, Any]] = {}
+    _call_replacements(module, replacements)
     for text, (prefix, location) in replacements.items():
         _add_functions(module, text, prefix, location)
 
 
-def _call_replacements(module: ir.Module, dialect: str, used: dict[str, tuple[str, Any]]) -> None:
+def _name_of(op: Any) -> str:
+    """On their way to a backend, some of CHLO's operations are wrapped in composites."""
+    is_composite = op.name == "stablehlo.composite"
+    return str(op.attributes["name"].value if is_composite else call_target(op) or op.name)
+
+
+def _stays_whole(op: Any) -> bool:
+    name = _name_of(op)
+    return name.startswith("chlo.") and table.stays_whole(name, _type_of(op.results[0])[1])
+
+
+def _hidden(op: Any) -> Any:
+    """Replaces an operation by a custom call, which the expansion of CHLO leaves alone."""
+    with ir.InsertionPoint(op), op.location:
+        call = stablehlo.CustomCallOp([op.result.type], list(op.operands), _name_of(op))
+    replace(op, call.result)
+    return call.operation
+
+
+def _call_replacements(module: ir.Module, used: dict[str, tuple[str, Any]]) -> None:
     for op in all_operations(module):
-        # On their way to a backend, some of CHLO's operations are wrapped in composites.
-        is_composite = op.name == "stablehlo.composite"
-        name = op.attributes["name"].value if is_composite else call_target(op) or op.name
-        name = name.removeprefix(dialect) if name.startswith(dialect) else ""
+        name = _name_of(op)
+        name = name.removeprefix("stablehlo.") if name.startswith("stablehlo.") else ""
         if name.partition(" ")[0] not in table.NAMES:
             continue
         if name == "compare":

@@ -9,33 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.lowering.math import complex_numbers, exponential, floats, rounding, trigonometric
+from iree.jax.compiler.ir.table import TRAITS
+from iree.jax.lowering.math import complex_numbers, rounding
 from iree.jax.lowering.primitives.registry import is_complex, is_float, widened
 
 Function = Callable[..., Array]
 
-# IREE's approximations of these fail for large, negative or special arguments.
-_FLOAT: dict[str, Function] = {
-    "atan2": trigonometric.atan2,
-    "cbrt": exponential.cbrt,
-    "cosh": lambda x: exponential.sinh_and_cosh(x)[1],
-    "cosine": trigonometric.cos,
-    "log2": exponential.log2,
-    "power": exponential.power,
-    "sine": trigonometric.sin,
-    "sinh": lambda x: exponential.sinh_and_cosh(x)[0],
-    "tan": trigonometric.tan,
-}
-# IREE calls libm for these, which a portable module cannot link.
-_DOUBLE: dict[str, Function] = {
-    "exponential": exponential.exp,
-    "exponential_minus_one": exponential.expm1,
-    "log": exponential.log,
-    "log_plus_one": exponential.log1p,
-    "logistic": exponential.logistic,
-    "remainder": floats.remainder,
-    "tanh": exponential.tanh,
-}
 _COMPLEX: dict[str, Function] = {
     "abs": complex_numbers.absolute,
     "atan2": complex_numbers.atan2,
@@ -61,22 +40,23 @@ _COMPLEX: dict[str, Function] = {
 }
 
 _ROUNDING = {"round_to": rounding.round_to, "saturate": rounding.saturate}
-NAMES = {name.split()[0] for name in (*_FLOAT, *_DOUBLE, *_COMPLEX, *_ROUNDING, "convert")}
+NAMES = {name.split()[0] for name in (*_COMPLEX, *_ROUNDING, "convert")}
 
 
 def replacement(name: str, operand: np.dtype[Any], result: np.dtype[Any]) -> Function | None:
-    """What to compute in place of the StableHLO or CHLO operation `name`, if anything."""
+    """What to compute in place of the StableHLO operation `name`, if anything."""
     kind, _, dtype = name.partition(" ")
     if kind in _ROUNDING:
         return lambda x: _ROUNDING[kind](x, np.dtype(dtype))
     if name == "convert":
         return _conversion(operand, result)
-    if is_complex(operand):
-        return _COMPLEX.get(name)
-    if not is_float(operand):
-        return None
-    function = _FLOAT.get(name) or (_DOUBLE.get(name) if operand == np.float64 else None)
-    return (lambda *xs: function(*map(widened, xs)).astype(result)) if function else None
+    return _COMPLEX.get(name) if is_complex(operand) else None
+
+
+def stays_whole(name: str, dtype: np.dtype[Any]) -> bool:
+    """Whether it is an operation of CHLO that the compiler has a formula for."""
+    is_known = name.startswith("chlo.") and name in TRAITS and is_float(dtype)
+    return is_known and (name != "chlo.erfc" or dtype != np.float64)
 
 
 def _conversion(source: np.dtype[Any], target: np.dtype[Any]) -> Function | None:
