@@ -14,6 +14,12 @@ _SCALED_ERFC = (
     *(1.0215827, -0.6871609, 0.27947152, -0.036435902, -0.021502819),
     *(0.0064352094, 0.0030429286, -0.0007263488, -0.00052916224, -4.681236e-05),
 )
+# tanh(x) / x as a quotient in powers of x**2: a minimax fit from 0 to 8.7, within 2e-8. It then
+# grows past one. A recurrent network waits for each tanh, and the exponential would take longer.
+_TANH = (
+    (1, 0.13403215, 0.0035219386, 2.1043757e-05, 1.3962077e-08),
+    (1, 0.46736538, 0.025977224, 0.00033287567, 8.0238925e-07),
+)
 
 
 class _Power(NamedTuple):
@@ -127,7 +133,11 @@ def logistic(x: Value) -> Number:
 
 def tanh(x: Value) -> Number:
     # Beyond 20, it rounds to one.
-    power, r = _reduced(2 * at_most(abs(x), 20))
+    size = at_most(abs(x), 20)
+    if not is_double(x):
+        above, below = (series.polynomial(size * size, terms) for terms in _TANH)
+        return floats.copysign(at_most(size * above / below, 1), x)
+    power, r = _reduced(2 * size)
     scale = power.number()
     grown = _small_expm1(r) * scale + (scale - 1)
     return floats.copysign(grown / (grown + 2), x)
