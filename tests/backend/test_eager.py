@@ -41,6 +41,7 @@ def windows(x, starts):
 CASES = {
     "broadcasts": (lambda x: (x + x[0], x[:, :1] * x[:1], 2 - x, jnp.where(x > 0, x, 1)), X),
     "functions": (lambda x: (jnp.sin(x), jnp.exp(x), x**3, abs(x) ** x, jax.nn.gelu(x)), X),
+    "those of CHLO": (lambda x: (jnp.sinh(x), lax.erfc(x), jnp.nextafter(x, 0), jnp.exp2(x)), X),
     "special values": (lambda x: (x.astype(int), x.max(), jnp.sign(x), x < 0, x.argmin()), SPECIAL),
     "a product with a mask": (lambda x: (x * (x > 0), x * (x[:, None] > 0)), SPECIAL),
     "integers": (

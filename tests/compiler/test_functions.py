@@ -112,3 +112,27 @@ def test_the_powers_that_are_simplified_keep_their_special_values():
     for ours, theirs in zip(ij.export(powers, x).load()(x), jax.jit(powers)(x), strict=True):
         np.testing.assert_allclose(ours, theirs, 2e-7)
         assert (np.signbit(ours) == np.signbit(theirs))[~np.isnan(ours)].all()
+
+
+def test_quotients_and_neighbours_of_special_values(options):
+    parts = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1e-45, -2, 3])
+    a, b, c, d = (x.ravel() for x in np.meshgrid(*[parts[parts != parts[5]]] * 4))
+    x, y = (x.ravel() for x in np.meshgrid(parts, parts))
+
+    def function(a, b, c, d, x, y):
+        quotient = lax.complex(a, b) / lax.complex(c, d)
+        return quotient.real, quotient.imag, lax.nextafter(x, y)
+
+    given = a, b, c, d, x, y
+    ours, theirs = ij.export(function, *given, **options).load()(*given), jax.jit(function)(*given)
+    np.testing.assert_allclose(ours[:2], theirs[:2], 3e-7, 1e-7)
+    np.testing.assert_array_equal(ours[2], theirs[2])
+
+
+def test_random_bits_are_jaxs(options):
+    def draw(seed):
+        keys = jax.random.split(jax.random.key(seed), 5)
+        return jax.vmap(lambda key: jax.random.bits(key, (37,)))(keys)
+
+    seed = np.int32(-7)
+    np.testing.assert_array_equal(ij.export(draw, seed, **options).load()(seed), draw(seed))

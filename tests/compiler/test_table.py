@@ -26,7 +26,8 @@ def test_the_table_has_every_operation_that_lowering_can_emit():
 
 @pytest.mark.parametrize("name", table.named(Trait.ELEMENTWISE))
 def test_our_kernels_compute_every_elementwise_operation(name):
-    with ir.Context(), ir.Location.unknown():
+    with ir.Context() as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = True
         module = ir.Module.parse("%x = stablehlo.constant dense<1.0> : tensor<f32>")
         with ir.InsertionPoint(module.body):
             x = module.body.operations[0].result

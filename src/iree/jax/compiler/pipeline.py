@@ -113,6 +113,7 @@ _FOR_ALL = (
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("merge-weights", declarations.merge_equal, _is_on_cpu),
     Pass("simplify", _on_module(simplify.simplify)),
+    Pass("read-functions", _on_module(elementary.read_calls)),
     Pass("choose-sums", long_sums.choose),
     Pass("lower-checks", _on_module(checks.lower)),
     Pass("refuse-unsupported", _on_module(unsupported.refuse)),

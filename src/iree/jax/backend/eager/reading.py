@@ -108,17 +108,22 @@ class _Reader:
             self._recorder.roundings += 1 if name in table.named(table.Trait.EXACT) else 2
         return results
 
+    def _formula(self, name: str, results: list[View], operands: Sequence[View]) -> list[View]:
+        """An elementwise operation that StableHLO lacks."""
+        target = {"call_target_name": f'"{name}"'}
+        return self._elementwise("stablehlo.custom_call", target, results, operands)
+
     def read_composite(self, op: Any, results: list[View], *operands: View) -> list[View]:
         name = op.attributes["name"].value
         if replaced.stays_whole(name, results[0].dtype):
-            return self._elementwise(name, {}, results, operands)
+            return self._formula(name, results, operands)
         return self.call(op.attributes["decomposition"].value, operands)
 
     def read_custom_call(self, op: Any, results: list[View], *operands: View) -> Sequence[View]:
         if call_target(op) == LONG_SUM_CALL:
             return operands
         if call_target(op) in _ELEMENTWISE:
-            return self._elementwise(call_target(op), {}, results, operands)
+            return self._formula(call_target(op), results, operands)
         recorder, count = self._recorder, op.attributes["updates"].value
         kernel, sizes = _for_any_size(nodes.deserialize(op.attributes[calls.SERIALIZED].value))
         *arrays, _ = operands

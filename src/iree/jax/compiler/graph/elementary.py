@@ -1,6 +1,7 @@
-"""Spells out in StableHLO the elementary functions that IREE lacks or computes wrongly.
+"""Handles the operations that `kernels/functions` has formulas for.
 
-The formulas are those of a CPU's kernels. Here each of their scalars becomes a whole array.
+On a CPU each stays one operation. Elsewhere, those that IREE lacks or computes wrongly are spelled
+out in StableHLO, with a whole array for each scalar of the formula.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,15 @@ _DIRECTIONS = {"equal": "EQ", "less": "LT", "less_equal": "LE"}
 _RENAMED = {"bitcast": "bitcast_convert"}
 
 
+def read_calls(module: ir.Module) -> None:
+    """Lowering writes the operations that StableHLO lacks as custom calls."""
+    module.context.allow_unregistered_dialects = True
+    for call in ops.find(module.operation, "stablehlo.custom_call"):
+        if (name := call.attributes["call_target_name"].value) in table.named(Trait.ELEMENTWISE):
+            with ir.InsertionPoint(call), call.location:
+                ops.replace(call, ops.build(name, call.result.type, *call.operands))
+
+
 def expand(module: ir.Module) -> None:
     names = (x for x in table.named(Trait.ELEMENTWISE) if _name(x) in functions.BY_NAME)
     found = [op for op in ops.find(module.operation, *names) if _is_lacking(op)]
@@ -41,9 +51,7 @@ def _name(operation: str) -> str:
 
 
 def _is_lacking(op: ir.Operation) -> bool:
-    is_float = isinstance(op.result.type.element_type, ir.FloatType)
-    is_double = ops.dtype(op.result) == np.float64
-    return is_float and (is_double or _name(op.name) not in _RIGHT_IN_FLOAT32)
+    return _name(op.name) not in _RIGHT_IN_FLOAT32 or ops.dtype(op.result) == np.float64
 
 
 def _expanded(op: ir.Operation) -> ir.Value:

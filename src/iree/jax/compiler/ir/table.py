@@ -67,7 +67,10 @@ TRAITS = {
     f"stablehlo.{name}": traits for traits, names in _GROUPS.items() for name in names.split()
 } | {
     # CHLO's that our kernels have formulas for. Lowering expands the others.
-    **{f"chlo.{name}": Trait.ELEMENTWISE for name in ("cosh", "erfc", "sinh")},
+    **{f"chlo.{name}": Trait.ELEMENTWISE for name in ("cosh", "erfc", "next_after", "sinh")},
+    # The two results of a complex division, and those of a hash. One kernel computes both at once.
+    **{f"iree_jax.{name}_quotient": Trait.ELEMENTWISE for name in ("real", "imaginary")},
+    **{f"iree_jax.threefry_{name}": Trait.ELEMENTWISE for name in ("first", "second")},
     # Our own, which `ops` describes.
     "iree_jax.sizes": Trait.VIEW | Trait.FREE,
     "iree_jax.windows": _MOVE,

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from iree.jax.compiler.kernels.functions.floats import Pair, exact_sum
+from iree.jax.lowering.math import formula_call
 
 
 def _sin_and_cos(x: Array) -> tuple[Array, Array]:
@@ -33,40 +34,9 @@ def scaled(z: Array, factor: float) -> Array:
 
 
 def divide(z: Array, w: Array) -> Array:
-    """Smith's method, with C's answers for a zero or infinite operand."""
-    a, b, c, d = z.real, z.imag, w.real, w.imag
-    is_flat = abs(c) >= abs(d)
-    ratio = jnp.where(is_flat, d / c, c / d)
-    denominator = jnp.where(is_flat, c + d * ratio, d + c * ratio)
-    real = jnp.where(is_flat, a + b * ratio, a * ratio + b) / denominator
-    imag = jnp.where(is_flat, b - a * ratio, b * ratio - a) / denominator
-
-    def direction(part: Array) -> Array:
-        return jnp.copysign(jnp.isinf(part).astype(part.dtype), part)
-
-    def turned(p: Array, q: Array, r: Array, s: Array, size: float) -> tuple[Array, Array]:
-        return size * (p * r + q * s), size * (q * r - p * s)
-
-    def is_finite(p: Array, q: Array) -> Array:
-        return jnp.isfinite(p) & jnp.isfinite(q)
-
-    failed, infinity = jnp.isnan(real) & jnp.isnan(imag), jnp.copysign(np.inf, c)
-    for applies, (new_real, new_imag) in (
-        (
-            (jnp.isinf(c) | jnp.isinf(d)) & is_finite(a, b),
-            turned(a, b, direction(c), direction(d), 0.0),
-        ),
-        (
-            (jnp.isinf(a) | jnp.isinf(b)) & is_finite(c, d),
-            turned(direction(a), direction(b), c, d, np.inf),
-        ),
-        ((c == 0) & (d == 0), (infinity * a, infinity * b)),
-    ):
-        real, imag = (
-            jnp.where(failed & applies, new_real, real),
-            jnp.where(failed & applies, new_imag, imag),
-        )
-    return lax.complex(real, imag)
+    parts = z.real, z.imag, w.real, w.imag
+    names = "iree_jax.real_quotient", "iree_jax.imaginary_quotient"
+    return lax.complex(*(formula_call.call(name, *parts) for name in names))
 
 
 def _sides(z: Array) -> tuple[Array, Array]:

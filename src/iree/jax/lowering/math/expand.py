@@ -11,7 +11,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 from iree.jax.compiler.ir import ops
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import all_operations, call_target, replace
-from iree.jax.lowering.math import table
+from iree.jax.lowering.math import formula_call, table
 from iree.jax.lowering.primitives.registry import standard_config
 
 Type = tuple[tuple[int, ...], np.dtype[Any]]
@@ -20,16 +20,13 @@ _register_passes = functools.cache(stablehlo.register_stablehlo_passes)
 
 
 def expand(module: ir.Module) -> None:
-    whole = [_hidden(op) for op in all_operations(module) if _stays_whole(op)]
+    for op in filter(_stays_whole, all_operations(module)):
+        _hide(op)
     _register_passes()
     pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
     passes = passmanager.PassManager.parse(pipeline)
     passes.enable_verifier(False)
     passes.run(module.operation)
-    for call in whole:
-        with ir.InsertionPoint(call), call.location:
-            op = ir.Operation.create(call_target(call), [call.result.type], list(call.operands))
-        replace(call, op.result)
     # The replacements join the module last, so that nothing in them is replaced.
     replacements: dict[str, tuple[str, Any]] = {}
     _call_replacements(module, replacements)
@@ -48,12 +45,11 @@ def _stays_whole(op: Any) -> bool:
     return name.startswith("chlo.") and table.stays_whole(name, _type_of(op.results[0])[1])
 
 
-def _hidden(op: Any) -> Any:
+def _hide(op: Any) -> None:
     """Replaces an operation by a custom call, which the expansion of CHLO leaves alone."""
     with ir.InsertionPoint(op), op.location:
         call = stablehlo.CustomCallOp([op.result.type], list(op.operands), _name_of(op))
     replace(op, call.result)
-    return call.operation
 
 
 def _call_replacements(module: ir.Module, used: dict[str, tuple[str, Any]]) -> None:
@@ -97,7 +93,7 @@ def _lowered(name: str, operands: tuple[Type, ...], result: Type) -> str | None:
     *avals, last = (jax.core.ShapedArray(shape, dtype) for _, dtype in (*operands, result))
     with standard_config(*avals, last):
         traced = jax.jit(function, keep_unused=True).trace(*avals)
-        return str(internals.lower_with_rules(traced, {}))
+        return str(internals.lower_with_rules(traced, {formula_call.formula_p: formula_call.lower}))
 
 
 def _add_functions(module: Any, text: str, prefix: str, location: Any) -> None:

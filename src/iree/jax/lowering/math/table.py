@@ -55,8 +55,12 @@ def replacement(name: str, operand: np.dtype[Any], result: np.dtype[Any]) -> Fun
 
 def stays_whole(name: str, dtype: np.dtype[Any]) -> bool:
     """Whether it is an operation of CHLO that the compiler has a formula for."""
-    is_known = name.startswith("chlo.") and name in TRAITS and is_float(dtype)
-    return is_known and (name != "chlo.erfc" or dtype != np.float64)
+    if not (name.startswith("chlo.") and name in TRAITS and is_float(dtype)):
+        return False
+    if name == "chlo.next_after":
+        # Kernels hold narrower floats in float32, which has other neighbours.
+        return dtype.itemsize >= 4
+    return name != "chlo.erfc" or dtype != np.float64
 
 
 def _conversion(source: np.dtype[Any], target: np.dtype[Any]) -> Function | None:

@@ -5,6 +5,7 @@ from typing import Any
 from jax.extend.core import Primitive
 
 from iree.jax.lowering import internals, kernel_call
+from iree.jax.lowering.math import formula_call
 from iree.jax.lowering.primitives import (
     contractions,
     cumulative,
@@ -61,6 +62,7 @@ RULES: dict[Primitive, internals.Rule] = {
     if (primitive := internals.primitives().get(name))
 } | {
     kernel_call.kernel_p: kernel_call.lower,
+    formula_call.formula_p: formula_call.lower,
     sliding.windows_p: sliding.lower,
     fourier.lines_p: fourier.lower,
     long_sums.long_sum_p: long_sums.lower,

@@ -1,6 +1,7 @@
-"""The generators behind `rbg` keys, which give the numbers that XLA gives on a CPU.
+"""The generators of random bits, which give the numbers that XLA gives on a CPU.
 
-A state has four words. The first two are the key, and the others count the blocks that were drawn.
+The state of an `rbg` key has four words. The first two are the key, and the others count the blocks
+that were drawn.
 """
 
 import math
@@ -13,6 +14,7 @@ from jax import Array, lax
 from jax.export import is_symbolic_dim
 from jax.extend.random import threefry2x32_p
 
+from iree.jax.lowering.math import formula_call
 from iree.jax.lowering.primitives.registry import Rules, Unsupported
 
 rule = Rules()
@@ -20,6 +22,12 @@ rule = Rules()
 _PHILOX_FACTORS = 0xD2511F53, 0xCD9E8D57
 _PHILOX_KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 _PHILOX_ROUNDS = 10
+
+
+@rule("threefry2x32")
+def _threefry(*words: Array) -> list[Array]:
+    """JAX's own rule takes over a hundred operations at each use."""
+    return [formula_call.call(f"iree_jax.threefry_{x}", *words) for x in ("first", "second")]
 
 
 @rule("rng_bit_generator")

@@ -13,12 +13,21 @@ import numpy as np
 
 from iree.jax.compiler.kernels import formulas, sharing, values
 from iree.jax.compiler.kernels.formulas import Formula
-from iree.jax.compiler.kernels.functions import exponentials, logarithms, remainders, trigonometric
+from iree.jax.compiler.kernels.functions import (
+    exponentials,
+    floats,
+    logarithms,
+    quotients,
+    remainders,
+    threefry,
+    trigonometric,
+)
 from iree.jax.compiler.kernels.values import Value, where
 
 _exp2, _power = Formula(exponentials.exp2), Formula(logarithms.power)
 _sin_and_cos = Formula(trigonometric.sin_and_cos)
 _sinh_and_cosh = Formula(exponentials.sinh_and_cosh)
+_quotient, _threefry = Formula(quotients.quotient), Formula(threefry.threefry)
 # The exponents that XLA simplifies too.
 _SIMPLE_POWERS: dict[float | None, Callable[[Value], Any]] = {
     -1: lambda x: 1 / x,
@@ -40,7 +49,7 @@ def _tan(x: Value) -> Any:
     return sin / cos
 
 
-# By the names of StableHLO and CHLO. `erfc` is only for float32.
+# By the names in `ir/table.py`. `erfc` is only for float32, and Threefry is for uint32.
 BY_NAME: dict[str, Callable[..., Any]] = {
     "atan2": Formula(trigonometric.atan2),
     "cbrt": Formula(logarithms.cbrt),
@@ -50,22 +59,25 @@ BY_NAME: dict[str, Callable[..., Any]] = {
     "exp2": _exp2,
     "exponential": Formula(exponentials.exp),
     "exponential_minus_one": Formula(exponentials.expm1),
+    "imaginary_quotient": lambda *parts: _quotient(*parts)[1],
     "log": Formula(logarithms.log),
     "log2": Formula(logarithms.log2),
     "log_plus_one": Formula(logarithms.log1p),
     "logistic": Formula(exponentials.logistic),
+    "next_after": Formula(floats.next_after),
     "power": _any_power,
+    "real_quotient": lambda *parts: _quotient(*parts)[0],
     "remainder": Formula(remainders.remainder),
     "sine": lambda x: _sin_and_cos(x)[0],
     "sinh": lambda x: _sinh_and_cosh(x)[0],
     "tan": _tan,
     "tanh": Formula(exponentials.tanh),
+    "threefry_first": lambda *words: _threefry(*words)[0],
+    "threefry_second": lambda *words: _threefry(*words)[1],
 }
-_BINARY = ("atan2", "power", "remainder")
 
 
 @functools.cache
-def length(name: str, dtype: np.dtype[Any]) -> int:
-    """About how many instructions a function usually takes, in float32 or float64."""
-    types = [(dtype.name, 1)] * (2 if name in _BINARY else 1)
-    return sharing.length(formulas.trace(BY_NAME[name], types).statements)
+def length(name: str, dtype: np.dtype[Any], operands: int) -> int:
+    """About how many instructions a function usually takes, in a dtype that kernels compute in."""
+    return sharing.length(formulas.trace(BY_NAME[name], [(dtype.name, 1)] * operands).statements)

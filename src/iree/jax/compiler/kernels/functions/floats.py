@@ -49,6 +49,16 @@ def copysign(size: Value, sign: Value) -> Value:
     return from_bits(bits(size) & (sign_bit(size) - 1) | bits(sign) & sign_bit(size))
 
 
+def next_after(x: Value, y: Value) -> Number:
+    """It compares the bits, since a CPU may take subnormal numbers for zero."""
+    size, goal = (bits(number) & sign_bit(x) - 1 for number in (x, y))
+    shrinks = (size > goal) | ((bits(x) ^ bits(y)) >= sign_bit(x))
+    stepped = values.where(shrinks, bits(x) - 1, bits(x) + 1)
+    from_zero = bits(y) & sign_bit(x) | values.minimum(goal, 1)
+    moved = values.where(size == 0, from_zero, values.where(bits(x) == bits(y), bits(y), stepped))
+    return values.where((x == x) & (y == y), from_bits(moved), np.nan)
+
+
 def at_most(x: Value, limit: float) -> Number:
     """It keeps a NaN. On x86 this is one instruction, and `minimum` is three."""
     return values.where(x > limit, limit, x)
