@@ -9,7 +9,9 @@ from iree.jax.compiler.kernels.nodes import Kernel, Statement
 
 Callee = Kernel | formulas.Key
 
-# How many statements the second and later copies of one callee may add to a function.
+# How many statements the second and later copies of one callee may add to a function. LLVM takes
+# about 0.1 ms for each. On a Zen 5, 24 sines of vectors in a row, or 100 of scalars, ran as fast
+# when shared. But a call spills every vector in use, so a few copies are still inlined.
 _MOST_COPIED = 600
 _FREE = ("bitcast", "broadcast", "constant")
 

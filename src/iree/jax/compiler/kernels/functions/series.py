@@ -9,7 +9,7 @@ from iree.jax.compiler.kernels.values import Number, Value
 LN2 = Fraction(sum(Fraction(2, k * 3**k) for k in range(1, 81, 2)))
 # So many more terms of a Taylor series are worked into a fit.
 _SPARE_TERMS = 8
-# From so many terms on, two chains of products halve the time to the result, for one more product.
+# From so many terms on, two chains of products nearly halve the wait, for one more product.
 _LONG = 6
 
 
