@@ -5,8 +5,7 @@ import jax
 import pytest
 
 import iree.jax as ij
-from iree.jax.compiler import pipeline
-from iree.jax.compiler.fusion import small
+from iree.jax.compiler import choices, pipeline
 from iree.jax.compiler.toolchain import sources
 
 import programs
@@ -72,7 +71,7 @@ def patch_compiler(monkeypatch):
 @pytest.fixture
 def as_if_large(patch_compiler):
     """Small arrays take the way of large ones."""
-    patch_compiler(small, "_LARGEST", 0)
+    patch_compiler(choices, "LONGEST_JOINED", 0)
 
 
 @pytest.fixture

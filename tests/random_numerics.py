@@ -19,7 +19,7 @@ import numpy as np
 from jax import lax
 
 import iree.jax as ij
-from iree.jax.compiler.fusion import small
+from iree.jax.compiler import choices
 
 DTYPES = ["float32", "float64", "complex64", "complex128", "complex128"]
 # The last is too large for a serial kernel.
@@ -230,9 +230,9 @@ def main(first, count):
     for number, start in enumerate(range(first, first + count, PROGRAMS_PER_EXPORT)):
         seeds = range(start, min(start + PROGRAMS_PER_EXPORT, first + count))
         # Every fourth time, small arrays take the way of large ones.
-        largest = small._LARGEST * bool(start // PROGRAMS_PER_EXPORT % 4)
+        longest = choices.LONGEST_JOINED * bool(start // PROGRAMS_PER_EXPORT % 4)
         try:
-            with mock.patch.object(small, "_LARGEST", largest):
+            with mock.patch.object(choices, "LONGEST_JOINED", longest):
                 verdict = f"wrong: {wrong}" if (wrong := wrong_among(seeds)) else ""
         except Exception as error:
             verdict = repr(error)

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
-from iree.jax.compiler.fusion import patterns
+from iree.jax.compiler import choices
 
 from c_programs import from_c, results_of, run_main
 from helpers import ROOT, assert_close, normal
@@ -55,7 +55,7 @@ class Machine(ij.Program):
 
 @pytest.mark.usefixtures("as_if_large")
 def test_any_order_of_calls_keeps_the_state_without_allocating(patch_compiler, tmp_path):
-    patch_compiler(patterns.Loops, "seeds", lambda _: [])
+    patch_compiler(choices, "MOST_LOOP_OPERATIONS", 0)
     library, state, calls = ij.export_c(Machine, path=tmp_path / "machine"), FIRST, []
     assert "while (true)" in library.source.read_text()
     functions = {function.__name__: jax.jit(function) for function in (write, keep, rotate)}

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import iree.jax as ij
-from iree.jax.compiler.cpu import map_kernel
-from iree.jax.compiler.fusion import patterns
+from iree.jax.compiler.fusion import patterns, storage
 from iree.jax.compiler.plan import placing
+from iree.jax.compiler.schedule import strips
 from iree.jax.compiler.vm import host
 from iree.jax.lowering import low_precision
 from iree.jax.lowering.primitives import sorting
@@ -26,30 +26,30 @@ def broken(*_, **__):
     raise KeyError("of ours")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(patterns.Rows, "grow"), (patterns.Rows, "emit")])
-def test_a_region_is_left_to_others(owner, name, patch_compiler):
-    patch_compiler(owner, name, broken)
+@pytest.mark.parametrize("name", ["grow", "emit"])
+def test_a_matmul_is_left_to_the_loop_ir(name, patch_compiler):
+    patch_compiler(patterns.Matmuls, name, broken)
     with pytest.warns(
         UserWarning, match=r"a part of the program.*A bug.*test_bugs.py:\d+ in layer"
     ):
         artifact = ij.export(layer, X)
-    assert "matmul" in kernels_of(artifact) and "rows" not in kernels_of(artifact)
-    assert_close(artifact.load()(X), layer(X))
+    assert "matmul" not in kernels_of(artifact)
+    assert_close(artifact.load()(X), layer(X), 1e-4)
 
 
 def test_after_many_regions_the_whole_program_is(patch_compiler):
-    patch_compiler(patterns.Rows, "emit", broken)
+    patch_compiler(patterns.Matmuls, "emit", broken)
     with pytest.warns(UserWarning, match="Compiled the program without tuning"):
-        assert_matches_jax(lambda x: [jax.nn.softmax(x[i:]) for i in range(5)], X)
+        assert_matches_jax(lambda x: [x[i:] @ X for i in range(5)], X, tolerance=1e-4)
 
 
-def test_a_map_that_fails_is_compiled_one_operation_at_a_time(patch_compiler):
-    def emit(operations, *rest, original=map_kernel.emit, **options):
-        return (broken if operations[1:] else original)(operations, *rest, **options)
-
-    patch_compiler(map_kernel, "emit", emit)
-    with pytest.warns(UserWarning, match="Compiled the program without tuning"):
-        assert_matches_jax(lambda x: jnp.abs(x @ X).T + 1, X, tolerance=1e-4)
+@pytest.mark.parametrize(("owner", "name"), [(storage, "decide"), (strips, "choose")])
+def test_if_fusion_fails_each_operation_gets_a_kernel(owner, name, patch_compiler, as_if_large):
+    patch_compiler(owner, name, broken)
+    with pytest.warns(UserWarning, match=r"a part of the program.*A bug.*test_bugs.py:\d+"):
+        artifact = ij.export(layer, X)
+    assert "matmul" in kernels_of(artifact) and "rows" not in kernels_of(artifact)
+    assert_close(artifact.load()(X), layer(X), 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pytest
 from iree.compiler import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from iree.jax.compiler.cpu import elementwise
 from iree.jax.compiler.ir import table
 from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.loops import support
 
 # Our rules replace the primitives that would lower to these.
 REPLACED = "cholesky dynamic_conv fft reduce_precision triangular_solve"
@@ -33,4 +33,4 @@ def test_our_kernels_compute_every_elementwise_operation(name):
             x = module.body.operations[0].result
             direction = ir.Attribute.parse("#stablehlo<comparison_direction LT>")
             op = ir.Operation.create(name, [x.type], [x], {"comparison_direction": direction})
-        assert elementwise.function_of(op)
+        assert support.function_name(op)

@@ -137,7 +137,7 @@ def test_no_array_has_an_element_for_each_pair(tmp_path, monkeypatch):
     monkeypatch.setenv("IREE_JAX_DUMP_DIR", str(tmp_path))
     q, kv = normal(1, 8192, 2, 16), normal(1, 8192, 1, 16, seed=1)
     found = ij.export(grouped, q, kv).load()(q, kv)
-    (dump,) = tmp_path.glob("*-fuse-splats.mlir")
+    (dump,) = tmp_path.glob("*-write-kernels.mlir")
     shapes = re.findall(r"tensor<([\dx]+)x\D", dump.read_text())
     assert max(math.prod(map(int, shape.split("x"))) for shape in shapes) == q.size
     last = jax.nn.dot_product_attention(q[:, -1:], kv, 2 * kv)

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
-from iree.jax.compiler.fusion import runs
+from iree.jax.compiler import choices
 
 from helpers import assert_close, kernels_of, normal
 
@@ -36,7 +36,7 @@ def test_a_long_run_is_cut_and_hands_its_arrays_on(patch_compiler):
         parts = [(x[n % 6] * n, x[:, n % 6] > n / 9, (x[0] * n).astype(int)) for n in range(20)]
         return [jnp.where(b, jnp.tanh(a), c).reshape(2, 3) for a, b, c in parts[::-1]]
 
-    patch_compiler(runs, "_MOST_OPERATIONS", 100)
+    patch_compiler(choices, "MOST_RUN_OPERATIONS", 100)
     assert kernels_of_checked(function, X).count("serial") > 1
 
 

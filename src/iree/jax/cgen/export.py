@@ -11,7 +11,7 @@ from iree.jax.cgen.source import Contents
 from iree.jax.compiler import pipeline
 from iree.jax.compiler.targets import KINDS, Target
 from iree.jax.compiler.toolchain import library
-from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.toolchain.machines import C_DRIVER, Machine
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError, OptionError
 from iree.jax.format.files import StrPath
@@ -92,5 +92,5 @@ def export_c(
 
 
 def _without_runtime(machine: Machine) -> Machine:
-    platform = dataclasses.replace(machine.platform, driver=library.DRIVER)
+    platform = dataclasses.replace(machine.platform, driver=C_DRIVER)
     return dataclasses.replace(machine, platform=platform)

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from iree.jax.compiler.cpu import costs
+from iree.jax.compiler import estimates
 from iree.jax.compiler.ir import origins, polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import usage
@@ -54,11 +54,11 @@ def _planned_costs(plan: Plan, examples: Mapping[str, int]) -> dict[str, _Cost]:
 
     def cost(kernel: KernelSource) -> _Cost:
         if (use := used.get(kernel.name)) is None:
-            return _Cost(-1, f"{costs.describe(usage.at(kernel.time, examples))}, only at load")
-        text = costs.describe(use.time // max(use.launches, 1))
-        text += " an iteration, on one thread" * kernel.name.startswith("loop_")
+            return _Cost(-1, f"{estimates.describe(usage.at(kernel.time, examples))}, only at load")
+        text = estimates.describe(use.time // max(use.launches, 1))
+        text += " on one thread" * kernel.name.startswith("loop_")
         if use.launches != 1:
-            text += f", and {costs.describe(use.time)} for {use.launches:,} launches"
+            text += f", and {estimates.describe(use.time)} for {use.launches:,} launches"
         return _Cost(use.rank, text + ", in a loop of unknown length" * use.is_in_open_loop)
 
     return {kernel.name: cost(kernel) for kernel in plan.kernels}
@@ -69,8 +69,8 @@ def _unplanned_costs(unit: Unit, kernels: Mapping[str, KernelInfo]) -> dict[str,
 
     def cost(name: str, kernel: KernelInfo) -> _Cost:
         own = unit.executables.get(name)
-        time = own.time if own else sum(map(costs.of_operation, kernel.operations))
-        text = costs.describe(time) if isinstance(time, int) else "no estimate at dynamic sizes"
+        time = own.time if own else sum(map(estimates.of_operation, kernel.operations))
+        text = estimates.describe(time) if isinstance(time, int) else "no estimate at dynamic sizes"
         text += f", launched from {kernel.places} places" * (kernel.places > 1)
         return _Cost(polynomials.typical(time) * kernel.places, text)
 

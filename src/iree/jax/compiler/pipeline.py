@@ -14,19 +14,10 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import bugs, snapshots
-from iree.jax.compiler.cpu import costs
-from iree.jax.compiler.fusion import (
-    attention,
-    maps,
-    partitioner,
-    patterns,
-    runs,
-    splats,
-    versioning,
-    view_chains,
-)
+from iree.jax.compiler.fusion import attention, partitioner, passes, patterns
 from iree.jax.compiler.graph import (
     algebra,
+    batched_loops,
     blocks,
     complex_boundaries,
     complex_parts,
@@ -43,15 +34,16 @@ from iree.jax.compiler.graph import (
     simplify,
     unsupported,
     variadic_reductions,
+    view_chains,
 )
 from iree.jax.compiler.graph.dynamic import naming
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.locations import Frame
 from iree.jax.compiler.kernels import dispatches
-from iree.jax.compiler.link import checks, declarations, imports, polls, stops, subroutines, waits
+from iree.jax.compiler.link import checks, declarations, imports, stops, subroutines, waits
 from iree.jax.compiler.link.linker import add_manifest
 from iree.jax.compiler.memory import destinations, fences, fills, lifetimes, ownership
-from iree.jax.compiler.plan import planning
+from iree.jax.compiler.plan import planning, sharing
 from iree.jax.compiler.repairs import (
     arenas,
     doubles,
@@ -61,7 +53,7 @@ from iree.jax.compiler.repairs import (
     vmvx,
 )
 from iree.jax.compiler.templates import fft_kernel
-from iree.jax.compiler.toolchain import cache, diagnostics, driver, library, settings
+from iree.jax.compiler.toolchain import cache, diagnostics, driver, settings
 from iree.jax.compiler.toolchain.driver import Compiled, Repair
 from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.unit import DUMP_DIR, RegionKey, Unit
@@ -100,10 +92,6 @@ def _has_workers(unit: Unit) -> object:
     return unit.machine and unit.machine.platform.driver == "local-task"
 
 
-def _has_runtime(unit: Unit) -> object:
-    return unit.machine and unit.machine.platform.driver != library.DRIVER
-
-
 def _runs_shaders(unit: Unit) -> object:
     return unit.machine and unit.machine.runs_shaders
 
@@ -130,22 +118,22 @@ _FOR_CPUS = (
     Pass("remove-empty-operands", _on_module(empty_operands.remove)),
     Pass("simplify-algebra", algebra.simplify),
     Pass("remove-dead-code", _on_module(dead_code.remove)),
+    Pass("mark-batched-loops", _on_module(batched_loops.mark)),
     Pass("cut-view-chains", _on_module(view_chains.cut)),
+    Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
-    Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
-    Pass("version-loops", _on_module(versioning.version_loops), _is_tuned),
-    Pass("add-polls", polls.add, lambda unit: _is_tuned(unit) and _has_runtime(unit)),
-    Pass("fuse-loops", _fuse(patterns.Loops), _is_tuned),
-    Pass("fuse-rows", _fuse(patterns.Rows), _is_tuned),
-    Pass("fuse-updates", _fuse(patterns.Updates), _is_tuned),
+    Pass("hoist-packing", _on_module(hoisting.hoist_invariants), _is_tuned),
     _HOIST := Pass("hoist-constants", hoisting.hoist_constants),
-    Pass("fuse-runs", _fuse(runs.Runs), _is_tuned),
-    Pass("fuse-maps", _fuse(maps.Maps)),
-    Pass("fuse-splats", _fuse(splats.Splats)),
-    Pass("choose-threading", costs.choose_threading, _has_workers),
+    Pass("lower-to-loops", passes.lower),
+    Pass("narrow-updates", passes.narrow_updates, passes.may_fuse),
+    Pass("choose-storage", passes.choose_storage, passes.may_fuse),
+    Pass("merge-nests", passes.merge_nests, passes.may_fuse),
+    Pass("group-launches", passes.group_launches),
+    Pass("write-kernels", passes.write_kernels),
     _DROP := Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     Pass("plan", planning.make),
+    Pass("choose-threading", sharing.choose_threading, _has_workers),
 )
 # Elsewhere IREE generates the kernels and plans the memory, from forms that it gets right.
 _FOR_OTHERS = (
@@ -236,8 +224,8 @@ def run(unit: Unit, use_cache: bool = False) -> Callable[[], None] | None:
     return keep
 
 
-def _apply(passes: Iterable[Pass], unit: Unit) -> None:
-    for name, rewrite, applies in passes:
+def _apply(steps: Iterable[Pass], unit: Unit) -> None:
+    for name, rewrite, applies in steps:
         if applies(unit):
             with unit.timing(name), _reporting_bugs(f"the pass {name}", unit):
                 rewrite(unit)
@@ -287,8 +275,8 @@ def build(
                 if not has_passed and not isinstance(error, bugs.Bug):
                     raise
                 keys = set(_regions_of(error, unit) if len(refusals) < _MOST_REFUSALS else ())
-                # No other pattern comes after the maps.
-                keys = set() if any(key.pattern is maps.Maps for key in keys) else keys
+                # No plainer way is left for what was refused before.
+                keys = set() if keys & refused else keys
                 # Only our matmul reads low-precision weights.
                 loses_matmul = not keys or any(k.pattern is patterns.Matmuls for k in keys)
                 if machine == machine.untuned() or (

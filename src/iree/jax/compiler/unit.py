@@ -17,6 +17,8 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global, Storage
+from iree.jax.compiler.loops import listing as loops
+from iree.jax.compiler.loops.statements import Function
 from iree.jax.compiler.plan import listing
 from iree.jax.compiler.plan.steps import Plan
 from iree.jax.compiler.toolchain import settings
@@ -43,8 +45,12 @@ class RegionKey(NamedTuple):
     """Tells a fused region from others, also when its program is compiled again in one context."""
 
     pattern: type
-    location: ir.Attribute
+    location: ir.Attribute | None
     types: tuple[ir.Type, ...]
+
+
+# The key of all the kernels that come from the loop IR.
+FUSED = RegionKey(Function, None, ())
 
 
 class Executable(NamedTuple):
@@ -87,6 +93,8 @@ class Unit:
     overwritten: set[int] = field(default_factory=set)
     # The symbols of the globals that updates overwrite.
     in_place: set[str] = field(default_factory=set)
+    # On a CPU, each function while it is in the loop IR.
+    loops: list[Function] = field(default_factory=list)
     # On a CPU, what the passes end with.
     plan: Plan | None = None
     remarks: list[Remark] = field(default_factory=list)
@@ -123,6 +131,9 @@ class Unit:
             number = 1 + max(map(_number, folder.glob("*.mlir")), default=0)
             if self.plan and module is self.module:
                 text = listing.text(self.plan).encode()
+            elif self.loops:
+                parts = (loops.text(x.block, [*x.sources], with_reasons=True) for x in self.loops)
+                text = "\n\n".join(parts).encode()
             else:
                 text = module.operation.get_asm(
                     binary=True, assume_verified=True, large_elements_limit=_LARGEST_DUMPED

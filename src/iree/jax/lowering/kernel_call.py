@@ -1,7 +1,8 @@
 """Runs a kernel from JAX."""
 
+import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -34,12 +35,13 @@ def call(
     batch: Sequence[int] = (),
     updates: int = 0,
     shared: Sequence[jax.Array] = (),
+    meaning: Mapping[str, Any] | None = None,
 ) -> list[jax.Array]:
     """Runs `kernel(*inputs, *shared, *outputs)` on each item of a batch, in parallel.
 
     The inputs begin with the axes of `batch`, and the `shared` ones do not. The kernel may change
     the first `updates` inputs, which are returned before the outputs. Outputs start undefined. It
-    sees booleans as uint8.
+    sees booleans as uint8. With a `meaning` that `loops.pieces` knows, a CPU does without it.
     """
     count = math.prod(batch)
     given = [(x.shape[len(batch) :], x.dtype) for x in inputs]
@@ -76,6 +78,7 @@ def call(
             results=tuple(results),
             updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
             sizes=(count, *dynamic, *traced.sizes),
+            meaning=meaning and json.dumps(meaning),
         )
     )
     joined = [
@@ -92,6 +95,8 @@ def lower(ctx: Any, *operands: Any, kernel: nodes.Kernel, updates: int, **params
         calls.SERIALIZED: ir.StringAttr.get(nodes.serialize(kernel)),
         "updates": mlir.i64_attr(updates),
     }
+    if params["meaning"]:
+        attributes[calls.MEANING] = ir.StringAttr.get(params["meaning"])
     sizes = internals.sizes_as_array(ctx, params["sizes"])
     return custom_call(ctx, calls.KERNEL_CALL, [*operands, sizes], attributes)
 

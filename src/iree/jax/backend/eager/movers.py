@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from iree.jax.compiler.cpu import elements
 from iree.jax.compiler.ir import polynomials
-from iree.jax.compiler.kernels import builder, native, statements, values
+from iree.jax.compiler.kernels import builder, indices, native, statements, values
 from iree.jax.compiler.kernels.statements import Array, each, loop, when
 from iree.jax.compiler.kernels.values import Number, Value
 from iree.jax.compiler.plan.steps import KernelSource
@@ -66,7 +65,7 @@ def add_places(dtype: np.dtype[Any]) -> KernelSource:
         count, highest, stride = _sizes(3)
         places, starts = _bind(PLACE, dtype)
         with loop(0, count) as index:
-            start = elements.clamped(starts[index], highest)
+            start = indices.clamped(starts[index], highest)
             places[index] = values.as_index(places[index]) + start * stride
 
     return _kernel("add_places", write_code)

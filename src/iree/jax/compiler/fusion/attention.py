@@ -8,24 +8,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, elementwise, reductions, views
-from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.reductions import DOT, REDUCE
-from iree.jax.compiler.cpu.views import View
+from iree.jax.compiler import choices, estimates
+from iree.jax.compiler.fusion import storage
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Region
-from iree.jax.compiler.ir import contractions, fingerprints, ops, polynomials, stablehlo
+from iree.jax.compiler.ir import (
+    contractions,
+    fingerprints,
+    ops,
+    polynomials,
+    shapes,
+    stablehlo,
+    table,
+    view_axes,
+)
 from iree.jax.compiler.ir.control_flow import WHILE
-from iree.jax.compiler.kernels import calls, indices
+from iree.jax.compiler.ir.table import Trait
+from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.indices import Index
-from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
-from iree.jax.compiler.templates import attention_kernel
+from iree.jax.compiler.loops import support
+from iree.jax.compiler.schedule import costs, formulas
+from iree.jax.compiler.schedule.formulas import Formulas
+from iree.jax.compiler.templates import attention_kernel, views
 from iree.jax.compiler.templates.attention_kernel import Mask, Memory, Plan, Strides
 from iree.jax.compiler.templates.attention_scores import AcrossKeys, AcrossQueries
 from iree.jax.compiler.templates.packing import FLOATS
+from iree.jax.compiler.templates.views import View
 
-_TRANSPOSE = "stablehlo.transpose"
+_DOT, _REDUCE, _TRANSPOSE = (f"stablehlo.{x}" for x in ("dot_general", "reduce", "transpose"))
 # With fewer keys and few queries, the work is too little for a kernel of its own.
 _FEWEST_KEYS = 64
 _MOST_OPERATIONS = 64
@@ -59,14 +70,17 @@ class Attention(Pattern):
     declined = "does not run its attention as one kernel"
 
     def seeds(self) -> list[ir.Operation]:
-        return ops.find(self.unit.module.operation, DOT)
+        return ops.find(self.unit.module.operation, _DOT)
 
     def grow(self, seed: ir.Operation) -> Region | None:
         for side, weights in enumerate(seed.operands):
-            softmax = None if elementwise.unsupported(*seed.operands) else _softmax(weights)
+            softmax = None if support.unsupported(*seed.operands) else _softmax(weights)
             if softmax and (found := _product_behind(softmax.scores, softmax.reduced)):
                 # The kernel would keep a loop around it on the host.
-                if any(x.name == WHILE and costs.is_short(x) for x in ops.holders(seed).values()):
+                loops = (x for x in ops.holders(seed).values() if x.name == WHILE)
+                if any(
+                    costs.is_under(estimates.of(x), choices.SHORTEST_ATTENTION_LOOP) for x in loops
+                ):
                     return None
                 self._attention = self._read(seed, side, softmax, *found)
                 return Region([seed])
@@ -78,13 +92,11 @@ class Attention(Pattern):
         given = [*(view.base for view in found.views), *found.given]
 
         def write() -> None:
-            flat = [elements.bind_flat(view.base) for view in found.views]
-            stored = {value: elements.bind(value) for value in found.given}
-            placed = (
-                elements.at_start(*pair, stored) for pair in zip(flat, found.views, strict=True)
-            )
+            flat = [views.bind_flat(view.base) for view in found.views]
+            stored = Formulas(found.given, found.product)
+            placed = (views.at_start(*pair, stored) for pair in zip(flat, found.views, strict=True))
             query, key, value = placed
-            memory = Memory(query, key, value, elements.bind_flat(result))
+            memory = Memory(query, key, value, views.bind_flat(result))
             scoring = _Scoring(found, stored)
             writer = AcrossKeys if plan.has_few_queries else AcrossQueries
             writer(plan, memory, scoring.score).write(scoring.mask())
@@ -99,8 +111,8 @@ class Attention(Pattern):
             label = calls.label("attention", [plan.query_count, plan.keys.size, plan.depth.size])
             call = self.unit.kernels.call(traced, label, given, [result.type], plan.workgroups)
         pairs = ops.size(found.scores)
-        costs.record(
-            call, costs.of_matmul(pairs * (plan.depth.size + plan.columns.size), 4 * pairs)
+        estimates.record(
+            call, estimates.of_matmul(pairs * (plan.depth.size + plan.columns.size), 4 * pairs)
         )
         result.replace_all_uses_with(call.result)
         return call
@@ -115,7 +127,7 @@ class Attention(Pattern):
     ) -> _Attention:
         """`places` has, for each long axis of the scores, the product's."""
         first, shape = product.owner.operation, ops.shape(softmax.scores)
-        long = indices.long_axes(shape)
+        long = shapes.long_axes(shape)
         dtype = ops.dtype(softmax.scores)
         if ops.dtype(product) != np.float32 or dtype.name not in FLOATS:
             raise Declined(f"it is computed in {dtype.name}")
@@ -166,18 +178,41 @@ class Attention(Pattern):
         if plan.has_few_queries and (plan.depth.key, plan.columns.value) != (1, 1):
             raise Declined("it has few queries, and its keys or values are not adjacent in memory")
         starts = [choice.start for view in (query, key, value) for choice in view.choices]
-        given = elements.sources([*starts, *_inputs(softmax.scores, product, plan.keys.size)])
+        given = [*formulas.sources(starts), *self._inputs(softmax.scores, product, plan.keys.size)]
         order = *batch, *rest, softmax.axis
-        return _Attention(plan, (query, key, value), product, softmax.scores, order, given, result)
+        return _Attention(
+            plan,
+            (query, key, value),
+            product,
+            softmax.scores,
+            order,
+            list(dict.fromkeys(given)),
+            result,
+        )
+
+    def _inputs(self, scores: ir.Value, product: ir.Value, keys: ops.Size) -> list[ir.Value]:
+        """The arrays that the scores load. None with an element for each pair is made for it."""
+        steps: dict[ir.Value, None] = {}
+        for value in ops.operands_first(scores, lambda x: _operands_of_step(x, product), steps):
+            steps[value] = None
+        operations = [x.owner.operation for x in steps if _is_step(x, product)]
+        if (
+            sum(op.name in table.named(Trait.ELEMENTWISE) for op in operations)
+            > 2 * _MOST_OPERATIONS
+        ):
+            raise Declined("its scores take too many operations")
+        # With one query in all, the scores themselves have only an element for each key.
+        largest = min(polynomials.typical(keys), polynomials.typical(ops.size(scores)) - 1)
+        return [x for x in storage.inputs(operations, scores, largest) if x != product]
 
 
 @dataclass(frozen=True)
 class _Scoring:
     attention: _Attention
-    stored: dict[ir.Value, Array]
+    given: Formulas
 
     def score(self, index: Index, product: Value) -> Value:
-        return self._read(self.attention.scores, index, {self.attention.product: product})
+        return self._read(self.attention.scores, index, product)
 
     def mask(self) -> Mask | None:
         """There is one if the last step chooses between the score and a constant."""
@@ -189,14 +224,14 @@ class _Scoring:
         if hidden is None or _product_behind(truth, self.attention.scores):
             return None
         return Mask(
-            lambda index: self._read(truth, index, {}) == (hidden == choices[1]),
-            self._read(hidden, (0,) * len(self.attention.order), {}),
+            lambda index: self._read(truth, index) == (hidden == choices[1]),
+            self._read(hidden, (0,) * len(self.attention.order)),
         )
 
-    def _read(self, array: ir.Value, index: Index, known: dict[ir.Value, Value]) -> Value:
+    def _read(self, array: ir.Value, index: Index, product: Value | None = None) -> Value:
         places = dict(zip(self.attention.order, index, strict=True))
         whole = tuple(places.get(axis, 0) for axis in range(array.type.rank))
-        return Reader(self.stored, known).read(array, whole)
+        return self.given.read(array, whole, own=product)
 
 
 def _in_result(dot: ir.Operation, side: int) -> dict[int, int]:
@@ -213,7 +248,7 @@ def _as_transposed(value: ir.Value) -> tuple[ir.Value, list[Any]]:
         case [user] if user.name == _TRANSPOSE and user.block == ops.home(value):
             last, steps = _as_transposed(user.result)
             return last, [steps[axis] for axis in np.argsort(list(user.attributes["permutation"]))]
-    return value, list(indices.row_major(ops.shape(value)))
+    return value, list(shapes.row_major(ops.shape(value)))
 
 
 def _transpose_before_converting(value: ir.Value) -> None:
@@ -266,20 +301,20 @@ def _spread_reduction(
 ) -> _Softmax | None:
     """If `spread` is the reduction of `array` along one axis, broadcast along it again."""
     axes: list[int | None] = list(range(spread.type.rank))
-    while (op := ops.producer(spread)) and op.name != REDUCE and len(ops.users(spread)) == 1:
+    while (op := ops.producer(spread)) and op.name != _REDUCE and len(ops.users(spread)) == 1:
         others = [x for x in op.operands if ops.splat_value(x) != start]
         if op.name in ("stablehlo.broadcast_in_dim", _TRANSPOSE):
-            axes = [None if x.axis is None else axes[x.axis] for x in views.origins(op) or ()]
+            axes = [None if x.axis is None else axes[x.axis] for x in view_axes.of(op) or ()]
         elif op.name == "stablehlo.convert":
             if ops.dtype(op.operands[0]) != np.float32:
                 return None
         elif op.name != f"stablehlo.{name}" or len(others) != 1:
             return None
         spread = others[0] if others else op.operands[0]
-    if not op or op.name != REDUCE or len(op.results) != 1 or len(ops.users(spread)) != 1:
+    if not op or op.name != _REDUCE or len(op.results) != 1 or len(ops.users(spread)) != 1:
         return None
     (reduced, first), (along, *more) = op.operands, list(op.attributes["dimensions"]) or [0, 0]
-    if more or ops.splat_value(first) != start or reductions.combiner(op) != f"stablehlo.{name}":
+    if more or ops.splat_value(first) != start or not _combines_with(op, name):
         return None
     # For each axis of what is reduced, that of `array`.
     places, maker = list(range(array.type.rank)), ops.producer(array)
@@ -287,7 +322,7 @@ def _spread_reduction(
         places = np.argsort(list(maker.attributes["permutation"])).tolist()
     elif reduced != array:
         return None
-    long, axis = indices.long_axes(ops.shape(array)), places.pop(along)
+    long, axis = shapes.long_axes(ops.shape(array)), places.pop(along)
     is_alike = all(a == b for a, b in zip(axes, places, strict=True) if b in long)
     return _Softmax(array, axis, reduced, ops.dtype(array)) if is_alike and axis in long else None
 
@@ -296,21 +331,21 @@ def _product_behind(
     scores: ir.Value, reduced: ir.Value, depth: int = 0
 ) -> tuple[ir.Value, list[int]] | None:
     """A matmul that only the softmax uses, and which of its axes each long one of the scores is."""
-    op, long = ops.producer(scores), indices.long_axes(ops.shape(scores))
+    op, long = ops.producer(scores), shapes.long_axes(ops.shape(scores))
     if op is None or depth > _MOST_OPERATIONS or len(ops.users(scores)) != 1 + (scores == reduced):
         return None
-    if op.name == DOT:
-        return None if elementwise.unsupported(*op.operands) else (scores, long)
-    if elementwise.function_of(op):
+    if op.name == _DOT:
+        return None if support.unsupported(*op.operands) else (scores, long)
+    if not support.against_elementwise(op):
         found = (_product_behind(x, reduced, depth + 1) for x in op.operands if x.type.rank)
         return next(filter(None, found), None)
-    if not elements.is_view(op) or not op.operands:
+    if not support.is_view(op) or not op.operands:
         return None
-    given = indices.long_axes(ops.shape(op.operands[0]))
+    given = shapes.long_axes(ops.shape(op.operands[0]))
     order = list(range(len(given)))
     if op.name == _TRANSPOSE:
         order = [given.index(op.attributes["permutation"][axis]) for axis in long]
-    elif not elements.keeps_order(op) or _long_sizes(scores) != _long_sizes(op.operands[0]):
+    elif not view_axes.keeps_order(op) or _long_sizes(scores) != _long_sizes(op.operands[0]):
         return None
     inner = _product_behind(op.operands[0], reduced, depth + 1)
     return inner and (inner[0], [inner[1][place] for place in order])
@@ -320,21 +355,22 @@ def _long_sizes(value: ir.Value) -> list[Any]:
     return [size for size in ops.shape(value) if size != 1]
 
 
-def _inputs(scores: ir.Value, product: ir.Value, keys: ops.Size) -> list[ir.Value]:
-    """What is stored. A mask or a bias with an element for each pair is computed if it can be."""
-    seen, found = {scores: None}, []
-    pending = [scores] * (scores != product)
-    # With one query in all, the scores themselves have only an element for each key.
-    small = min(polynomials.typical(keys), polynomials.typical(ops.size(scores)) - 1)
-    while pending:
-        op = ops.producer(value := pending.pop())
-        is_large = polynomials.typical(ops.size(value)) > small
-        if not (op and is_large and (elementwise.function_of(op) or elements.is_view(op))):
-            found.append(value)
-            continue
-        new = [x for x in dict.fromkeys(op.operands) if x not in seen and x != product]
-        seen |= dict.fromkeys(new)
-        pending += new
-    if len(seen) > 2 * _MOST_OPERATIONS:
-        raise Declined("its scores take too many operations")
-    return found
+def _is_step(value: ir.Value, product: ir.Value) -> bool:
+    """Whether the kernel could compute it element by element."""
+    op = None if value == product else ops.producer(value)
+    return bool(op and (support.is_view(op) or not support.against_elementwise(op)))
+
+
+def _operands_of_step(value: ir.Value, product: ir.Value) -> Sequence[ir.Value]:
+    return list(value.owner.operands) if _is_step(value, product) else ()
+
+
+def _combines_with(reduce: ir.Operation, name: str) -> bool:
+    body = reduce.regions[0].blocks[0]
+    *steps, end = (step.operation for step in body.operations)
+    is_named = [step.name for step in steps] == [f"stablehlo.{name}"]
+    return (
+        is_named
+        and {*steps[0].operands} == {*body.arguments}
+        and end.operands[0] == steps[0].result
+    )

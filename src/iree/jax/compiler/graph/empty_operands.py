@@ -12,18 +12,13 @@ def remove(module: ir.Module) -> None:
     for op in ops.find(module.operation, *table.named(_COMPUTING)):
         if any(map(ops.is_unknown, op.results)):
             continue
-        if any(map(is_empty, op.operands)) and not is_empty(op.results[0]):
+        if any(map(ops.is_empty, op.operands)) and not ops.is_empty(op.results[0]):
             with ir.InsertionPoint(op), op.location:
                 _rewrite(op)
 
 
-def is_empty(value: ir.Value) -> bool:
-    """Whether it is an array that has no elements at any call."""
-    return isinstance(value.type, ir.RankedTensorType) and 0 in ops.shape(value)
-
-
 def _rewrite(op: ir.Operation) -> None:
-    result, kept = op.results[0], [x for x in op.operands if not is_empty(x)]
+    result, kept = op.results[0], [x for x in op.operands if not ops.is_empty(x)]
     shape = ops.shape(result)
     match op.name.removeprefix("stablehlo."):
         case "concatenate" if kept:
@@ -35,7 +30,7 @@ def _rewrite(op: ir.Operation) -> None:
             ops.replace(op, stablehlo.broadcast(op.operands[1], shape, []))
         case "reduce":
             ops.replace(op, *(stablehlo.broadcast(start, shape, []) for start in kept))
-        case "gather" | "dynamic_gather" if not is_empty(op.operands[0]):
+        case "gather" | "dynamic_gather" if not ops.is_empty(op.operands[0]):
             # Each start has no coordinates, so nothing reads what stands in for them.
             starts = op.operands[1]
             op.operands[1] = _zeros(starts, [size or 1 for size in ops.shape(starts)])

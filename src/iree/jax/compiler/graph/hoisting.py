@@ -1,13 +1,13 @@
 """Computes once what would be computed again and again: by each call, or by each iteration."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from iree.jax.compiler.fusion import small
-from iree.jax.compiler.ir import ops, size_math, table
+from iree.jax.compiler import choices, estimates
+from iree.jax.compiler.ir import control_flow, ops, size_math, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
@@ -27,6 +27,8 @@ _CHEAP = (
 )
 _MOST_SIZES = 16
 _MOST_RECOMPUTED = 64
+# Nothing can stop the loading of a module, so a longer loop is left to each call.
+_LONGEST_AT_LOAD = 100_000 * choices.MICROSECOND
 _VARIABLE = (
     *(WHILE, *BRANCHES, "func.call", ops.SIZES),
     *("stablehlo.optimization_barrier", "util.optimization_barrier"),
@@ -53,8 +55,12 @@ def hoist_invariants(module: ir.Module) -> None:
     for loop in ops.find(module.operation, WHILE):
         blocks = [region.blocks[0] for region in loop.regions]
         for op in (op.operation for block in blocks for op in list(block.operations)):
-            may_move = op.name in table.TRAITS and op.name not in _STAYS_IN_LOOP and not op.regions
-            if may_move and not any(ops.home(value) in blocks for value in op.operands):
+            may_move = op.name in table.TRAITS and op.name not in (
+                *_STAYS_IN_LOOP,
+                WHILE,
+                *BRANCHES,
+            )
+            if may_move and not any(ops.home(value) in blocks for value in ops.inputs(op)):
                 op.move_before(loop)
 
 
@@ -68,17 +74,26 @@ def hoist_constants(unit: Unit) -> None:
     constants: dict[ir.Value, _Constant] = {}
     steps = []
     needed: set[ir.Value] = set()
+    has_runs = bool(unit.machine and unit.machine.tiles)
+
+    def is_constant(op: ir.Operation) -> bool:
+        if op.name not in (WHILE, *BRANCHES):
+            return _is_pure(op, mutable) and all(x in constants for x in ops.inputs(op))
+        is_given = has_runs and all(x in constants for x in op.operands)
+        return is_given and _is_brief(op, mutable) and all(x in constants for x in ops.inputs(op))
+
     for function in ops.find(module.operation, "func.func"):
-        for op in _operations(function):
-            inputs = list(op.operands) if op.name in (WHILE, *BRANCHES) else ops.inputs(op)
-            if _is_pure(op, mutable) and all(x in constants for x in inputs):
+        for op in _operations(function, is_constant):
+            if is_constant(op):
+                inputs = ops.inputs(op)
                 sources = [(constants[x], _bytes(x)) for x in inputs]
                 constants.update(dict.fromkeys(op.results, _describe(op, sources)))
                 steps.append((op, inputs))
             else:
-                needed.update(x for x in inputs if x in constants)
+                used = op.operands if op.name in (WHILE, *BRANCHES) else ops.inputs(op)
+                needed.update(x for x in used if x in constants)
     # From the last to the first: a value is hoisted, or else its operands are considered.
-    hoisted, has_runs = [], bool(unit.machine and unit.machine.tiles)
+    hoisted = []
     for op, inputs in reversed(steps):
         results = [x for x in op.results if x in needed]
         is_worth = all(_is_worth_hoisting(x, constants[x]) for x in results)
@@ -93,13 +108,28 @@ def hoist_constants(unit: Unit) -> None:
             op.erase()
 
 
-def _operations(parent: ir.Operation) -> Iterator[ir.Operation]:
-    """In order, through loops and branches but not into the scalar body of a reduction."""
+def _operations(
+    parent: ir.Operation, is_whole: Callable[[ir.Operation], bool]
+) -> Iterator[ir.Operation]:
+    """In order, through the loops and branches that are not taken whole."""
     for region in parent.regions:
         for op in (op.operation for op in region.blocks[0].operations):
             yield op
-            if op.name in (WHILE, *BRANCHES):
-                yield from _operations(op)
+            if op.name in (WHILE, *BRANCHES) and not is_whole(op):
+                yield from _operations(op, is_whole)
+
+
+def _is_brief(root: ir.Operation, mutable: Container[str]) -> bool:
+    """Whether a loop or a branch has no effect, and is sure to end soon."""
+    time = estimates.of(root)
+    for op in ops.find(root):
+        if op.name == WHILE:
+            if not isinstance(count := control_flow.recorded_iterations(op), int):
+                return False
+            time *= max(count, 1)
+        elif op.name not in (*BRANCHES, "stablehlo.return") and not _is_pure(op, mutable):
+            return False
+    return isinstance(time, int) and time <= _LONGEST_AT_LOAD
 
 
 def _is_pure(op: ir.Operation, mutable: Container[str]) -> bool:
@@ -143,9 +173,8 @@ def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
 
 def _is_cheaper_in_a_run(op: ir.Operation) -> bool:
     """Whether the kernel of the small operations that use it had better compute it than bind it."""
-    users = (user for x in op.results for user in ops.users(x) if user.name != WHILE)
-    is_tiny = all(ops.size(x) <= _MOST_RECOMPUTED for x in op.results)
-    return is_tiny and small.is_small(op) and all(map(small.is_small, users))
+    is_tiny = all(ops.size(x) <= _MOST_RECOMPUTED for x in (*op.operands, *op.results))
+    return is_tiny and op.name not in ("stablehlo.custom_call", WHILE, *BRANCHES)
 
 
 def _bytes(value: ir.Value) -> int:

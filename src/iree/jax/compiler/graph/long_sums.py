@@ -8,8 +8,7 @@ import math
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import contractions, ops
-from iree.jax.compiler.kernels import indices
+from iree.jax.compiler.ir import contractions, ops, shapes
 from iree.jax.compiler.unit import Unit
 
 # A custom call, whose operands are the plain form and the one in blocks.
@@ -34,9 +33,9 @@ def _is_best_whole(op: ir.Operation) -> bool:
         sizes = [op.operands[0].type.shape[axis] for axis in contractions.axes(op, 0).depth]
         is_long = min(sizes) > 0 and math.prod(sizes) > _LONGEST_UNSHARED_MATMUL
         return not is_long or _may_end_attention(op)
-    last = indices.last_long_axis(op.operands[0].type.shape)
+    last = shapes.last_long_axis(op.operands[0].type.shape)
     # A single row would have one thread.
-    has_rows = indices.last_long_axis(op.result.type.shape) is not None
+    has_rows = shapes.last_long_axis(op.result.type.shape) is not None
     return has_rows and list(op.attributes["dimensions"]) == [last]
 
 

@@ -9,6 +9,8 @@ from iree.jax.compiler.ir.polynomials import Polynomial, Size
 
 WHILE = "stablehlo.while"
 BRANCHES = ("stablehlo.case", "stablehlo.if")
+# An attribute of the `reduce` in a batched loop's test, which `graph/batched_loops.py` describes.
+ANY_ACTIVE = "iree_jax.any_active"
 _ITERATIONS = "iree_jax.iterations"
 
 

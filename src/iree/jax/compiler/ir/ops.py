@@ -97,6 +97,11 @@ def is_dynamic(*values: ir.Value) -> bool:
     return not all(getattr(value.type, "has_static_shape", True) for value in values)
 
 
+def is_empty(value: ir.Value) -> bool:
+    """Whether it is an array that has no elements at any call."""
+    return isinstance(value.type, ir.RankedTensorType) and 0 in shape(value)
+
+
 def is_named(value: ir.Value) -> bool:
     """Whether it has dynamic sizes, and its type says what they are."""
     return getattr(value.type, "encoding", None) is not None

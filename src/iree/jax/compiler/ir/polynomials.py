@@ -138,6 +138,41 @@ def divisor(size: Size) -> int:
     return math.gcd(*(count for _, count in _terms(size)))
 
 
+def exact_quotient(a: Size, b: Size) -> Size | None:
+    """`a / b`, if that is known to leave no remainder."""
+    if isinstance(b, int):
+        return a // b if b and not (a if isinstance(a, int) else divisor(a)) % b else None
+    (lead, count), found = max(_terms(b), key=_degree), 0
+    while a != 0:
+        atoms, own = max(_terms(a), key=_degree)
+        rest = collections.Counter(atoms)
+        rest.subtract(lead)
+        if own % count or min(rest.values()) < 0:
+            return None
+        step = _sum([(tuple(sorted(rest.elements())), own // count)])
+        a, found = a - step * b, found + step
+    return found
+
+
+def _degree(term: tuple[tuple[Atom, ...], int]) -> tuple[int, tuple[Atom, ...]]:
+    return len(term[0]), term[0]
+
+
+def is_never_negative(size: Size) -> bool:
+    """False if that is not known."""
+    if isinstance(size, int):
+        return size >= 0
+    return all(count > 0 and all(map(_is_natural, atoms)) for atoms, count in size.terms)
+
+
+def _is_natural(atom: Atom) -> bool:
+    if not atom.definition:
+        return True
+    name, *operands = atom.definition
+    known = list(map(is_never_negative, operands))
+    return any(known) if name == "max" else name in ("floordiv", "min", "mod") and all(known)
+
+
 _SPELLED: dict[str, tuple[Size, ...]] = {}
 # What `spell` has written out.
 read = _SPELLED.__getitem__

@@ -20,6 +20,8 @@ T = TypeVar("T")
 KERNEL_CALL = "iree_jax.kernel"
 # The attribute in which a call that JAX has lowered brings its kernel.
 SERIALIZED = "serialized"
+# The attribute, in JSON, with which such a call says that it is a scatter or a scan.
+MEANING = "meaning"
 _STANDS_ALONE = "stands_alone"
 
 

@@ -5,7 +5,7 @@ import itertools
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs
+from iree.jax.compiler import estimates
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.kernels import calls, stream
 from iree.jax.compiler.unit import Executable, Unit
@@ -24,7 +24,7 @@ def outline(unit: Unit) -> None:
         ops.run_passes(parsed, "canonicalize,cse")
         ops.relocate(executable := parsed.body.operations[0].operation, first.location)
         unit.module.body.append(executable)
-        unit.executables[name] = Executable([], costs.of(first))
+        unit.executables[name] = Executable([], estimates.of(first))
         for call in group:
             with ir.InsertionPoint(call), call.location:
                 entry_point = ir.SymbolRefAttr.get([symbol, name])

@@ -1,12 +1,13 @@
 """How a kernel holds, stores and converts each dtype."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import float8, statements, values
+from iree.jax.compiler.kernels import builder, float8, nodes, statements, values
 from iree.jax.compiler.kernels.nodes import Buffer
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS, Array
 from iree.jax.compiler.kernels.values import Value, apply, bitcast, where
@@ -75,3 +76,14 @@ def from_bits(bits: Value, dtype: np.dtype[Any]) -> Any:
     if dtype.name == "bfloat16":
         return bitcast(values.convert(bits, _WORD) * 2**16, _FLOAT32)
     return values.convert(bitcast(bits, dtype), computed_as(dtype))
+
+
+def bind(dtype: np.dtype[Any], shape: Sequence[Size]) -> Array:
+    """The kernel's next operand or result."""
+    return array_in(statements.next_binding(stored_as(dtype), math.prod(shape)), dtype, shape)
+
+
+def on_stack(dtype: np.dtype[Any], length: int) -> Array:
+    """Flat memory that each workgroup has to itself."""
+    plane = builder.current().new_buffer(stored_as(dtype).name, length, nodes.STACK)
+    return array_in(plane, dtype, (length,))

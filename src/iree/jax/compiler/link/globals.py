@@ -53,6 +53,9 @@ class Global:
         return viewed_as(self.data, self.stored_spec)
 
 
+_STOP = "iree_jax$stop"
+# A kernel's long loop reads this. The plan turns it into the flag that the runtime sets.
+STOP_FLAG = Global(_STOP, _STOP, ArraySpec.of(np.zeros(1, np.int32)), None, mutable=True)
 # Gives the attribute that holds a global's data, or stands for it.
 Storage = Callable[[Global], ir.Attribute]
 

@@ -12,13 +12,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs
+from iree.jax.compiler import estimates
 from iree.jax.compiler.graph import hoisting
 from iree.jax.compiler.ir import constants, control_flow, ops, origins, polynomials
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import calls, native
-from iree.jax.compiler.link import checks, imports, polls
+from iree.jax.compiler.link import checks, imports
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.size_checks import SYMBOLIC_SIZES
 from iree.jax.compiler.plan import sizes
@@ -39,6 +39,8 @@ from iree.jax.compiler.plan.steps import (
     Role,
     Step,
     Steps,
+    carrying,
+    copies,
 )
 from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.compiler.unit import Executable, Unit
@@ -75,7 +77,7 @@ class Reader:
 
     def kernels(self) -> Iterator[KernelSource]:
         for number, (key, launches) in enumerate(self._calls.items()):
-            kernel, time = self.unit.kernels[launches[0]], costs.of(launches[0])
+            kernel, time = self.unit.kernels[launches[0]], estimates.of(launches[0])
             name = f"{kernel.label}_{number}"
             self.unit.executables[name] = Executable(self.unit.regions.get(key, []), time)
             lines = origins.lines(call.location for call in launches)
@@ -117,7 +119,7 @@ class _Routine:
     def initializer(self, parts: Sequence[ir.Operation]) -> Procedure:
         steps: list[Step] = []
         for symbol, global_ in self._unit.globals.items():
-            if (global_.mutable or not global_.has_data) and global_ is not polls.FLAG:
+            if (global_.mutable or not global_.has_data) and global_ is not globals_.STOP_FLAG:
                 role = Role.CONSTANT if global_.has_data else Role.TEMPORARY
                 first = Buffer(global_.spec.nbytes, role, symbol)
                 self._globals[symbol] = self._stored[symbol] = first
@@ -129,7 +131,7 @@ class _Routine:
     def _store_all(self, steps: list[Step]) -> dict[str, Buffer]:
         """Appends the copies into new globals. Nothing can fail after them."""
         stores = {symbol: Buffer(x.nbytes, Role.NEXT, symbol) for symbol, x in self._stored.items()}
-        steps += _copies(self._stored.values(), stores.values())
+        steps += copies(self._stored.values(), stores.values())
         return stores
 
     def _block(self, block: ir.Block) -> Iterator[Step]:
@@ -180,11 +182,11 @@ class _Routine:
             self._buffers.update(zip(call.results, self._launched[key], strict=True))
             return
         self._launched[key] = results = self._new(call.results)
-        yield from _copies(given[:count], results[:count])
+        yield from copies(given[:count], results[:count])
         own = tuple(listed[len(listed) - len(self._unit.kernels[call].sizes) :])
         number = self._reader.kernel_number(call)
         buffers = results[:count], given[count:], results[count:]
-        yield Launch(number, listed[0], *buffers, own, costs.of(call))
+        yield Launch(number, listed[0], *buffers, own, estimates.of(call))
 
     def _loop(self, loop: ir.Operation) -> Iterator[Step]:
         carried = self._new(loop.results)
@@ -193,13 +195,7 @@ class _Routine:
         for block in (test, body):
             self._buffers.update(zip(block.arguments, carried, strict=True))
         testing, working = tuple(self._block(test)), [*self._block(body)]
-        following = self._of(_yielded(body))
-        # A value that moves to another's place must be read before its own place is written.
-        moving = (x for x, old in zip(following, carried, strict=True) if x is not old)
-        staged = {x: Buffer(x.nbytes) for x in moving if x in carried}
-        working += _copies(staged, staged.values())
-        pairs = [(x, old) for x, old in zip(following, carried, strict=True) if x is not old]
-        working += _copies([staged.get(x, x) for x, _ in pairs], [old for _, old in pairs])
+        working += carrying(self._of(_yielded(body)), carried, lambda x: Buffer(x.nbytes))
         condition = self._buffer(_yielded(test)[0])
         yield Loop(testing, condition, tuple(working), control_flow.recorded_iterations(loop))
 
@@ -212,7 +208,7 @@ class _Routine:
         return Branch(self._buffer(op.operands[0]), tuple(arms[::order]))
 
     def _copies(self, values: Iterable[ir.Value], targets: Iterable[Buffer]) -> list[Copy]:
-        return _copies(self._of(values), targets)
+        return copies(self._of(values), targets)
 
     def _new(self, values: Iterable[ir.Value]) -> tuple[Buffer, ...]:
         new = {value: Buffer(_nbytes(value)) for value in values}
@@ -240,7 +236,7 @@ class _Routine:
         elif op.name in (globals_.LOAD, hoisting.LOAD):
             declared = self._unit.globals.get(symbol := globals_.symbol_of(op))
             role = Role.STATE if declared and declared.mutable else Role.CONSTANT
-            role = Role.STOP_FLAG if declared is polls.FLAG else role
+            role = Role.STOP_FLAG if declared is globals_.STOP_FLAG else role
         else:
             raise diagnostics.refusal(op, ": no kernel takes it in this form")
         return self._globals.setdefault(symbol, Buffer(nbytes, role, symbol))
@@ -248,11 +244,6 @@ class _Routine:
 
 def _yielded(block: ir.Block) -> list[ir.Value]:
     return list(block.operations[-1].operands)
-
-
-def _copies(sources: Iterable[Buffer], targets: Iterable[Buffer]) -> list[Copy]:
-    pairs = zip(sources, targets, strict=True)
-    return [Copy(source, target) for source, target in pairs if target.nbytes != 0]
 
 
 def _nbytes(value: ir.Value) -> Size:

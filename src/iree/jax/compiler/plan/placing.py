@@ -52,11 +52,11 @@ class _Group:
         return [x for x in self.buffers[:2] if x.role is not Role.TEMPORARY]
 
 
-def place(procedure: Procedure, heirs: Mapping[int, int]) -> Placement:
+def place(procedure: Procedure, heirs: Mapping[int, int], may_swap: bool = True) -> Placement:
     """`heirs` has, for each donated argument, the result that may take its memory."""
     liveness = Liveness(procedure)
     coalescer = _Coalescer(procedure, liveness, heirs)
-    swaps = coalescer.run()
+    swaps = coalescer.run(may_swap)
     groups = list(dict.fromkeys(coalescer.groups.values()))
     # The two ends of a copy that stays must not overlap.
     for copy, (moment, _) in liveness.copies.items():
@@ -85,7 +85,7 @@ class _Coalescer:
             if x.role is Role.STATE and x.key in procedure.stores
         } | {procedure.arguments[i].buffer: procedure.results[j].buffer for i, j in heirs.items()}
 
-    def run(self) -> frozenset[Copy]:
+    def run(self, may_swap: bool) -> frozenset[Copy]:
         """Returns the copies that become swaps. Those that run most often get the first choice."""
         for old, new in self._heirs.items():
             is_small = isinstance(old.nbytes, int) and old.nbytes <= _LARGEST_COPIED_BACK
@@ -97,7 +97,7 @@ class _Coalescer:
             left = [copy for copy in same_depth if not self._join(copy.source, copy.target)]
             # A group that has since come to be updated may now take over the state.
             left = [copy for copy in left if not self._join(copy.source, copy.target)]
-            swaps += filter(self._swap, left)
+            swaps += filter(self._swap, left) if may_swap else ()
         for old, new in self._heirs.items():
             self._join(old, new)
         return frozenset(swaps)

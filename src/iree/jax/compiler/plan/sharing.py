@@ -1,16 +1,29 @@
 """Estimates how much of a call's time threads could share, as a function of its sizes."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator, Mapping
 
-from iree.jax.compiler.cpu import costs
+from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.steps import Call, Clear, Copy, Launch, Loop, Procedure, Step, Steps
+from iree.jax.compiler.unit import Remark, Unit
 
 BYTES_OF_A_WORKGROUP = 2**16
 _PICOSECONDS_OF_A_BYTE = 25
+
+
+def choose_threading(unit: Unit) -> None:
+    """A module whose procedures are all short at any size needs no workers."""
+    assert unit.machine and unit.plan
+    if all(is_worth_threads(x, unit.plan.subroutines) == 0 for x in unit.plan.procedures):
+        platform = dataclasses.replace(unit.machine.platform, driver="local-sync")
+        unit.machine = dataclasses.replace(unit.machine, platform=platform)
+        time = estimates.describe(choices.WORTH_WAKING)
+        reason = f"no call has {time} of work that threads could share"
+        unit.remarks.append(Remark(f"runs on the calling thread: {reason}"))
 
 
 def is_worth_threads(procedure: Procedure, subroutines: Mapping[str, Procedure]) -> Size:
@@ -19,10 +32,10 @@ def is_worth_threads(procedure: Procedure, subroutines: Mapping[str, Procedure])
     for workgroups, time in _work(procedure.steps, subroutines):
         times[workgroups] += time
     fixed = sum(time for n, time in times.items() if isinstance(n, int) and n > 1)
-    if isinstance(fixed, int) and fixed >= costs.WORTH_SHARING:
+    if isinstance(fixed, int) and fixed >= choices.WORTH_WAKING:
         return 1
     shared = sum(polynomials.apply(">", n, 1) * time for n, time in times.items())
-    return polynomials.apply(">=", shared, costs.WORTH_SHARING)
+    return polynomials.apply(">=", shared, choices.WORTH_WAKING)
 
 
 def workgroups_to_move(nbytes: Size) -> Size:
@@ -35,14 +48,14 @@ def _work(block: Steps, subroutines: Mapping[str, Procedure]) -> Iterator[tuple[
     for step in block:
         match step:
             case Launch(workgroups=workgroups, time=time):
-                yield workgroups, costs.WORTH_SHARING if time is None else time
+                yield workgroups, choices.WORTH_WAKING if time is None else time
             case Copy(target=target) | Clear(target):
                 yield workgroups_to_move(target.nbytes), target.nbytes * _PICOSECONDS_OF_A_BYTE
             case Call(name):
                 yield from _work(subroutines[name].steps, subroutines)
             case Loop(iterations=count):
                 for workgroups, time in _work_inside(step, subroutines):
-                    yield workgroups, costs.WORTH_SHARING if count is None else time * count
+                    yield workgroups, choices.WORTH_WAKING if count is None else time * count
             case _:
                 yield from _work_inside(step, subroutines)
 

@@ -1,7 +1,7 @@
 """The data of a plan."""
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ class Role(enum.Enum):
 
     # A part of its procedure's arena.
     TEMPORARY = enum.auto()
+    # Inside a kernel, a small array that has memory to itself, so that LLVM can do without that.
+    REGISTER = enum.auto()
     # The caller's, by position. Only a donated argument may be overwritten.
     ARGUMENT = enum.auto()
     DONATED = enum.auto()
@@ -223,6 +225,22 @@ class Plan:
     @property
     def routines(self) -> list[Procedure]:
         return [self.initializer, *self.procedures, *self.subroutines.values()]
+
+
+def copies(sources: Iterable[Buffer], targets: Iterable[Buffer]) -> list[Copy]:
+    pairs = zip(sources, targets, strict=True)
+    return [Copy(source, target) for source, target in pairs if target.nbytes != 0]
+
+
+def carrying(
+    following: Sequence[Buffer], carried: Sequence[Buffer], spare: Callable[[Buffer], Buffer]
+) -> list[Copy]:
+    """The copies that end an iteration. `spare` gives a new buffer like another."""
+    pairs = [(x, old) for x, old in zip(following, carried, strict=True) if x is not old]
+    # A value that moves to another's place must be read before its own place is written.
+    staged = {x: spare(x) for x, _ in pairs if x in carried}
+    moved = copies([staged.get(x, x) for x, _ in pairs], [old for _, old in pairs])
+    return copies(staged, staged.values()) + moved
 
 
 def blocks(step: Step) -> tuple[Steps, ...]:

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from iree.jax.compiler.cpu.buffers import Buffers
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import dtypes, indices, shuffles, statements, values
@@ -127,9 +126,9 @@ class Writer(abc.ABC):
         self._batch = indices.unravel(item, [axis.size for axis in plan.batch])
         self._first = statements.workgroup() % plan.blocks * plan.block
         self._count = values.minimum(plan.query_count - self._first, plan.block)
-        buffers, heights = Buffers(), (plan.depth.size, plan.key_block, 1, 1, 1)
+        heights = plan.depth.size, plan.key_block, 1, 1, 1
         self._queries, self._scores, self._top, self._total, self._rescale = (
-            buffers.tile(_FLOAT32, (height * plan.block,)) for height in heights
+            dtypes.on_stack(_FLOAT32, height * plan.block) for height in heights
         )
         self._is_last = values.constant(True, values.BOOL)
 

@@ -2,9 +2,9 @@
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import views
 from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
+from iree.jax.compiler.templates import views
 from iree.jax.compiler.templates.layouts import Layout
 from iree.jax.compiler.templates.packing import Packed, Weights
 

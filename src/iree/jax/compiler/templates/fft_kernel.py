@@ -16,7 +16,7 @@ import numpy as np
 from iree.compiler import ir
 from numpy.typing import NDArray
 
-from iree.jax.compiler.cpu import costs
+from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import calls, statements, values
@@ -37,7 +37,7 @@ TRANSFORM = "transform"
 # 2 x 149 points take 15 µs.
 _PICOSECONDS_PER_STEP, _STEPS_OF_COPIES, _STEPS_OF_TERM = 400, 20, 0.7
 # A workgroup runs several short tasks in the same scratch memory, which then stays in the cache.
-_WORKGROUP_PICOSECONDS = 8 * costs.MICROSECOND
+_WORKGROUP_PICOSECONDS = 8 * choices.MICROSECOND
 # For a CPU, this bounds the scratch memory. Vulkan promises no grid larger than the second.
 _MOST_WORKGROUPS, _MOST_GPU_WORKGROUPS = 128, 2**16 - 1
 # Where rows lie a multiple of the first apart, a task takes a run of up to the second from each,
@@ -135,7 +135,7 @@ def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -
     label = f"fft_{transform.length * (2 if transform.from_real or transform.to_real else 1)}"
     call = kernels.call(traced, label, given, types, workgroups, shapes=[*shapes, scratch])
     line = shape[2 if transform.from_rows else 1]
-    costs.record(call, costs.elements(op.operands[0]) * (time // lanes // line))
+    estimates.record(call, estimates.elements(op.operands[0]) * (time // lanes // line))
     return call
 
 

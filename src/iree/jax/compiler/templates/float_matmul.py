@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iree.jax.compiler.cpu import views
-from iree.jax.compiler.cpu.views import Axis
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide
 from iree.jax.compiler.kernels import indices, shuffles, statements, summation, values
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS, Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.templates import views
 from iree.jax.compiler.templates.matmul_kernel import Plan, accumulate, nibbles
 from iree.jax.compiler.templates.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.templates.quantizing import INT4_OFFSET
+from iree.jax.compiler.templates.views import Axis
 
 # The terms in a block of a sum. Between two blocks, the whole tile passes through memory.
 _BLOCK = 256

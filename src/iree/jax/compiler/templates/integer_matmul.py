@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements
-from iree.jax.compiler.cpu.elements import Reader
+from iree.jax.compiler import estimates
 from iree.jax.compiler.ir import fingerprints, ops, polynomials
-from iree.jax.compiler.kernels import calls, indices, shuffles, statements, values
+from iree.jax.compiler.kernels import calls, dtypes, indices, shuffles, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.schedule import formulas
+from iree.jax.compiler.schedule.formulas import Formulas
 from iree.jax.compiler.templates.dot_products import WORD, DotProduct, interleave
 from iree.jax.compiler.templates.matmul_kernel import nibbles
 from iree.jax.compiler.templates.prefetching import Prefetcher, Upcoming
@@ -42,19 +43,17 @@ def tiles_for(tiles: Tiles) -> Tiles:
 
 def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Value:
     """For each group of each row: its words, its scale, and what undoes the weights' offset."""
-    (rows, depth), given = ops.shape(matrix), elements.sources([matrix])
+    (rows, depth), given = ops.shape(matrix), formulas.sources([matrix])
     groups, each = math.ceil(depth / GROUP), math.ceil(_WORKGROUP_ELEMENTS / depth)
-    type_ = ops.array_type([rows, groups, dot.words + 2], ir.IntegerType.get_signless(32))
+    shape = rows, groups, dot.words + 2
+    type_ = ops.array_type(shape, ir.IntegerType.get_signless(32))
 
     def write() -> None:
-        stored, records = (
-            {value: elements.bind(value) for value in given},
-            elements.bind_type(type_),
-        )
+        source, records = Formulas(given), dtypes.bind(_INT32, shape)
         first = statements.workgroup() * each
         with loop(first, values.minimum(first + each, rows)) as row:
             for span in indices.cover(depth, GROUP):
-                found = values.filled(Reader(stored).read(matrix, (row, span)), _FLOAT32, 2)
+                found = values.filled(source.read(matrix, (row, span)), _FLOAT32, 2)
                 # A short group repeats itself, and the weights there are zero.
                 whole, scale = _in_steps(
                     shuffles.shuffled(found, np.array(dot.order) % found.lanes)
@@ -70,7 +69,7 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Valu
     traced, _ = kernels.trace(write, fingerprints.of([matrix], given), dot)
     label, workgroups = calls.label("quantize", [rows, depth]), polynomials.ceil_divide(rows, each)
     call = kernels.call(traced, label, given, [type_], workgroups)
-    costs.record(call, costs.of_matmul(0, 3 * rows * depth))
+    estimates.record(call, estimates.of_matmul(0, 3 * rows * depth))
     return call.result
 
 

@@ -11,17 +11,25 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import costs, elements, elementwise, views
-from iree.jax.compiler.cpu.elements import Reader
-from iree.jax.compiler.cpu.views import Axis, Choice, View
-from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo
+from iree.jax.compiler import estimates
+from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo, view_axes
 from iree.jax.compiler.ir.control_flow import WHILE
-from iree.jax.compiler.kernels import calls
+from iree.jax.compiler.ir.shapes import Shape
+from iree.jax.compiler.kernels import calls, dtypes
 from iree.jax.compiler.kernels.calls import KernelTable
-from iree.jax.compiler.kernels.indices import Index, Shape
+from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
-from iree.jax.compiler.templates import dot_products, integer_matmul, matmul_kernel, matmul_operands
+from iree.jax.compiler.loops import support
+from iree.jax.compiler.schedule import formulas
+from iree.jax.compiler.schedule.formulas import Formulas
+from iree.jax.compiler.templates import (
+    dot_products,
+    integer_matmul,
+    matmul_kernel,
+    matmul_operands,
+    views,
+)
 from iree.jax.compiler.templates.float_matmul import FloatTile, Panels
 from iree.jax.compiler.templates.layouts import Layout
 from iree.jax.compiler.templates.matmul_kernel import Plan, Results, Stages, in_one_stage
@@ -29,6 +37,7 @@ from iree.jax.compiler.templates.matmul_operands import Operand
 from iree.jax.compiler.templates.packing import Weights
 from iree.jax.compiler.templates.quantizing import INT4, INT8
 from iree.jax.compiler.templates.staging import Stager
+from iree.jax.compiler.templates.views import Axis, Choice, View
 from iree.jax.compiler.toolchain.machines import LINE_PANEL, Tiles
 from iree.jax.compiler.unit import Unit
 
@@ -90,7 +99,7 @@ class Planner:
 
     def plan(self, op: ir.Operation) -> Matmul | str:
         """The matmul that an operation is, or why the kernel does not take it."""
-        if reason := elementwise.unsupported(*op.operands, op.result):
+        if reason := support.unsupported(*op.operands, op.result):
             return reason
         left, right = matmul_operands.of_dot(op, 0), matmul_operands.of_dot(op, 1)
         if left.is_windows:
@@ -363,26 +372,25 @@ def _call(
 ) -> ir.Operation:
     """`kind` has all that `stages_of` depends on, apart from the plan and the arrays."""
     starts = [choice.start for view in given for choice in view.choices]
-    read = elements.sources([*starts, *epilogue.inputs])
+    read = formulas.sources([*starts, *epilogue.inputs])
     shape = plan.batch_size, plan.row_count, plan.columns
     last = epilogue.steps[-1].result if epilogue.steps else epilogue.accumulator
-    types = [ops.reshaped_type(last, shape)]
     # The accumulators wait for the epilogue in the result's memory, if they fit it.
-    if ops.dtype(last) != (dtype := ops.dtype(epilogue.accumulator)):
-        types.append(ops.reshaped_type(epilogue.accumulator, shape))
+    dtype = ops.dtype(epilogue.accumulator)
+    kinds = {ops.dtype(x): ops.reshaped_type(x, shape) for x in (last, epilogue.accumulator)}
+    types = list(kinds.values())
 
     def write() -> None:
-        arrays = [elements.bind_flat(view.base, dtype) for view in given]
-        stored = {value: elements.bind(value) for value in read}
+        arrays = [views.bind_flat(view.base, dtype) for view in given]
+        stored = Formulas(read, epilogue.accumulator)
         arrays = [
-            elements.at_start(array, view, stored)
-            for array, view in zip(arrays, given, strict=True)
+            views.at_start(array, view, stored) for array, view in zip(arrays, given, strict=True)
         ]
         finish = None
-        if not all(map(elements.keeps_order, epilogue.steps)):
+        if not all(map(view_axes.keeps_order, epilogue.steps)):
             matrix = plan.batch_size * plan.row_count, plan.columns
             finish = functools.partial(_finish, epilogue, stored, matrix)
-        results = [elements.bind_type(type_).reshape(-1, plan.columns) for type_ in types]
+        results = [dtypes.bind(kind, shape).reshape(-1, plan.columns) for kind in kinds]
         memory = Results(results[-1], results[0], finish)
         matmul_kernel.write(plan, memory, functools.partial(stages_of, arrays))
 
@@ -392,16 +400,11 @@ def _call(
     call = kernels.call(traced, label, [*bases, *read], types, plan.workgroups)
     batch, rows, columns, depth = *shape, plan.depth_size
     each = batch * depth * columns
-    costs.record(call, costs.of_matmul(each * rows, each + batch * rows * columns))
+    estimates.record(call, estimates.of_matmul(each * rows, each + batch * rows * columns))
     return call
 
 
 def _finish(
-    epilogue: Epilogue,
-    stored: dict[ir.Value, Array],
-    shape: Shape,
-    index: Index,
-    accumulator: Value,
+    epilogue: Epilogue, given: Formulas, shape: Shape, index: Index, accumulator: Value
 ) -> Value:
-    reader = Reader(stored, {epilogue.accumulator: accumulator})
-    return reader.read(epilogue.steps[-1].result, index, shape)
+    return given.read(epilogue.steps[-1].result, index, tuple(shape), accumulator)

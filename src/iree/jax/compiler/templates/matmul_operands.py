@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import views
-from iree.jax.compiler.cpu.views import Axis, View
 from iree.jax.compiler.ir import contractions, ops, polynomials
 from iree.jax.compiler.ir.polynomials import Size
+from iree.jax.compiler.templates import views
+from iree.jax.compiler.templates.views import Axis, View
 
 
 @dataclass(frozen=True)

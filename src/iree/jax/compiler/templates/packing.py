@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.cpu import views
-from iree.jax.compiler.cpu.views import View
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.globals import Global
-from iree.jax.compiler.templates import layouts
+from iree.jax.compiler.templates import layouts, views
 from iree.jax.compiler.templates.layouts import Joined, Layout, Packing, Source
 from iree.jax.compiler.templates.quantizing import (
     INT4,
@@ -25,6 +23,7 @@ from iree.jax.compiler.templates.quantizing import (
     SHORT_GROUP,
     bits,
 )
+from iree.jax.compiler.templates.views import View
 from iree.jax.compiler.unit import Unit
 from iree.jax.format.arrays import Array, ArraySpec, Deferred
 

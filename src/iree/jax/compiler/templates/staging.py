@@ -7,14 +7,13 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from iree.jax.compiler.cpu.buffers import Buffers
-from iree.jax.compiler.cpu.views import Axis
-from iree.jax.compiler.kernels import indices, values
+from iree.jax.compiler.kernels import dtypes, indices, values
 from iree.jax.compiler.kernels.statements import Array, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.templates.float_matmul import FloatTile, Panels, offset_of
 from iree.jax.compiler.templates.matmul_kernel import Plan, Stage
 from iree.jax.compiler.templates.prefetching import Upcoming
+from iree.jax.compiler.templates.views import Axis
 
 # A part stays in the first-level cache while all rows pass it.
 _PART_BYTES = 2**14
@@ -30,7 +29,7 @@ class Stager:
             _moved(array, offset_of(item, axes))
             for array, axes in zip(arrays, plan.batch, strict=True)
         )
-        self._part = Buffers().tile(dtype, (self._length * plan.tiles.panel,))
+        self._part = dtypes.on_stack(dtype, self._length * plan.tiles.panel)
 
     def __call__(self, column: Number, width: int) -> Iterator[Stage]:
         plan, panel, ((left,), (right,)) = self._plan, self._plan.tiles.panel, self._plan.depth

@@ -13,8 +13,6 @@ from iree.jax.compiler.toolchain import lld, objects, progress
 from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.toolchain.objects import Source
 
-# Stands in for a driver, since IREE's runtime will not run the code.
-DRIVER = "local-inline"
 # Windows programs should not export IREE's function, and MinGW cannot read the request.
 _EXPORT_REQUEST = re.compile(rb"/EXPORT:\w+_library_query")
 

@@ -43,6 +43,8 @@ _SOFT_FLOAT = (
     "--iree-llvmcpu-target-triple=thumbv6m-unknown-none-eabi",
     "--iree-llvmcpu-target-float-abi=soft",
 )
+# Stands in for the driver of a C library, whose code IREE's runtime will not run.
+C_DRIVER = "local-inline"
 # Each row of a tile may need a register for its address.
 _MOST_ROWS = 8
 # What a machine other than this one is taken to have.
@@ -106,6 +108,11 @@ class Machine:
     @property
     def has_vectors(self) -> bool:
         return self.platform.architecture is not None
+
+    @property
+    def has_runtime(self) -> bool:
+        """False for a C library, whose calls nothing can stop."""
+        return self.platform.driver != C_DRIVER
 
     @property
     def runs_shaders(self) -> bool:

@@ -42,15 +42,17 @@ def _accumulate(name: str, x: Array, *, axis: int, reverse: bool) -> Array:
                 result[i, j] = running.value
 
     rows = widened(x).reshape(*x.shape[:axis], size, math.prod(x.shape[axis + 1 :]))
-    (result,) = call(accumulate, [rows], [(rows.shape[-2:], rows.dtype)], batch=x.shape[:axis])
+    meaning = None if is_complex(x) else {"kind": "scan", "combiner": name, "is_reversed": reverse}
+    outputs = [(rows.shape[-2:], rows.dtype)]
+    (result,) = call(accumulate, [rows], outputs, batch=x.shape[:axis], meaning=meaning)
     return result.reshape(x.shape).astype(x.dtype)
 
 
 for _primitive, _name in {
     "cumsum": "add",
-    "cumprod": "mul",
-    "cummin": "min",
-    "cummax": "max",
+    "cumprod": "multiply",
+    "cummin": "minimum",
+    "cummax": "maximum",
 }.items():
     rule(_primitive)(functools.partial(_accumulate, _name))
 

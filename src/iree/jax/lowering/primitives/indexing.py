@@ -13,7 +13,7 @@ from jax import Array, lax
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import each, loops, when
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.primitives.registry import Rules, at_most, is_key, stock
+from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex, is_key, stock
 from iree.jax.lowering.primitives.sizes import as_int32
 from iree.jax.lowering.primitives.sliding import is_dynamic
 
@@ -114,10 +114,10 @@ def _ordered(pick: Callable[..., Any], prefers_new: Callable[..., Any]) -> Calla
 # For numbers, and for booleans.
 COMBINERS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "add": (operator.add, operator.or_),
-    "sub": (operator.sub, operator.ne),
-    "mul": (operator.mul, operator.and_),
-    "min": (_ordered(values.minimum, operator.lt), operator.and_),
-    "max": (_ordered(values.maximum, operator.gt), operator.or_),
+    "subtract": (operator.sub, operator.ne),
+    "multiply": (operator.mul, operator.and_),
+    "minimum": (_ordered(values.minimum, operator.lt), operator.and_),
+    "maximum": (_ordered(values.maximum, operator.gt), operator.or_),
 }
 
 
@@ -126,10 +126,10 @@ def _scatter(x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **p
     if jnp.issubdtype(x.dtype, jax.dtypes.extended):
         return _scatter_opaque(x, indices, updates, **params)
     if update_jaxpr is None or update_jaxpr.outvars[0] is update_jaxpr.invars[-1]:
-        return _scatter_with(lambda _, new: new, x, indices, updates, **params)
+        return _scatter_with(None, x, indices, updates, **params)
     # `x.at[i].apply(f)`, which applies f once for each time that an element is named.
     hits = _scatter_with(
-        operator.add,
+        "add",
         jnp.zeros(x.shape, np.int32),
         indices,
         jnp.ones(updates.shape, np.int32),
@@ -150,20 +150,12 @@ def _scatter_opaque(x: Array, indices: Array, updates: Array, **params: Any) -> 
         return x
     positions = lax.iota(np.int32, updates.size).reshape(updates.shape)
     unset = jnp.full(x.shape, -1, np.int32)
-    chosen = _scatter_with(lambda _, new: new, unset, indices, positions, **params)
+    chosen = _scatter_with(None, unset, indices, positions, **params)
     return lax.select(chosen >= 0, updates.reshape(-1)[jnp.maximum(chosen, 0)], x)
 
 
-def _scatter_combining(name: str, x: Array, *operands: Array, **params: Any) -> Array:
-    return _scatter_with(COMBINERS[name][x.dtype == bool], x, *operands, **params)
-
-
-for _name in COMBINERS:
-    rule(f"scatter-{_name}")(functools.partial(_scatter_combining, _name))
-
-
 def _scatter_with(
-    combine: Callable[..., Any],
+    combiner: str | None,
     x: Array,
     indices: Array,
     updates: Array,
@@ -189,6 +181,7 @@ def _scatter_with(
     batch_axes = [axis for axis in range(updates.ndim) if axis not in numbers.update_window_dims]
     updates = updates.transpose(*batch_axes, *numbers.update_window_dims)
     has_rows = x.ndim - 1 in window
+    combine = COMBINERS[combiner][x.dtype == bool] if combiner else None
 
     def scatter(x: statements.Array, indices: statements.Array, updates: statements.Array) -> None:
         with loops(indices.shape[:-1]) as item:
@@ -206,6 +199,23 @@ def _scatter_with(
                 for inner in ([j] for j in each(0, sizes[-1], (8,))) if has_rows else [[]]:
                     steps = dict(zip(window, (*outer, *inner), strict=True))
                     at = tuple(steps.get(axis, 0) + start for axis, start in enumerate(corner))
-                    x[at] = combine(x[at], updates[*item, *steps.values()])
+                    new = updates[*item, *steps.values()]
+                    x[at] = combine(x[at], new) if combine else new
 
-    return call(scatter, [x, indices, updates], updates=1)[0]
+    batched = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    meaning = {
+        "kind": "scatter",
+        "combiner": combiner,
+        "indexed": list(map(int, numbers.scatter_dims_to_operand_dims)),
+        "spanned": spanned,
+        "batched": [list(map(int, pair)) for pair in batched],
+    }
+    mixes_parts = is_complex(x) and combiner not in (None, "add", "subtract")
+    (result,) = call(
+        scatter, [x, indices, updates], updates=1, meaning=None if mixes_parts else meaning
+    )
+    return result
+
+
+for _name in COMBINERS:
+    rule(f"scatter-{_name[:3]}")(functools.partial(_scatter_with, _name))

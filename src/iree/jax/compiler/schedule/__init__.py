@@ -1,0 +1,4 @@
+"""Turns the loop IR into kernels for a CPU: it chooses loops, vectors, tiles, memory and threads.
+
+`kernel` is the way in. `nests` writes one nest, in the order that `order` chooses.
+"""

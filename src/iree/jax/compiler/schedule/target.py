@@ -1,0 +1,17 @@
+"""What the scheduler knows of a CPU."""
+
+from typing import NamedTuple
+
+from iree.jax.compiler.toolchain.machines import Machine
+
+
+class Target(NamedTuple):
+    """A vector has `lanes` of 32 bits. If it `has_masks`, they cost a load or a store nothing."""
+
+    lanes: int
+    has_masks: bool
+
+    @classmethod
+    def of(cls, machine: Machine) -> "Target":
+        assert machine.tiles
+        return cls(machine.tiles.lanes, "avx512bw" in machine.features)
