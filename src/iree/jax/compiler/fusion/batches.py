@@ -87,7 +87,7 @@ def of_rows(given: Sequence[Statement]) -> Iterator[tuple[list[Statement], Size 
     """Groups each reduction of rows, and the like, with the work that follows from it."""
     groups: Groups[_Rows | None] = Groups()
     for statement in given:
-        if not isinstance(statement, Compute) or (statement.is_pinned and statement.bases):
+        if not isinstance(statement, Compute) or any(x.ordered for x in statement.nests):
             groups.new(statement, None)
             continue
         operations = sum(nest.operations for nest in statement.nests)

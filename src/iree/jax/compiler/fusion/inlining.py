@@ -1,30 +1,19 @@
 """Puts the formula of an array in place of its loads."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import weakref
+from collections.abc import Sequence
 
 from iree.jax.compiler import choices
-from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.loops import expressions, indices, rewriting
 from iree.jax.compiler.loops.elements import Formula
 from iree.jax.compiler.loops.indices import Indices
-from iree.jax.compiler.loops.nodes import Array, Axis, Expression, Index, Load, Node
+from iree.jax.compiler.loops.nodes import Array, Expression, Index, Load, Node
 from iree.jax.compiler.loops.statements import Compute, Nest
+from iree.jax.compiler.loops.windows import Side, Window
 from iree.jax.compiler.schedule import costs
 
-
-class _Side(NamedTuple):
-    """What a window covers of one axis of its array. `axis` runs through it, unless it is one."""
-
-    start: Size
-    length: Size
-    axis: Axis | None
-
-
-class _Window(NamedTuple):
-    sides: Sequence[_Side]
-    element: Expression
+_WINDOWS = weakref.WeakKeyDictionary[Compute, list[Window]]()
 
 
 class Inliner:
@@ -41,10 +30,8 @@ class Inliner:
         if statement.element:
             return Formula(load.array.shape, statement.element).at(load.index)
         found: Expression | None = None
-        for window, is_inside in _reached(statement, load.index):
-            pairs = zip(window.sides, load.index, load.array.shape, strict=True)
-            steps = {side.axis: _within(side, i, size) for side, i, size in pairs if side.axis}
-            (value,) = rewriting.substituted([window.element], steps)
+        for window in _reached(statement, load.index):
+            value, is_inside = window.at(load.index), window.contains(load.index)
             found = value if found is None else expressions.select(is_inside, value, found)
         assert found
         return found
@@ -79,49 +66,28 @@ def has_formula(statement: Compute) -> bool:
     return statement.element is not None or bool(_windows(statement))
 
 
-@functools.lru_cache(maxsize=1)
-def _windows(statement: Compute) -> list[_Window]:
+def _windows(statement: Compute) -> list[Window]:
     """The pieces of a concatenation or a pad. There are none unless all lie at known places."""
-    found = []
-    for nest in statement.nests:
-        for store in nest.stores:
-            sides = []
-            for index, size in zip(store.index, store.array.shape, strict=True):
-                axis = indices.lone_axis(index)
-                if index.terms not in ((), ((axis, 1),)):
-                    return []
-                sides.append(side := _Side(index.constant, axis.size if axis else 1, axis))
-                if side.length != size and not all(isinstance(x, int) for x in (*side[:2], size)):
-                    return []
-            found.append(_Window(sides, store.value))
-    return found
+    if statement not in _WINDOWS:
+        found = [Window.of(store) for nest in statement.nests for store in nest.stores]
+        _WINDOWS[statement] = [x for x in found if x] if all(found) else []
+    return _WINDOWS[statement]
 
 
-def _reached(statement: Compute, index: Indices) -> Iterator[tuple[_Window, Expression]]:
-    """The windows that an index may lie in, each with whether it does."""
-    for window in _windows(statement):
-        is_inside: Expression = expressions.TRUE
-        for side, step, size in zip(window.sides, index, statement.results[0].shape, strict=True):
-            if side.length != size:
-                last = side.start + side.length - 1
-                is_within = expressions.is_within(expressions.signed(step), side.start, last)
-                is_inside = expressions.both(is_inside, is_within)
-        if is_inside is not expressions.FALSE:
-            yield window, is_inside
+def _reached(statement: Compute, index: Indices) -> list[Window]:
+    """The windows that an index may lie in."""
+    if all(not x.terms and isinstance(x.constant, int) for x in index):
+        return [x for x in _windows(statement) if all(map(_has_step, x.sides, index))]
+    return [x for x in _windows(statement) if x.contains(index) is not expressions.FALSE]
 
 
-def _within(side: _Side, index: Index, size: Size) -> Index:
-    """An index into a window. One that lies outside still reads memory that exists."""
-    if side.length == size:
-        return index
-    return expressions.clamped(
-        expressions.signed(indices.shifted(index, -side.start)), side.length - 1
-    )
+def _has_step(side: Side, index: Index) -> bool:
+    return side.is_whole or side.start <= index.constant < side.start + side.length
 
 
 def against_windows(statement: Compute, load: Load, reader: Nest, operations: int) -> str | None:
     """Why a nest of so many operations should not choose among the windows of an array itself."""
-    windows = [window for window, _ in _reached(statement, load.index)]
+    windows = _reached(statement, load.index)
     if len(windows) > 2 * choices.MOST_PARTS:
         return f"a reader would choose among its {len(windows)} parts"
     for place, index in enumerate(load.index):

@@ -173,7 +173,7 @@ class _Decider:
         if not self._in_memory.isdisjoint(statement.results):
             return _IN_MEMORY
         if statement.is_pinned:
-            return "it is a running total or a stencil, or a barrier follows it"
+            return "it is a running total or an update of some columns, or a barrier follows it"
         if len(statement.results) > 1:
             return "it has several results"
         return None if inlining.has_formula(statement) else "it is written window by window"

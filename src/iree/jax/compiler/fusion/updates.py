@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 from iree.jax.compiler.fusion import dependencies
 from iree.jax.compiler.ir import polynomials
-from iree.jax.compiler.loops import expressions, indices, pieces, statements
+from iree.jax.compiler.loops import expressions, indices, statements
 from iree.jax.compiler.loops.elements import Formula
-from iree.jax.compiler.loops.indices import Indices
 from iree.jax.compiler.loops.nodes import Apply, Array, Expression, Load
 from iree.jax.compiler.loops.statements import Block, Compute, Nest, Statement, Store
+from iree.jax.compiler.loops.windows import Window
+from iree.jax.compiler.schedule import costs
 
 
 def narrow(block: Block) -> Block:
@@ -27,41 +28,42 @@ def narrow(block: Block) -> Block:
             statement.results[0]
         )
         chain = is_large and _Rewriter(statement, makers, uses).narrowed()
-        for step in chain or [_rewritten_whole(statement, makers)]:
+        for step in chain or _as_maps(statement, makers, uses):
             found.append(step)
             makers |= dict.fromkeys(step.results, step)
             uses.update(step.bases.values() if chain and step is not chain[0] else ())
     return statements.without_unused(Block(tuple(found), block.results))
 
 
-def _rewritten_whole(statement: Statement, makers: dict[Array, Statement]) -> Statement:
-    """Writes a new array where a stencil updates most of one from that array's own elements.
+def _as_maps(
+    statement: Statement, makers: dict[Array, Statement], uses: collections.Counter[Array]
+) -> list[Statement]:
+    """Turns an update of most of an array, at a known place, into a choice for each element.
 
-    The update would have to be stored first, which takes a second pass.
+    It then fuses with what makes the array. And a stencil, which updates an array from that array's
+    own elements, takes one pass in place of two.
     """
-    if not isinstance(statement, Compute) or len(statement.bases) != 1 or statement.nests[1:]:
-        return statement
-    ((result, base),), (nest,) = statement.bases.items(), statement.nests
-    (store,) = nest.stores
-    sides = [(x.constant, axis.size if (axis := indices.lone_axis(x)) else 1) for x in store.index]
-    extents = tuple(length for _, length in sides)
-    is_window = store.index == tuple(
-        map(indices.shifted, indices.over(extents)[1], (a for a, _ in sides))
-    )
-    is_static = isinstance(result.size, int) and not dependencies.is_small(result)
-    if not (is_window and is_static and 2 * indices.count(nest.axes) > result.size):
-        return statement
-    if store.guard is not expressions.TRUE or not _is_made_from(statement, base, makers):
-        return statement
-
-    def old(index: Indices) -> Expression:
-        return expressions.load(base, indices.reshaped(index, result.shape, base.shape))
-
-    value = store.value
-    if store.combiner:
-        value = expressions.apply(store.combiner, result.dtype, old(store.index), value)
-    nests = pieces.framed(Nest(nest.axes, (Store(result, store.index, value),)), sides, old)
-    return dataclasses.replace(statement, nests=tuple(nests), updated={}, is_pinned=True)
+    if not isinstance(statement, Compute) or not statement.bases or statement.nests[1:]:
+        return [statement]
+    (nest,), size = statement.nests, statement.results[0].size
+    if not isinstance(size, int) or nest.ordered or 2 * indices.typical_count(nest.axes) <= size:
+        return [statement]
+    found: list[Statement] = []
+    for store in nest.stores:
+        base, window = statement.bases[store.array], Window.of(store)
+        is_computed = isinstance(x := makers.get(base), Compute) and x.is_map and uses[base] == 1
+        if not window or not (is_computed or _is_made_from(statement, base, makers)):
+            return [statement]
+        axes, index = indices.over(store.array.shape)
+        old = expressions.load(base, indices.reshaped(index, store.array.shape, base.shape))
+        new, is_inside = window.at(index), window.contains(index)
+        new = expressions.apply(store.combiner, old.dtype, old, new) if store.combiner else new
+        filled = Nest(axes, (Store(store.array, index, expressions.select(is_inside, new, old)),))
+        # Its own loop is cut at the window's edges, which a reader's loop might not allow.
+        is_pinned = statement.is_pinned or costs.vector_axis(axes) in is_inside.axes
+        origins = statement.origins
+        found.append(Compute(statement.op, (store.array,), (filled,), {}, origins, is_pinned))
+    return found
 
 
 def _is_made_from(statement: Compute, array: Array, makers: dict[Array, Statement]) -> bool:

@@ -177,7 +177,8 @@ class Lowering(Reader):
         if calls.MEANING in op.attributes and not support.unsupported(*operands, *op.results):
             results = self._new(op.results)
             self._add(op, results, pieces.of_kernel(op, results, self.read), bases)
-            self._pinned.update(results)
+            # A running total cannot be computed for one element by itself.
+            self._pinned.update(() if bases else results)
             return
         given, kernel = (*bases, *map(self._memory, operands[updates:])), self._kernels[op]
         call = Call(op, self._new(op.results), given, updates, kernel, tuple(sizes))

@@ -66,16 +66,6 @@ def padding(op: ir.Operation, result: Array, read: Read) -> list[Nest]:
     return _nests(found)
 
 
-def framed(
-    window: Nest, sides: Sequence[tuple[int, int]], element: Callable[[Indices], Expression]
-) -> list[Nest]:
-    """Adds the rest of an array to a nest that writes a window with these starts and lengths."""
-    (store,) = window.stores
-    margins = _margins([_Kept(0, length, start, 1) for start, length in sides], store.array.shape)
-    found = [(axes, Store(store.array, index, element(index))) for axes, index in margins]
-    return [window, *_nests(found)]
-
-
 class _Kept(NamedTuple):
     """What a pad keeps of an axis: `length` elements after the `skipped`, placed from `first`."""
 

@@ -12,7 +12,7 @@ from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import dtypes, functions
 from iree.jax.compiler.loops import indices, rewriting
-from iree.jax.compiler.loops.nodes import Apply, Array, Axis, Clamp, DType, Load, Node, Scan
+from iree.jax.compiler.loops.nodes import Apply, Array, Axis, Clamp, DType, IndexValue, Load, Node, Scan
 from iree.jax.compiler.loops.statements import Branch, Call, Compute, Loop, Nest, Statement
 
 GATHER = choices.LANES * choices.GATHERED_ELEMENT
@@ -59,7 +59,12 @@ def vector_axis(axes: Iterable[Axis]) -> Axis | None:
 def is_gathered(load: Load, axis: Axis | None) -> bool:
     """Whether data decides where each of its elements along an axis lies."""
     terms = (term for index in load.index for term in index.operands)
-    return any(isinstance(term, Clamp) and axis in term.axes for term in terms)
+    return any(isinstance(x, Clamp) and axis in x.axes and not _is_edge(x) for x in terms)
+
+
+def _is_edge(clamp: Clamp) -> bool:
+    """Whether it only keeps an axis within a window. The scheduler cuts the loop there."""
+    return isinstance(clamp.value, IndexValue) and bool(indices.lone_axis(clamp.value.index))
 
 
 def of_nest(nest: Nest) -> Size:

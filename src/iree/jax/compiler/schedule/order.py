@@ -112,10 +112,15 @@ def _along(nest: Nest, found: Sequence[Dimension], vector: Dimension, target: Ta
     if all(_access(x, axis, lanes) <= 1 for x in positions):
         lanes *= max(4 // widest, 1)
     is_brief = nest.operations <= choices.LONGEST_COPIED_BODY
-    if nest.reductions and is_brief:
-        lanes = _with_accumulators(
-            lanes, vector, sum(len(x.terms) for x in nest.reductions), widest
-        )
+    if nest.reductions:
+        # Reductions that need nothing of each other share their loops.
+        alike = [x for x in nest.reductions if x.axes == nest.reductions[0].axes]
+        first = [
+            x for x in alike if not any(isinstance(y, Reduce) for y in rewriting.walk(x.operands))
+        ]
+        if len(_inside(nest.reductions)) <= 2 * choices.LONGEST_COPIED_BODY:
+            totals = max(sum(len(x.terms) for x in first), 1)
+            lanes = _with_accumulators(lanes, vector, totals, widest)
     elif is_brief and isinstance(vector.size, int) and vector.size * widest <= choices.SMALL_BYTES:
         # Without a loop, LLVM can keep a small array in registers.
         lanes = max(lanes, 1 << (vector.size - 1).bit_length())
