@@ -16,7 +16,8 @@ from iree.compiler import ir
 from jax.experimental import io_callback
 
 import iree.jax as ij
-from iree.jax.compiler.toolchain import cache, driver, host_code, machines, progress, sources
+from iree.jax.compiler import machines
+from iree.jax.compiler.toolchain import cache, driver, host_code, progress, sources
 from iree.jax.compiler.unit import Unit
 from iree.jax.format import code
 

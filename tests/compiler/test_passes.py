@@ -15,10 +15,10 @@ from iree.compiler import ir
 import iree.jax as ij
 from iree.jax.compiler import pipeline
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.ir.globals import Global
+from iree.jax.compiler.machines import Machine, Tiles
 from iree.jax.compiler.plan import listing
 from iree.jax.compiler.repairs import wasm
-from iree.jax.compiler.toolchain.machines import Machine, Tiles
 from iree.jax.compiler.unit import Unit
 from iree.jax.format.arrays import ArraySpec
 from iree.jax.format.manifest import Platform

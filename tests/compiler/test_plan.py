@@ -14,7 +14,7 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
-from iree.jax.compiler.plan import placing, planning, steps, verifier
+from iree.jax.compiler.plan import placing, steps, verifier
 from iree.jax.compiler.plan.steps import (
     Branch,
     Buffer,
@@ -29,6 +29,7 @@ from iree.jax.compiler.plan.steps import (
     Spot,
     Swap,
 )
+from iree.jax.compiler.planner import planning
 
 from helpers import assert_close, normal
 

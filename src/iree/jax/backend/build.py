@@ -7,10 +7,10 @@ from iree.jax.backend import eager, options, routines
 from iree.jax.backend.built import Built, GpuCode
 from iree.jax.backend.incoming import Incoming
 from iree.jax.compiler import pipeline
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.ir import globals as globals_
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.link.linker import Linker
-from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.unit import Unit
 from iree.jax.format.arrays import Array, ArraySpec
 

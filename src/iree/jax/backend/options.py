@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from iree.jax.errors import OptionError
 
 if TYPE_CHECKING:
-    from iree.jax.compiler.toolchain.machines import Machine
+    from iree.jax.compiler.machines import Machine
 
 AUTO = "auto"
 # The target that each driver runs.
@@ -55,7 +55,7 @@ def current() -> Options:
 
 def machine() -> "Machine":
     # Only now, since every program that uses JAX reads the options.
+    from iree.jax.compiler import machines
     from iree.jax.compiler.targets import Target
-    from iree.jax.compiler.toolchain import machines
 
     return machines.resolve(Target(current().target, flags=current().flags))

@@ -9,9 +9,9 @@ from iree.jax.cgen import files, interface, levels, names, self_tests
 from iree.jax.cgen.files import CLibrary
 from iree.jax.cgen.source import Contents
 from iree.jax.compiler import pipeline
+from iree.jax.compiler.machines import C_DRIVER, Machine
 from iree.jax.compiler.targets import KINDS, Target
 from iree.jax.compiler.toolchain import library
-from iree.jax.compiler.toolchain.machines import C_DRIVER, Machine
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError, OptionError
 from iree.jax.format.files import StrPath

@@ -1,6 +1,6 @@
 """Where a processor reports the instruction sets that LLVM uses of its own accord."""
 
-from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.machines import Machine
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _AT_HWCAP, _AT_HWCAP2 = 16, 26

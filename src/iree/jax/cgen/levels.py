@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from iree.jax.cgen import memory, names, printing, routines
 from iree.jax.cgen.interface import Function
 from iree.jax.cgen.weights import Weights
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.steps import Launch
 from iree.jax.compiler.toolchain import library
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.unit import Unit
 
 

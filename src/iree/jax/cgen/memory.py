@@ -7,7 +7,7 @@ import numpy as np
 
 from iree.jax.cgen import names
 from iree.jax.cgen.weights import Weights
-from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.plan import sizes, steps
 from iree.jax.compiler.plan.steps import Buffer, Call, Check, Plan, Procedure, Role
 from iree.jax.format.arrays import Array, as_bytes

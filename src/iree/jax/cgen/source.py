@@ -14,8 +14,8 @@ from iree.jax.cgen.interface import Function
 from iree.jax.cgen.levels import Level
 from iree.jax.cgen.self_tests import SelfTest
 from iree.jax.cgen.weights import Weights
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.toolchain import driver
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.format.arrays import ALIGNMENT
 
 _PARTS = "arrays.c", "buffers.c", "checksum.c", "errors.c", "integers.c", "kernels.c", "processor.c"

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import locations, ops
+from iree.jax.compiler.ir import locations, messages, ops
 from iree.jax.compiler.ir.locations import Frame
-from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.compiler.unit import RegionKey
 from iree.jax.errors import CompileError, Error, first_line
 
@@ -33,7 +32,7 @@ def reporting(
     except NOT_BUGS:
         raise
     except Exception as error:
-        lines = f"A bug in iree-jax stopped {step}.", *diagnostics.describe_user_frame(frames())
+        lines = f"A bug in iree-jax stopped {step}.", *messages.describe_user_frame(frames())
         bug = Bug("\n  ".join([*lines, describe(error)]))
         bug.regions = regions
         raise bug from error

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import bugs, snapshots
+from iree.jax.compiler import bugs, settings, snapshots
 from iree.jax.compiler.fusion import attention, partitioner, passes, patterns
 from iree.jax.compiler.graph import (
     algebra,
@@ -23,6 +23,7 @@ from iree.jax.compiler.graph import (
     complex_parts,
     convolutions,
     dead_code,
+    dispatches,
     dynamic,
     elementary,
     empty_operands,
@@ -39,11 +40,11 @@ from iree.jax.compiler.graph import (
 from iree.jax.compiler.graph.dynamic import naming
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.locations import Frame
-from iree.jax.compiler.kernels import dispatches
 from iree.jax.compiler.link import checks, declarations, imports, stops, subroutines, waits
 from iree.jax.compiler.link.linker import add_manifest
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.memory import destinations, fences, fills, lifetimes, ownership
-from iree.jax.compiler.plan import planning, sharing
+from iree.jax.compiler.planner import planning
 from iree.jax.compiler.repairs import (
     arenas,
     doubles,
@@ -53,9 +54,8 @@ from iree.jax.compiler.repairs import (
     vmvx,
 )
 from iree.jax.compiler.templates import fft_kernel
-from iree.jax.compiler.toolchain import cache, diagnostics, driver, settings
+from iree.jax.compiler.toolchain import cache, diagnostics, driver
 from iree.jax.compiler.toolchain.driver import Compiled, Repair
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.unit import DUMP_DIR, RegionKey, Unit
 from iree.jax.compiler.vm.module import compile_plan
 from iree.jax.errors import CompileError
@@ -133,7 +133,7 @@ _FOR_CPUS = (
     Pass("write-kernels", passes.write_kernels),
     _DROP := Pass("drop-unused-weights", declarations.drop_unused, lambda unit: unit.machine),
     Pass("plan", planning.make),
-    Pass("choose-threading", sharing.choose_threading, _has_workers),
+    Pass("choose-threading", planning.choose_threading, _has_workers),
 )
 # Elsewhere IREE generates the kernels and plans the memory, from forms that it gets right.
 _FOR_OTHERS = (

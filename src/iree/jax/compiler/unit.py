@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
+from iree.jax.compiler import settings
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import locations
+from iree.jax.compiler.ir.globals import Global, Storage
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels.calls import KernelTable
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.link.globals import Global, Storage
 from iree.jax.compiler.loops import listing as loops
 from iree.jax.compiler.loops.statements import Function
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.plan import listing
 from iree.jax.compiler.plan.steps import Plan
-from iree.jax.compiler.toolchain import settings
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.format import files
 
 DUMP_DIR = "IREE_JAX_DUMP_DIR"

@@ -11,8 +11,8 @@ from jax.extend import core
 from jax.interpreters import mlir
 
 from iree.jax.compiler import bugs
+from iree.jax.compiler.ir import messages
 from iree.jax.compiler.link.linker import WEIGHT_CALL
-from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.errors import CompileError
 from iree.jax.lowering import (
     callbacks,
@@ -160,7 +160,7 @@ def _calls(jaxpr: Any, is_named: Callable[[str], bool]) -> list[tuple[Any, ...]]
 
 def _user_line(stack: tuple[Any, ...]) -> list[str]:
     frames = [frame for equation in stack for frame in internals.user_frames(equation)]
-    return diagnostics.describe_user_frame(frames)
+    return messages.describe_user_frame(frames)
 
 
 def _last_frames(jaxpr: Any) -> list[tuple[str, int, str]]:

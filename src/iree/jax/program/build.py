@@ -11,11 +11,11 @@ import jax
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import explanation, pipeline
-from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler import explanation, machines, pipeline
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.link.linker import Linker
 from iree.jax.compiler.targets import Target
-from iree.jax.compiler.toolchain import driver, machines
+from iree.jax.compiler.toolchain import driver
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope, trailer

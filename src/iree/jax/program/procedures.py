@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from iree.jax.compiler.toolchain import diagnostics
+from iree.jax.compiler.ir import messages
 from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format import identities, samples, trees
 from iree.jax.format.arrays import Array
@@ -194,7 +194,7 @@ class ProcedureTracer:
         if isinstance(error, CompileError):
             return CompileError(f"{error}\n  {advice}")
         headline = f"JAX cannot trace {self._name}() with symbolic sizes: {first_line(error)}"
-        lines = diagnostics.describe_raiser(error)
+        lines = messages.describe_raiser(error)
         return CompileError("\n  ".join([headline, *lines, advice]))
 
 

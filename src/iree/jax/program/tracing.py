@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.link.linker import Procedure
 from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, frozen

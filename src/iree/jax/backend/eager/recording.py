@@ -9,7 +9,6 @@ import numpy as np
 
 from iree.jax.backend.eager import movers, templates, views
 from iree.jax.backend.eager.views import View
-from iree.jax.compiler.plan import building, planning
 from iree.jax.compiler.plan.steps import (
     Buffer,
     Clear,
@@ -22,6 +21,7 @@ from iree.jax.compiler.plan.steps import (
     Role,
     Step,
 )
+from iree.jax.compiler.planner import building, planning
 from iree.jax.format.arrays import Array
 
 

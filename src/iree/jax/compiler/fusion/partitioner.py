@@ -8,9 +8,9 @@ from iree.compiler import ir
 
 from iree.jax.compiler import bugs
 from iree.jax.compiler.fusion.regions import Region
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import locations, ops, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.unit import RegionKey, Unit
 from iree.jax.errors import Error
 

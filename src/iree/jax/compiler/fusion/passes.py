@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from iree.jax.compiler import bugs, choices
 from iree.jax.compiler.fusion import launches, merging, storage, updates, writing
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.loops import statements, verifier
 from iree.jax.compiler.loops.lowering import Lowering
 from iree.jax.compiler.loops.nodes import Array

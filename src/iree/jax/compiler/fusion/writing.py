@@ -7,9 +7,9 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import choices, estimates
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops, polynomials
 from iree.jax.compiler.kernels import calls, dtypes
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.loops import listing, statements
 from iree.jax.compiler.loops.nodes import Array, Constant, Scan
 from iree.jax.compiler.loops.statements import (

@@ -3,15 +3,15 @@
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.graph.complex_parts import (
+from iree.jax.compiler.ir import ops, stablehlo
+from iree.jax.compiler.ir.complex_arrays import (
     from_pairs,
     is_complex,
     join,
     parts_of,
     to_pairs,
 )
-from iree.jax.compiler.ir import ops, stablehlo
-from iree.jax.compiler.memory.copies import opaque_copy
+from iree.jax.compiler.ir.copies import opaque_copy
 
 _COMPLEX, _REAL, _IMAG, _BITCAST = (
     f"stablehlo.{name}" for name in ("complex", "real", "imag", "bitcast_convert")

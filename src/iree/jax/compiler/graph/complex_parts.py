@@ -6,10 +6,9 @@ only at a function's boundary and around operations that do arithmetic on them.
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, stablehlo, table
+from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir.complex_arrays import is_complex, join, part_type, parts_of
 from iree.jax.compiler.ir.table import Trait
-
-Parts = tuple[ir.Value, ir.Value]
 
 # These take and give any number of values.
 _VARIADIC = (*table.named(Trait.CONTROL_FLOW | Trait.REDUCTION), "stablehlo.optimization_barrier")
@@ -21,37 +20,6 @@ def split(module: ir.Module) -> None:
     for op in reversed(ops.find(module.operation, "stablehlo.complex")):
         if not ops.is_used(op.result):
             op.erase()
-
-
-def to_pairs(value: ir.Value) -> ir.Value:
-    """A complex array as it lies in memory: real, with a last axis of two."""
-    shape = ops.shape(value)
-    parts = [stablehlo.reshape(part, (*shape, 1)) for part in parts_of(value)]
-    pairs = ops.reshaped_type(parts[0], (*shape, 2))
-    return ops.build("stablehlo.concatenate", pairs, *parts, dimension=ops.integer(len(shape)))
-
-
-def from_pairs(pairs: ir.Value) -> ir.Value:
-    *shape, _ = ops.shape(pairs)
-    parts = (stablehlo.window(pairs, [0] * len(shape) + [i], [*shape, 1]) for i in (0, 1))
-    return join(*(stablehlo.reshape(part, shape) for part in parts))
-
-
-def is_complex(value: ir.Value) -> bool:
-    return isinstance(getattr(value.type, "element_type", None), ir.ComplexType)
-
-
-def parts_of(value: ir.Value) -> Parts:
-    op = ops.producer(value)
-    if op is not None and op.name == "stablehlo.complex":
-        return op.operands[0], op.operands[1]
-    part = _part_type(value.type)
-    return ops.build("stablehlo.real", part, value), ops.build("stablehlo.imag", part, value)
-
-
-def join(real: ir.Value, imag: ir.Value) -> ir.Value:
-    type_ = ops.array_type(ops.shape(real), ir.ComplexType.get(real.type.element_type))
-    return ops.build("stablehlo.complex", type_, real, imag)
 
 
 def _split_block(block: ir.Block) -> None:
@@ -72,7 +40,7 @@ def _split_block(block: ir.Block) -> None:
 def _split_linear(op: ir.Operation) -> ir.Value:
     attributes = {name: op.attributes[name] for name in op.attributes}
     operands = [parts_of(value) if is_complex(value) else (value, value) for value in op.operands]
-    part = _part_type(op.result.type)
+    part = part_type(op.result.type)
     return join(
         *(ops.build(op.name, part, *half, **attributes) for half in zip(*operands, strict=True))
     )
@@ -115,14 +83,10 @@ def _spread(values: list[ir.Value]) -> list[ir.Value]:
 
 
 def _spread_types(values: list[ir.Value]) -> list[ir.Type]:
-    return [t for v in values for t in ([_part_type(v.type)] * 2 if is_complex(v) else [v.type])]
+    return [t for v in values for t in ([part_type(v.type)] * 2 if is_complex(v) else [v.type])]
 
 
 def _gather(models: list[ir.Value], spread: list[ir.Value]) -> list[ir.Value]:
     """Undoes `_spread`."""
     parts = iter(spread)
     return [join(next(parts), next(parts)) if is_complex(m) else next(parts) for m in models]
-
-
-def _part_type(type_: ir.Type) -> ir.Type:
-    return ir.RankedTensorType.get(type_.shape, type_.element_type.element_type)

@@ -3,7 +3,7 @@
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, stablehlo
-from iree.jax.compiler.memory.copies import opaque_copy
+from iree.jax.compiler.ir.copies import opaque_copy
 
 _JOIN, _PAD = "stablehlo.concatenate", "stablehlo.pad"
 _SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.real_dynamic_slice")

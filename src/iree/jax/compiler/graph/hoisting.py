@@ -8,10 +8,10 @@ from iree.compiler import ir
 
 from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import control_flow, ops, size_math, table
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.unit import Unit
 
 # The initializer stores what it has computed in globals, from which the functions load it.

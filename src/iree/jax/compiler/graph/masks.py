@@ -5,9 +5,9 @@ from collections.abc import Container
 import numpy as np
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.unit import Unit
 
 _KEEP_VALUES = (*table.named(Trait.VIEW), "stablehlo.convert", "stablehlo.dynamic_reshape")

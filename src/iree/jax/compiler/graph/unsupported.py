@@ -2,13 +2,12 @@
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir import messages, ops, table
+from iree.jax.compiler.ir.fft_calls import FFT_CALL
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels.calls import KERNEL_CALL
 from iree.jax.compiler.link.checks import FAIL_CALL
 from iree.jax.compiler.link.imports import IMPORT_CALL
-from iree.jax.compiler.templates.fft_kernel import FFT_CALL
-from iree.jax.compiler.toolchain import diagnostics
 
 # An attribute with which lowering refuses an operation, and gives its reason.
 REFUSED = "iree_jax.refused"
@@ -23,7 +22,7 @@ _REASONS = {
 def refuse(module: ir.Module) -> None:
     for op in ops.find(module.operation):
         if reason := _reason(op):
-            raise diagnostics.refusal(op, f": {reason}")
+            raise messages.refusal(op, f": {reason}")
 
 
 def _reason(op: ir.Operation) -> str | None:

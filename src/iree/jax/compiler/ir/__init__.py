@@ -1,1 +1,1 @@
-"""Helpers for MLIR, and the table of what each of StableHLO's operations is."""
+"""Helpers for MLIR and globals, and the table of what each of StableHLO's operations is."""

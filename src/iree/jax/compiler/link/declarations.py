@@ -4,10 +4,10 @@ import dataclasses
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.link.globals import Global
-from iree.jax.compiler.memory.copies import opaque_copy
+from iree.jax.compiler.ir.copies import opaque_copy
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.unit import Unit
 
 

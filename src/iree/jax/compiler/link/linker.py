@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link import globals as globals_
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.link import size_checks, subroutines
-from iree.jax.compiler.link.globals import Global
 from iree.jax.errors import CompileError
 from iree.jax.format import manifest
 

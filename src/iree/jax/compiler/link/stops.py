@@ -7,9 +7,9 @@ globals in place. If it is still set at the next call, that call fails.
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link import imports
 from iree.jax.compiler.link.linker import defining
 from iree.jax.compiler.unit import Unit

@@ -2,8 +2,8 @@
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.linker import defining
 
 

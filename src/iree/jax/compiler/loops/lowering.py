@@ -11,7 +11,7 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import choices
-from iree.jax.compiler.ir import control_flow, ops, polynomials, view_axes
+from iree.jax.compiler.ir import control_flow, messages, ops, polynomials, view_axes
 from iree.jax.compiler.ir.control_flow import ANY_ACTIVE, BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -39,7 +39,6 @@ from iree.jax.compiler.loops.statements import (
     Statement,
     Store,
 )
-from iree.jax.compiler.toolchain import diagnostics
 
 _BARRIER = "stablehlo.optimization_barrier"
 _LOADS = "ml_program.global_load", "util.global.load"
@@ -186,7 +185,7 @@ class Lowering(Reader):
 
     def _host(self, op: ir.Operation) -> None:
         if op.regions:
-            raise diagnostics.refusal(op, ": no kernel takes it in this form")
+            raise messages.refusal(op, ": no kernel takes it in this form")
         operands = tuple(map(self._memory, op.operands))
         has_effect = not op.results or op.name == "stablehlo.custom_call"
         self._statements.append(Host(op, self._new(op.results), operands, has_effect))

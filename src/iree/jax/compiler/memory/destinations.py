@@ -7,8 +7,8 @@ keeps results could then neither free nor overwrite one of them.
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, table
+from iree.jax.compiler.ir.copies import opaque_copy
 from iree.jax.compiler.ir.table import Trait
-from iree.jax.compiler.memory.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
 
 

@@ -10,10 +10,10 @@ from collections.abc import Container, Iterable, Iterator
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.memory.copies import opaque_copy
+from iree.jax.compiler.ir.copies import opaque_copy
 
 _BARRIER = "stablehlo.optimization_barrier"
 # A fence's number, and then those of the fences that it comes after.

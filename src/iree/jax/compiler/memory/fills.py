@@ -3,7 +3,7 @@
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.memory.copies import opaque_copy
+from iree.jax.compiler.ir.copies import opaque_copy
 
 
 def separate(module: ir.Module) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Container
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.memory.copies import opaque_copy
+from iree.jax.compiler.ir.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
 
 

@@ -11,14 +11,14 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
+from iree.jax.compiler.ir.copies import opaque_copy
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.link.globals import Global
 from iree.jax.compiler.memory import fences
-from iree.jax.compiler.memory.copies import opaque_copy
 from iree.jax.compiler.unit import Unit
 
 _UPDATE = "stablehlo.dynamic_update_slice"

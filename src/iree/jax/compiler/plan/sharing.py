@@ -1,29 +1,16 @@
 """Estimates how much of a call's time threads could share, as a function of its sizes."""
 
 import collections
-import dataclasses
 from collections.abc import Iterator, Mapping
 
-from iree.jax.compiler import choices, estimates
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.steps import Call, Clear, Copy, Launch, Loop, Procedure, Step, Steps
-from iree.jax.compiler.unit import Remark, Unit
 
 BYTES_OF_A_WORKGROUP = 2**16
 _PICOSECONDS_OF_A_BYTE = 25
-
-
-def choose_threading(unit: Unit) -> None:
-    """A module whose procedures are all short at any size needs no workers."""
-    assert unit.machine and unit.plan
-    if all(is_worth_threads(x, unit.plan.subroutines) == 0 for x in unit.plan.procedures):
-        platform = dataclasses.replace(unit.machine.platform, driver="local-sync")
-        unit.machine = dataclasses.replace(unit.machine, platform=platform)
-        time = estimates.describe(choices.WORTH_WAKING)
-        reason = f"no call has {time} of work that threads could share"
-        unit.remarks.append(Remark(f"runs on the calling thread: {reason}"))
 
 
 def is_worth_threads(procedure: Procedure, subroutines: Mapping[str, Procedure]) -> Size:

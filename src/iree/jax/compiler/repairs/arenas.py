@@ -11,14 +11,14 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, size_math
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.snippets import Snippet
-from iree.jax.compiler.toolchain.driver import Job
+from iree.jax.compiler.machines import Machine
 from iree.jax.errors import CompileError
 from iree.jax.format import files
 
@@ -62,6 +62,14 @@ class _Port:
     @property
     def is_array(self) -> bool:
         return isinstance(self.value.type, ir.RankedTensorType)
+
+
+class Job(Protocol):
+    """Runs iree-compile with the flags of the module that is being repaired."""
+
+    machine: Machine
+
+    def run(self, module: ir.Module, *flags: str) -> bytes: ...
 
 
 def pack_if_needed(module: ir.Module, job: Job) -> None:

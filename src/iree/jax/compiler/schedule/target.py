@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.machines import Machine
 
 
 class Target(NamedTuple):

@@ -22,8 +22,8 @@ from iree.jax.compiler.kernels.functions.exponentials import exp_of_negative
 from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.machines import Tiles
 from iree.jax.compiler.templates.matmul_kernel import accumulate
-from iree.jax.compiler.toolchain.machines import Tiles
 
 LONGEST_HEAD = 256
 # With fewer, vectors lie across keys rather than across queries.

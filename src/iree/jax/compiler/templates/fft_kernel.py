@@ -6,10 +6,8 @@ complex one of half its length.
 """
 
 import dataclasses
-import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +16,7 @@ from numpy.typing import NDArray
 
 from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import ops, size_math
+from iree.jax.compiler.ir.fft_calls import FFT_CALL, Transform
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.statements import Array, loop
@@ -26,11 +25,6 @@ from iree.jax.compiler.templates import fft_passes
 from iree.jax.compiler.templates.fft_lines import Columns, Rows
 from iree.jax.compiler.templates.fft_passes import Points, roots_of_unity
 from iree.jax.compiler.unit import Unit
-
-# A custom call, from the planes of a stack of matrices to those of their lines' transforms.
-FFT_CALL = "iree_jax.fft"
-# Its attribute that holds a `Transform`.
-TRANSFORM = "transform"
 
 # A vector of lines takes this long for each point and each halving of its length. Its copies count
 # as more such steps, and so does each term of a large radix. On Zen 5, 256 points take 3 µs, and
@@ -46,45 +40,6 @@ _MOST_WORKGROUPS, _MOST_GPU_WORKGROUPS = 128, 2**16 - 1
 _CLASHING_STRIDE, _LONGEST_RUN, _MOST_RUN_SCRATCH = 2**11, 2**9, 2**18
 # A larger table of `turns` is a product of two, which keeps the module small.
 _LARGEST_WHOLE_TABLE = 2**10
-
-
-@dataclass(frozen=True)
-class Transform:
-    """A forward transform of `length` complex points, which `fft_passes.radices` can factor.
-
-    The lines that it reads and those that it writes are each the rows or the columns of matrices.
-    With `from_real`, a line of twice that length gives the first `length + 1` points of its
-    spectrum. `to_real` is the inverse of that, but for its scale.
-
-    With `turns`, element j of line k is then multiplied by exp(-2 pi i j k / n), where a matrix has
-    n elements. The results are divided by `divisor`.
-    """
-
-    length: int
-    from_rows: bool = False
-    to_rows: bool = False
-    from_real: bool = False
-    to_real: bool = False
-    turns: bool = False
-    divisor: int = 1
-
-    @classmethod
-    def of(cls, op: ir.Operation) -> "Transform":
-        return cls(**json.loads(op.attributes[TRANSFORM].value))
-
-    def serialize(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
-
-    def count_lines(self, shape: Sequence[Any]) -> Any:
-        """How many lines each matrix of an operand has."""
-        return shape[1 if self.from_rows else 2]
-
-    def result_shapes(self, shape: Sequence[Any]) -> list[tuple[Any, ...]]:
-        """The shape of each plane of the result, given that of an operand."""
-        size = 2 * self.length if self.to_real else self.length + self.from_real
-        lines = self.count_lines(shape)
-        plane = (shape[0], lines, size) if self.to_rows else (shape[0], size, lines)
-        return [plane] * (1 if self.to_real else 2)
 
 
 def schedule(unit: Unit) -> None:

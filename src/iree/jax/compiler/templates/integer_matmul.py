@@ -18,13 +18,13 @@ from iree.jax.compiler.kernels import calls, dtypes, indices, shuffles, statemen
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.machines import Tiles
 from iree.jax.compiler.schedule import formulas
 from iree.jax.compiler.schedule.formulas import Formulas
 from iree.jax.compiler.templates.dot_products import WORD, DotProduct, interleave
 from iree.jax.compiler.templates.matmul_kernel import nibbles
 from iree.jax.compiler.templates.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.templates.quantizing import SHORT_GROUP as GROUP
-from iree.jax.compiler.toolchain.machines import Tiles
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _WORKGROUP_ELEMENTS = 2**14

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
-from iree.jax.compiler.link.globals import Global
 from iree.jax.compiler.templates import quantizing
 from iree.jax.compiler.templates.quantizing import INT4, INT8
 from iree.jax.compiler.templates.views import Axis

@@ -21,6 +21,7 @@ from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array
 from iree.jax.compiler.kernels.values import Value
 from iree.jax.compiler.loops import support
+from iree.jax.compiler.machines import LINE_PANEL, Tiles
 from iree.jax.compiler.schedule import formulas
 from iree.jax.compiler.schedule.formulas import Formulas
 from iree.jax.compiler.templates import (
@@ -38,7 +39,6 @@ from iree.jax.compiler.templates.packing import Weights
 from iree.jax.compiler.templates.quantizing import INT4, INT8
 from iree.jax.compiler.templates.staging import Stager
 from iree.jax.compiler.templates.views import Axis, Choice, View
-from iree.jax.compiler.toolchain.machines import LINE_PANEL, Tiles
 from iree.jax.compiler.unit import Unit
 
 _FLOAT32 = np.dtype(np.float32)

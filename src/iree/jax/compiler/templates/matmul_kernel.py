@@ -17,9 +17,9 @@ from iree.jax.compiler.kernels import indices, shuffles, statements, values
 from iree.jax.compiler.kernels.indices import Index
 from iree.jax.compiler.kernels.statements import Array, Variable, loop, when
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
+from iree.jax.compiler.machines import Tiles
 from iree.jax.compiler.templates.prefetching import Upcoming
 from iree.jax.compiler.templates.views import Axis
-from iree.jax.compiler.toolchain.machines import Tiles
 
 # The elements of the left operand that one workgroup keeps in the second-level cache.
 _BLOCK_ELEMENTS = 2**16

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link import globals as globals_
-from iree.jax.compiler.link.globals import Global
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.templates import layouts, views
 from iree.jax.compiler.templates.layouts import Joined, Layout, Packing, Source
 from iree.jax.compiler.templates.quantizing import (

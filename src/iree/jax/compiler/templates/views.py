@@ -9,12 +9,12 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, shapes, table, view_axes
+from iree.jax.compiler.ir.globals import LOAD
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.ir.shapes import Shape
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.ir.view_axes import Origin
 from iree.jax.compiler.kernels import dtypes, indices, statements
-from iree.jax.compiler.link.globals import LOAD
 from iree.jax.compiler.loops import support
 from iree.jax.compiler.schedule import formulas
 

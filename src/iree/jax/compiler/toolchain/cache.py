@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from iree.jax.compiler.toolchain import settings
+from iree.jax.compiler import settings
 from iree.jax.format import files
 
 _DEFAULT_LIMIT_MB = 2048

@@ -1,18 +1,17 @@
 """Turns a failure of iree-compile into an error about the user's Python, with a reproducer."""
 
 import hashlib
-import linecache
 import re
 import shlex
 import signal
 import tempfile
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir.locations import Frame, Numbering, numbers_in, origin, user_frame
+from iree.jax.compiler.ir import messages
+from iree.jax.compiler.ir.locations import Numbering, numbers_in
 from iree.jax.compiler.toolchain import cache
 from iree.jax.compiler.toolchain.supervision import Outcome
 from iree.jax.errors import CompileError
@@ -46,7 +45,7 @@ def failure(
         cause = next(iter(log.splitlines()), f"iree-compile exited with {status}")
     cause = cause if outcome.excess else f"IREE says: {cause}"
     key = hashlib.sha256(source).hexdigest()
-    found = refusal(
+    found = messages.refusal(
         culprit, f" for target {target}", cause, _leave_reproducer(given, flags, key, log)
     )
     while culprit and culprit.name not in ("func.func", "stream.executable.export"):
@@ -68,28 +67,6 @@ def blame(error: CompileError, kernel: str) -> None:
 def kernel_of(error: CompileError) -> str:
     """The name of the kernel or procedure in which IREE has failed, or an empty one."""
     return str(vars(error).get("_kernel", ""))
-
-
-def refusal(op: ir.Operation | None, reason: str, *details: str) -> CompileError:
-    """An error that names an operation as JAX does, and the line of Python that it came from."""
-    primitive, frames = origin(op.location) if op else (None, [])
-    what = f"`{primitive or op.name}`" if op else "the program"
-    lines = [f"IREE cannot compile {what}{reason}.", *describe_user_frame(frames), *details]
-    return CompileError("\n  ".join(lines))
-
-
-def describe_user_frame(frames: Sequence[Frame]) -> list[str]:
-    """The user's line of Python, as a list of at most one line."""
-    if (frame := user_frame(frames)) is None:
-        return []
-    file, line, function = frame
-    return [f"{file}:{line} in {function}: {linecache.getline(file, line).strip()}".rstrip(": ")]
-
-
-def describe_raiser(error: BaseException) -> list[str]:
-    """Likewise, for the line that an exception came through."""
-    frames = traceback.extract_tb(error.__traceback__)
-    return describe_user_frame([(x.filename, x.lineno or 0, x.name) for x in reversed(frames)])
 
 
 def _leave_reproducer(module: ir.Module, flags: Sequence[str], key: str, log: str) -> str:

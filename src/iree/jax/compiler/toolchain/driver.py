@@ -15,6 +15,7 @@ from iree.compiler.tools.binaries import find_tool
 
 from iree.jax.compiler.ir import ops, origins
 from iree.jax.compiler.ir.locations import Numbering, numbers_in
+from iree.jax.compiler.machines import merge_flags
 from iree.jax.compiler.toolchain import (
     branch_moves,
     cache,
@@ -23,7 +24,6 @@ from iree.jax.compiler.toolchain import (
     sources,
     supervision,
 )
-from iree.jax.compiler.toolchain.machines import merge_flags
 from iree.jax.compiler.unit import Unit
 from iree.jax.format import envelope
 

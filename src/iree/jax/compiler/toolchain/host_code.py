@@ -10,8 +10,8 @@ from iree.compiler import ir
 from iree.compiler.api import Output, Session
 
 from iree.jax.compiler.ir import ops
+from iree.jax.compiler.machines import Machine, merge_flags
 from iree.jax.compiler.toolchain.driver import MODULE_FLAGS
-from iree.jax.compiler.toolchain.machines import Machine, merge_flags
 
 
 def compile_text(

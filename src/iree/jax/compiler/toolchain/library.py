@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from iree.jax.compiler.kernels import native
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.plan.steps import KernelSource
 from iree.jax.compiler.targets import Target
 from iree.jax.compiler.toolchain import lld, objects, progress
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.toolchain.objects import Source
 
 # Windows programs should not export IREE's function, and MinGW cannot read the request.

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import messages, ops
+from iree.jax.compiler.machines import Machine, merge_flags
 from iree.jax.compiler.repairs import bfloat16, wasm
 from iree.jax.compiler.toolchain import cache, diagnostics, driver, sources
-from iree.jax.compiler.toolchain.machines import Machine, merge_flags
 from iree.jax.errors import CompileError, first_line
 from iree.jax.format import files
 
@@ -108,7 +108,7 @@ def _lowered(machine: Machine, source: Source, key: str) -> ir.Module:
         ops.run_passes(module, _TO_LLVM)
     except ir.MLIRError as cause:
         said = cause.error_diagnostics[0].message if cause.error_diagnostics else first_line(cause)
-        error = diagnostics.refusal(None, f" for target {machine.platform.name}", said[:300])
+        error = messages.refusal(None, f" for target {machine.platform.name}", said[:300])
         diagnostics.blame(error, source.label)
         raise error from None
     return module

@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 import psutil
 
-from iree.jax.compiler.toolchain import settings
+from iree.jax.compiler import settings
 from iree.jax.format import files
 
 _SECONDS, _MEGABYTES = "IREE_JAX_COMPILE_SECONDS", "IREE_JAX_COMPILE_MB"

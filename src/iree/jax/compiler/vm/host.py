@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.link import imports
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.plan import sizes
 from iree.jax.compiler.plan.steps import Buffer, Callback, Port, Role
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.vm import runner
 from iree.jax.compiler.vm.instructions import ARENA, PROGRAM, Entry, Program
 from iree.jax.compiler.vm.text import Body, Index, quoted

@@ -8,9 +8,9 @@ import importlib.resources
 import string
 from collections.abc import Callable, Sequence
 
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.plan.steps import KernelSource
 from iree.jax.compiler.toolchain import cache, host_code, objects, progress, sources
-from iree.jax.compiler.toolchain.machines import Machine
 from iree.jax.compiler.vm import linking, runner
 from iree.jax.format import stops
 

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 
 from iree.jax.compiler.kernels import native
+from iree.jax.compiler.machines import Machine, merge_flags
 from iree.jax.compiler.plan.steps import KernelSource
 from iree.jax.compiler.toolchain import driver, lld, objects
-from iree.jax.compiler.toolchain.machines import Machine, merge_flags
 from iree.jax.compiler.toolchain.objects import Source
 from iree.jax.compiler.vm import runner
 from iree.jax.format import files

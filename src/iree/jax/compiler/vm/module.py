@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 from iree.compiler import ir
 
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.plan.steps import Launch, Plan, walk
 from iree.jax.compiler.toolchain import cache, host_code, objects, progress
 from iree.jax.compiler.toolchain.driver import Compiled, KernelInfo

@@ -5,7 +5,7 @@ import functools
 import importlib.resources
 import string
 
-from iree.jax.compiler.toolchain.machines import Machine
+from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.toolchain.objects import Source
 from iree.jax.format import frames
 

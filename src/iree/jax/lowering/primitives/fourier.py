@@ -12,10 +12,10 @@ from jax.export import is_symbolic_dim
 from jax.extend import core
 from jaxlib.mlir import ir
 
+from iree.jax.compiler.ir.fft_calls import FFT_CALL, TRANSFORM, Transform
 from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
 from iree.jax.compiler.kernels.values import as_index
-from iree.jax.compiler.templates.fft_kernel import FFT_CALL, TRANSFORM, Transform
 from iree.jax.compiler.templates.fft_passes import radices
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.kernel_call import call

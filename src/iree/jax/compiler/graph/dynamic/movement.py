@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, size_math, stablehlo
+from iree.jax.compiler.ir.copies import opaque_copy
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.size_math import apply
 from iree.jax.compiler.ir.snippets import Snippet
-from iree.jax.compiler.memory.copies import opaque_copy
 
 
 def _size(op: ir.Operation, result: ir.Type) -> ir.Value:

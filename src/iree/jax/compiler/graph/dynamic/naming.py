@@ -12,13 +12,13 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import contractions, ops, polynomials, size_math, stablehlo, table
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
+from iree.jax.compiler.ir.fft_calls import FFT_CALL, Transform
 from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.ir.polynomials import Polynomial
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.link import size_values
 from iree.jax.compiler.link.size_checks import SAME_SHAPE, SYMBOLIC_SIZES
-from iree.jax.compiler.templates.fft_kernel import FFT_CALL, Transform
 from iree.jax.format import sizes
 
 _STATIC_FORMS = {dynamic: static for static, dynamic in ops.DYNAMIC_FORMS.items()}

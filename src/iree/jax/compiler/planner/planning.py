@@ -1,9 +1,10 @@
-"""Makes the plan of a module."""
+"""Makes the plan of a module, and decides whether it needs threads."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from iree.jax.compiler.plan import building, placing, verifier
+from iree.jax.compiler import choices, estimates
+from iree.jax.compiler.plan import placing, sharing, verifier
 from iree.jax.compiler.plan.placing import Placement
 from iree.jax.compiler.plan.steps import (
     Branch,
@@ -17,7 +18,8 @@ from iree.jax.compiler.plan.steps import (
     Steps,
     Swap,
 )
-from iree.jax.compiler.unit import Unit
+from iree.jax.compiler.planner import building
+from iree.jax.compiler.unit import Remark, Unit
 
 
 def make(unit: Unit) -> None:
@@ -32,6 +34,17 @@ def make(unit: Unit) -> None:
     procedures = [planned(reader.procedure(function), heirs) for function in public]
     initializer = planned(reader.initializer([op for op in parts if op.name == "util.initializer"]))
     unit.plan = Plan(initializer, procedures, subroutines, list(reader.kernels()), reader.tables)
+
+
+def choose_threading(unit: Unit) -> None:
+    """A module whose procedures are all short at any size needs no workers."""
+    assert unit.machine and unit.plan
+    if all(sharing.is_worth_threads(x, unit.plan.subroutines) == 0 for x in unit.plan.procedures):
+        platform = dataclasses.replace(unit.machine.platform, driver="local-sync")
+        unit.machine = dataclasses.replace(unit.machine, platform=platform)
+        time = estimates.describe(choices.WORTH_WAKING)
+        reason = f"no call has {time} of work that threads could share"
+        unit.remarks.append(Remark(f"runs on the calling thread: {reason}"))
 
 
 def planned(procedure: Procedure, heirs: Mapping[int, int] | None = None) -> Procedure:

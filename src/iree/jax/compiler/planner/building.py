@@ -14,12 +14,12 @@ from iree.compiler import ir
 
 from iree.jax.compiler import estimates
 from iree.jax.compiler.graph import hoisting
-from iree.jax.compiler.ir import constants, control_flow, ops, origins, polynomials
+from iree.jax.compiler.ir import constants, control_flow, messages, ops, origins, polynomials
+from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import calls, native
 from iree.jax.compiler.link import checks, imports
-from iree.jax.compiler.link import globals as globals_
 from iree.jax.compiler.link.size_checks import SYMBOLIC_SIZES
 from iree.jax.compiler.plan import sizes
 from iree.jax.compiler.plan.steps import (
@@ -42,7 +42,6 @@ from iree.jax.compiler.plan.steps import (
     carrying,
     copies,
 )
-from iree.jax.compiler.toolchain import diagnostics
 from iree.jax.compiler.unit import Executable, Unit
 from iree.jax.format import sizes as size_texts
 
@@ -175,7 +174,7 @@ class _Routine:
     def _launch(self, call: ir.Operation) -> Iterator[Step]:
         count, listed = calls.updated_operands(call), calls.known_sizes(call)
         if listed is None:
-            raise diagnostics.refusal(call, ": its sizes do not follow from the arguments' shapes")
+            raise messages.refusal(call, ": its sizes do not follow from the arguments' shapes")
         given = self._of(list(call.operands)[:-1])
         # Fusion repeats work, as when several matmuls quantize one input.
         if (key := (call.attributes["kernel"], given, *listed)) in self._launched:
@@ -238,7 +237,7 @@ class _Routine:
             role = Role.STATE if declared and declared.mutable else Role.CONSTANT
             role = Role.STOP_FLAG if declared is globals_.STOP_FLAG else role
         else:
-            raise diagnostics.refusal(op, ": no kernel takes it in this form")
+            raise messages.refusal(op, ": no kernel takes it in this form")
         return self._globals.setdefault(symbol, Buffer(nbytes, role, symbol))
 
 
@@ -249,7 +248,7 @@ def _yielded(block: ir.Block) -> list[ir.Value]:
 def _nbytes(value: ir.Value) -> Size:
     if 0 not in value.type.shape and ops.is_unknown(value):
         reason = ": its size does not follow from the arguments' shapes"
-        raise diagnostics.refusal(ops.producer(value), reason)
+        raise messages.refusal(ops.producer(value), reason)
     return ops.size(value) * ops.dtype(value).itemsize
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler.graph import complex_parts
-from iree.jax.compiler.ir import ops
+from iree.jax.compiler.ir import complex_arrays, ops
 from iree.jax.format.arrays import Array, ArraySpec, Deferred, viewed_as
 from iree.jax.format.manifest import WEIGHTS_SCOPE
 
@@ -63,11 +62,11 @@ Storage = Callable[[Global], ir.Attribute]
 def load(global_: Global) -> ir.Value:
     reference = {"global": ir.FlatSymbolRefAttr.get(global_.symbol)}
     value = ops.build(LOAD, ops.tensor_type(global_.stored_spec), **reference)
-    return complex_parts.from_pairs(value) if global_.spec.dtype.kind == "c" else value
+    return complex_arrays.from_pairs(value) if global_.spec.dtype.kind == "c" else value
 
 
 def store(global_: Global, value: ir.Value) -> None:
-    value = complex_parts.to_pairs(value) if global_.spec.dtype.kind == "c" else value
+    value = complex_arrays.to_pairs(value) if global_.spec.dtype.kind == "c" else value
     ir.Operation.create(STORE, [], [value], {"global": ir.FlatSymbolRefAttr.get(global_.symbol)})
 
 
