@@ -24,6 +24,8 @@ GATHERED_ELEMENT = 2 * INSTRUCTION
 STEP = 2 * NANOSECOND
 # A multiplication in the matmul kernel, and an element of its operands, which are seldom near.
 MULTIPLICATION, STREAMED_ELEMENT = 20, 150
+# Where there is no loop IR to ask: an element of an operation, and of a kernel that lowering wrote.
+ELEMENT, ELEMENT_IN_A_KERNEL = 100, 1000
 # The iterations of a loop whose end depends on its data.
 GUESSED_ITERATIONS = 16
 
@@ -102,9 +104,141 @@ ACCUMULATORS = 4
 ACROSS_LANES, TRANSPOSING = 10, 5
 # Elements up to this far apart are loaded as adjacent vectors, and then picked or interleaved.
 LONGEST_SHUFFLED_STRIDE = 9
+# In any other load of a kernel, elements up to this far apart are picked from one longer vector.
+LONGEST_PICKED_STEP = 4
 # A longer body is written once, and its last vector overlaps the one before or has a mask.
 LONGEST_COPIED_BODY = 24
 # The operations that unrolling short axes may come to.
 MOST_UNROLLED_OPERATIONS = 400
 # So many instructions take as long as a branch that was mispredicted.
 COSTLY_CHOICE = 32
+
+# Matmuls.
+
+# The threads that a matmul's strips are cut for, whichever machine exports or runs the module.
+MATMUL_THREADS = 2
+# With fewer columns, most lanes would be idle.
+FEWEST_MATMUL_COLUMNS = 4
+# With so many columns, a copy of the left operand is a small part of the work.
+MANY_MATMUL_COLUMNS = 256
+# With so many rows, a tile that is half empty wastes under 1%.
+MANY_MATMUL_ROWS = 400
+# What moving one element of an operand costs, in multiplications of a vector.
+ELEMENT_COPY, ELEMENT_TRANSPOSITION = 0.5, 2.0
+# Reading an element from memory takes as long as multiplying it by this many rows.
+ROWS_PER_READ = 32
+# What one core reads with so many streams, beside one.
+BANDWIDTH_OF_STREAMS = {1: 1, 2: 1.1, 3: 1.15, 4: 1.2}
+# A right operand that spans no more elements stays in the cache as it is.
+CACHED_OPERAND_ELEMENTS = 2**17
+# All weights of a smaller module stay in the last-level cache.
+CACHED_WEIGHT_BYTES = 2**23
+# The elements of the left operand that one workgroup keeps in the second-level cache.
+ROW_BLOCK_ELEMENTS, FEWEST_BLOCK_ROWS = 2**16, 64
+# The multiplications, and the activations to quantise, that are worth a workgroup.
+WORKGROUP_MULTIPLICATIONS, QUANTIZED_PER_WORKGROUP = 2**19, 2**14
+# With more rows, a packed copy of the whole right operand is a small part of the work.
+MOST_STAGED_ROWS = 256
+# With fewer, the kernel packs one part at a time, which stays in the first-level cache.
+STAGED_PART_BYTES = 2**14
+# How far ahead of a stream of weights the kernel prefetches into the second-level cache.
+PREFETCHED_BYTES_AHEAD = 2048
+# A step that reads so many cache lines outruns the prefetcher of the first-level cache.
+MANY_LINES_PER_STEP, PREFETCHED_LINES_AHEAD = 4, 8
+# LLVM reorders a longer run of plain integer additions, and then runs out of registers.
+UNROLLED_INTEGER_STEPS = 4
+# The elementwise operations after a matmul that its kernel takes over.
+MOST_EPILOGUE_OPERATIONS = 192
+# So many vectors at once hide the latency of those operations.
+EPILOGUE_VECTORS = 2
+# So many weights are packed or quantised at a time, within the second-level cache.
+WEIGHTS_PACKED_AT_ONCE = 2**16
+# A matmul with longer sums is cut into blocks of terms, which threads can share.
+LONGEST_UNSHARED_SUM = 2**16
+# With fewer outputs in a convolution's group, vectors had better run across the groups.
+FEWEST_GROUP_OUTPUTS = 4
+
+# Attention.
+
+# With fewer queries, vectors lie across keys rather than across queries.
+MANY_QUERIES = 8
+# With fewer keys and few queries, the work is too little for a kernel of its own.
+FEWEST_KEYS = 64
+# The longest chain of operations from the first matmul to the softmax, and their number in all.
+LONGEST_SCORE_CHAIN, MOST_SCORE_OPERATIONS = 64, 128
+# The widest vector in which the kernel copies a query to its stack.
+QUERY_ELEMENTS_AT_ONCE = 8
+
+# Fourier transforms.
+
+# A vector of lines takes this long for each point and each halving of its length. Its copies count
+# as more such steps, and so does each term of a large radix. On Zen 5, 256 points take 3 µs, and
+# 2 x 149 points take 15 µs.
+FFT_STEP, FFT_STEPS_OF_COPIES, FFT_STEPS_OF_TERM = 400, 20, 0.7
+# A workgroup runs several short tasks in the same scratch memory, which then stays in the cache.
+FFT_WORKGROUP = 8 * MICROSECOND
+# This bounds the scratch memory.
+MOST_FFT_WORKGROUPS = 128
+# Where rows lie a multiple of the first apart, a task takes a run of up to the second from each,
+# within the third of scratch memory. All are bytes. With single vectors, a transform of 64x64x64
+# spent 260 µs on its first axis, and 90 µs on its second.
+CLASHING_STRIDE, LONGEST_FFT_RUN, MOST_FFT_RUN_SCRATCH = 2**11, 2**9, 2**18
+# A larger table of a transform's `turns` is a product of two, which keeps the module small.
+LARGEST_WHOLE_FFT_TABLE = 2**10
+# Up to here, a butterfly of quadratic time is faster than Bluestein's method and as accurate.
+LARGEST_FFT_RADIX = 251
+
+# Decompositions and triangular solves.
+
+# The columns of a panel: whole cache lines, and whole tiles. With 1,000 rows of float64, it takes
+# a third of a second-level cache of 1 MB.
+PANEL_COLUMNS = 48
+# Up to this size, a matrix is factored whole. There, panels would save 8 µs of about 50, and take
+# 0.3 s longer to compile.
+LARGEST_FACTORED_WHOLE = 2 * PANEL_COLUMNS
+# Up to so many rows and multiplications, a solve has no panels. With 96 rows and 32 columns, it
+# takes about 10 µs either way, and panels take 0.2 s longer to compile.
+MOST_PLAIN_SOLVE_ROWS, MOST_PLAIN_SOLVE_PRODUCTS = 96, 2**18
+
+# Constants that are computed when the module is loaded.
+
+# How many more bytes such a constant may take than the weights that it comes from.
+MOST_HOISTED_GROWTH = 2**20
+# Beyond this, reading a constant takes longer than a few plain operations that make it.
+MOST_CHEAP_GROWTH = 2**16
+# The kernel that uses a constant of so few elements had better compute it than bind it.
+LARGEST_RECOMPUTED_CONSTANT = 64
+# So few integers may be sizes, which the host would have to read back.
+LONGEST_LIST_OF_SIZES = 16
+# Nothing can stop the loading of a module, so a longer loop is left to each call.
+LONGEST_AT_LOAD = 100_000 * MICROSECOND
+
+# The length of the code.
+
+# A function stays a subroutine with so many calls and operations, if that saves so many of those.
+FEWEST_SUBROUTINE_CALLS, SHORTEST_SUBROUTINE, FEWEST_SAVED_OPERATIONS = 3, 30, 400
+# Up to here, neither a copy of a subroutine's operand nor work on a constant one costs much.
+SMALL_OPERAND_ELEMENTS = 2**8
+# How many statements the second and later copies of one callee may add to a function. LLVM takes
+# about 0.1 ms for each. On a Zen 5, 24 sines of vectors in a row, or 100 of scalars, ran as fast
+# when shared. But a call spills every vector in use, so a few copies are still inlined.
+MOST_INLINED_STATEMENTS = 600
+# After so many views in a row the array is stored, since a kernel's index grows with each one.
+LONGEST_VIEW_CHAIN = 24
+
+# The plan and its runner.
+
+# Copying fewer bytes costs no more than the copy into a result that a swap may make necessary.
+SMALLEST_SWAPPED = 2**10
+# A result up to this size takes its donated argument's memory even if it must be copied there.
+LARGEST_COPIED_BACK = 2**17
+# The time of a byte in a copy or a fill with zeros, and the bytes that are worth a workgroup.
+MOVED_BYTE, BYTES_MOVED_PER_WORKGROUP = 25, 2**16
+# The allocator clears a block, which for one this small is faster than asking the device's pool.
+SMALLEST_POOLED = 2**16
+# A helper thread looks for work this often before it leaves, which takes about half a millisecond.
+# Calling it back takes a twentieth of that.
+HELPER_PATIENCE = 2**15
+# A thread takes one of so many parts of what is left of a share. That needs few atomic operations,
+# and the threads still end together.
+PARTS_OF_A_SHARE = 4

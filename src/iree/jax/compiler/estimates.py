@@ -11,7 +11,6 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 
-_ELEMENT, _ELEMENT_IN_A_KERNEL = 100, 1000
 _UNKNOWN = polynomials.variable("?")
 _ESTIMATE = "iree_jax.picoseconds"
 _HANDS_ON = (*table.named(Trait.FREE | Trait.CONTROL_FLOW), "stablehlo.reshape")
@@ -54,12 +53,15 @@ def of_operation(op: ir.Operation) -> Size:
         case "convolution" if _UNKNOWN not in sizes:
             return of_matmul(sizes[1] * sizes[2] // (ops.shape(op.result)[-1] or 1), sum(sizes))
         case "dynamic_update_slice":
-            return sizes[1] * _ELEMENT
+            return sizes[1] * choices.ELEMENT
         case "custom_call":
-            return sum(sizes[calls.updated_operands(op) : len(op.operands)]) * _ELEMENT_IN_A_KERNEL
+            return (
+                sum(sizes[calls.updated_operands(op) : len(op.operands)])
+                * choices.ELEMENT_IN_A_KERNEL
+            )
         case "convolution" | "dot_general" | "reduce":
-            return sum(sizes) * _ELEMENT
-    return sum(sizes[len(op.operands) :]) * _ELEMENT
+            return sum(sizes) * choices.ELEMENT
+    return sum(sizes[len(op.operands) :]) * choices.ELEMENT
 
 
 def elements(value: ir.Value) -> Size:

@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import psutil
 from iree.compiler.tools.binaries import find_tool
 
 from iree.jax.compiler.targets import KINDS, Target
@@ -47,8 +46,6 @@ _SOFT_FLOAT = (
 C_DRIVER = "local-inline"
 # Each row of a tile may need a register for its address.
 _MOST_ROWS = 8
-# What a machine other than this one is taken to have.
-_USUAL_CORES = 4
 # In float32, a cache line, and whole vectors of every CPU.
 LINE_PANEL = 16
 
@@ -91,8 +88,6 @@ class Machine:
     tiles: Tiles | None = None
     # Not in a cache's key, where a set's order would vary. The flags list them too.
     features: frozenset[str] = field(default=frozenset(), repr=False)
-    # Only a guess at the number of workers, for speed.
-    cores: int = _USUAL_CORES
     lacks_doubles: bool = False
     # For a CPU, the format of its code, and the text of the configuration that IREE gives LLVM.
     code_format: str = ""
@@ -174,10 +169,9 @@ def resolve(target: Target) -> Machine:
     needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
     platform = Platform(target.name, kind.driver, architecture, needed)
     usable = frozenset(name for name, is_on in enabled.items() if is_on)
-    cores = (target.name == "host" and psutil.cpu_count(logical=False)) or _USUAL_CORES
     options = re.sub(r'cpu_features = "[^"]*"', f'cpu_features = "{listing}"', found["options"])
     tiles, code = _tiles(architecture, needed), (found["format"], options)
-    return Machine(platform, tuple(flags), tiles, usable, cores, False, *code)
+    return Machine(platform, tuple(flags), tiles, usable, False, *code)
 
 
 def _tiles(architecture: str, features: Sequence[str]) -> Tiles:

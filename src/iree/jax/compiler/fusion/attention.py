@@ -37,9 +37,6 @@ from iree.jax.compiler.templates.packing import FLOATS
 from iree.jax.compiler.templates.views import View
 
 _DOT, _REDUCE, _TRANSPOSE = (f"stablehlo.{x}" for x in ("dot_general", "reduce", "transpose"))
-# With fewer keys and few queries, the work is too little for a kernel of its own.
-_FEWEST_KEYS = 64
-_MOST_OPERATIONS = 64
 
 
 class _Softmax(NamedTuple):
@@ -173,7 +170,7 @@ class Attention(Pattern):
             dtype,
             softmax.weight_dtype,
         )
-        if plan.has_few_queries and polynomials.typical(plan.keys.size) < _FEWEST_KEYS:
+        if plan.has_few_queries and polynomials.typical(plan.keys.size) < choices.FEWEST_KEYS:
             raise Declined("it has few queries and few keys")
         if plan.has_few_queries and (plan.depth.key, plan.columns.value) != (1, 1):
             raise Declined("it has few queries, and its keys or values are not adjacent in memory")
@@ -198,7 +195,7 @@ class Attention(Pattern):
         operations = [x.owner.operation for x in steps if _is_step(x, product)]
         if (
             sum(op.name in table.named(Trait.ELEMENTWISE) for op in operations)
-            > 2 * _MOST_OPERATIONS
+            > choices.MOST_SCORE_OPERATIONS
         ):
             raise Declined("its scores take too many operations")
         # With one query in all, the scores themselves have only an element for each key.
@@ -219,12 +216,12 @@ class _Scoring:
         op = self.attention.scores.owner.operation
         if op.name != "stablehlo.select" or not op.operands[0].type.rank:
             return None
-        truth, *choices = op.operands
-        hidden = next(filter(ops.is_splat, choices), None)
+        truth, *arms = op.operands
+        hidden = next(filter(ops.is_splat, arms), None)
         if hidden is None or _product_behind(truth, self.attention.scores):
             return None
         return Mask(
-            lambda index: self._read(truth, index) == (hidden == choices[1]),
+            lambda index: self._read(truth, index) == (hidden == arms[1]),
             self._read(hidden, (0,) * len(self.attention.order)),
         )
 
@@ -332,7 +329,11 @@ def _product_behind(
 ) -> tuple[ir.Value, list[int]] | None:
     """A matmul that only the softmax uses, and which of its axes each long one of the scores is."""
     op, long = ops.producer(scores), shapes.long_axes(ops.shape(scores))
-    if op is None or depth > _MOST_OPERATIONS or len(ops.users(scores)) != 1 + (scores == reduced):
+    if (
+        op is None
+        or depth > choices.LONGEST_SCORE_CHAIN
+        or len(ops.users(scores)) != 1 + (scores == reduced)
+    ):
         return None
     if op.name == _DOT:
         return None if support.unsupported(*op.operands) else (scores, long)

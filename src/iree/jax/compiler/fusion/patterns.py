@@ -4,6 +4,7 @@ import functools
 
 from iree.compiler import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.fusion import regions
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Cut, Region
@@ -14,8 +15,6 @@ from iree.jax.compiler.templates import embeddings
 from iree.jax.compiler.templates.matmul import Epilogue, Matmul, Planner
 from iree.jax.compiler.templates.packing import Weights
 from iree.jax.compiler.unit import Unit
-
-_MOST_EPILOGUE_OPERATIONS = 192
 
 
 class Matmuls(Pattern):
@@ -41,7 +40,7 @@ class Matmuls(Pattern):
         if not planned.is_in_place:
             return _without_epilogue(root, "its result is rearranged first")
         objection = functools.partial(_against_epilogue, root.result)
-        grown = regions.with_consumers(root, objection, 1 + _MOST_EPILOGUE_OPERATIONS)
+        grown = regions.with_consumers(root, objection, 1 + choices.MOST_EPILOGUE_OPERATIONS)
         return _with_one_output(grown)
 
     def emit(self, region: Region) -> ir.Operation:

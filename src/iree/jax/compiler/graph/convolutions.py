@@ -2,12 +2,10 @@
 
 from iree.compiler import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import contractions, ops, size_math, stablehlo
 from iree.jax.compiler.ir.contractions import Axes
 from iree.jax.compiler.unit import Unit
-
-# With fewer outputs in a group, vectors had better run across the groups.
-_FEWEST_COLUMNS = 4
 
 
 def convert(unit: Unit) -> None:
@@ -35,7 +33,12 @@ def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
     )
     kernel = stablehlo.reshape(kernel, [*window, inputs, groups, columns])
     places, group = list(range(spatial + 1)), spatial + 1
-    if is_ours and groups > 1 and isinstance(columns, int) and columns < _FEWEST_COLUMNS:
+    if (
+        is_ours
+        and groups > 1
+        and isinstance(columns, int)
+        and columns < choices.FEWEST_GROUP_OUTPUTS
+    ):
         terms = [*shape[:-1], groups, columns, inputs, *window]
         within = range(group + 3, len(terms))
         factors = (

@@ -16,19 +16,11 @@ from iree.jax.compiler.unit import Unit
 
 # The initializer stores what it has computed in globals, from which the functions load it.
 LOAD, STORE = "util.global.load", "util.global.store"
-# How much more memory a hoisted value may take than the weights that it comes from.
-_MOST_GROWTH = 2**20
-# Beyond this, reading a value takes longer than a few plain operations that make it.
-_MOST_CHEAP_GROWTH = 2**16
 _CHEAP = (
     *table.named(Trait.EXACT | Trait.FREE),
     *(f"stablehlo.{name}" for name in ("ceil", "concatenate", "floor", "slice")),
     globals_.LOAD,
 )
-_MOST_SIZES = 16
-_MOST_RECOMPUTED = 64
-# Nothing can stop the loading of a module, so a longer loop is left to each call.
-_LONGEST_AT_LOAD = 100_000 * choices.MICROSECOND
 _VARIABLE = (
     *(WHILE, *BRANCHES, "func.call", ops.SIZES),
     *("stablehlo.optimization_barrier", "util.optimization_barrier"),
@@ -129,7 +121,7 @@ def _is_brief(root: ir.Operation, mutable: Container[str]) -> bool:
             time *= max(count, 1)
         elif op.name not in (*BRANCHES, "stablehlo.return") and not _is_pure(op, mutable):
             return False
-    return isinstance(time, int) and time <= _LONGEST_AT_LOAD
+    return isinstance(time, int) and time <= choices.LONGEST_AT_LOAD
 
 
 def _is_pure(op: ir.Operation, mutable: Container[str]) -> bool:
@@ -148,7 +140,8 @@ def _describe(op: ir.Operation, inputs: list[tuple[_Constant, int]]) -> _Constan
     return _Constant(
         sum(min(x.source_bytes, size) for x, size in inputs),
         op.name in table.named(Trait.EXACT) and all(x.is_splat for x, _ in inputs),
-        op.name in _CHEAP and all(x.is_cheap or size <= _MOST_CHEAP_GROWTH for x, size in inputs),
+        op.name in _CHEAP
+        and all(x.is_cheap or size <= choices.MOST_CHEAP_GROWTH for x, size in inputs),
     )
 
 
@@ -157,7 +150,7 @@ def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
     if op.name in _FREE or not _bytes(value):
         return False
     # The host would have to read it back, if it is a size.
-    if size_math.may_hold_sizes(value) and ops.size(value) <= _MOST_SIZES:
+    if size_math.may_hold_sizes(value) and ops.size(value) <= choices.LONGEST_LIST_OF_SIZES:
         return False
     # IREE folds a splat into its own kernels. They also widen and transpose a weight as they read.
     if constant.is_splat and "stablehlo.custom_call" not in users:
@@ -168,12 +161,14 @@ def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
         return False
     is_fused = constant.is_cheap and users.issubset(table.named(Trait.ELEMENTWISE | Trait.VIEW))
     growth = _bytes(value) - constant.source_bytes
-    return growth <= (_MOST_CHEAP_GROWTH if is_fused else _MOST_GROWTH)
+    return growth <= (choices.MOST_CHEAP_GROWTH if is_fused else choices.MOST_HOISTED_GROWTH)
 
 
 def _is_cheaper_in_a_run(op: ir.Operation) -> bool:
     """Whether the kernel of the small operations that use it had better compute it than bind it."""
-    is_tiny = all(ops.size(x) <= _MOST_RECOMPUTED for x in (*op.operands, *op.results))
+    is_tiny = all(
+        ops.size(x) <= choices.LARGEST_RECOMPUTED_CONSTANT for x in (*op.operands, *op.results)
+    )
     return is_tiny and op.name not in ("stablehlo.custom_call", WHILE, *BRANCHES)
 
 

@@ -8,12 +8,12 @@ import math
 
 from iree.compiler import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import contractions, ops, shapes
 from iree.jax.compiler.unit import Unit
 
 # A custom call, whose operands are the plain form and the one in blocks.
 LONG_SUM_CALL = "iree_jax.long_sum"
-_LONGEST_UNSHARED_MATMUL = 2**16
 
 
 def choose(unit: Unit) -> None:
@@ -31,7 +31,7 @@ def _is_best_whole(op: ir.Operation) -> bool:
         return True
     if op.name == "stablehlo.dot_general":
         sizes = [op.operands[0].type.shape[axis] for axis in contractions.axes(op, 0).depth]
-        is_long = min(sizes) > 0 and math.prod(sizes) > _LONGEST_UNSHARED_MATMUL
+        is_long = min(sizes) > 0 and math.prod(sizes) > choices.LONGEST_UNSHARED_SUM
         return not is_long or _may_end_attention(op)
     last = shapes.last_long_axis(op.operands[0].type.shape)
     # A single row would have one thread.

@@ -5,10 +5,10 @@ A kernel reads through views by recursion, and its index grows with each one.
 
 from iree.compiler import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import ops, stablehlo, table
 from iree.jax.compiler.ir.table import Trait
 
-_LONGEST = 24
 _LINKS = (*table.named(Trait.VIEW), "stablehlo.convert", "stablehlo.pad")
 
 
@@ -17,7 +17,7 @@ def cut(module: ir.Module) -> None:
     for op in ops.find(module.operation, *_LINKS):
         length = 1 + max((lengths.get(x, 0) for x in op.operands), default=0)
         # The body of a reduction holds scalars, and no barrier.
-        if length < _LONGEST or op.parent.name == "stablehlo.reduce":
+        if length < choices.LONGEST_VIEW_CHAIN or op.parent.name == "stablehlo.reduce":
             lengths[op.result] = length
             continue
         with ir.InsertionPoint.after(op), op.location:

@@ -4,15 +4,12 @@ import collections
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import formulas
 from iree.jax.compiler.kernels.nodes import Kernel, Statement
 
 Callee = Kernel | formulas.Key
 
-# How many statements the second and later copies of one callee may add to a function. LLVM takes
-# about 0.1 ms for each. On a Zen 5, 24 sines of vectors in a row, or 100 of scalars, ran as fast
-# when shared. But a call spills every vector in use, so a few copies are still inlined.
-_MOST_COPIED = 600
 _FREE = ("bitcast", "broadcast", "constant")
 
 
@@ -29,7 +26,11 @@ def shared(statements: Sequence[Statement]) -> set[Callee]:
     distinct = {(x.detail, x.operands): x for x in uses if x.opcode == formulas.USUAL}
     calls = [x for x in uses if isinstance(x.detail, Kernel)]
     counts = collections.Counter(map(callee, (*distinct.values(), *calls)))
-    many = {x for x, count in counts.items() if x and (count - 1) * _length_of(x) > _MOST_COPIED}
+    many = {
+        x
+        for x, count in counts.items()
+        if x and (count - 1) * _length_of(x) > choices.MOST_INLINED_STATEMENTS
+    }
     return many | {formulas.key(x) for x in uses if x.opcode == formulas.RARE}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import builder, float8, nodes, shuffles, values
 from iree.jax.compiler.kernels.nodes import Block, Buffer, Kernel, Statement, Var
 from iree.jax.compiler.kernels.values import BOOL, Complex, Lanes, Number, Value, constant, like
@@ -18,8 +19,6 @@ from iree.jax.compiler.kernels.values import BOOL, Complex, Lanes, Number, Value
 BFLOAT16_BITS = np.dtype(np.uint16)
 _CACHE_LINE = 64
 _WORD = np.dtype(np.uint32)
-# Up to this step, elements are picked from one longer vector.
-_LONGEST_PICKED_STEP = 4
 _HAS_VECTORS = Value(nodes.HAS_VECTORS, BOOL)
 
 
@@ -137,7 +136,7 @@ class Array:
         dtype, lanes, step = self.stored_dtype, position.lanes, getattr(position, "step", None)
         if lanes == 1 or (isinstance(step, int) and step == 1):
             return load(getattr(position, "start", position), lanes)
-        if isinstance(step, int) and 0 < abs(step) <= _LONGEST_PICKED_STEP:
+        if isinstance(step, int) and 0 < abs(step) <= choices.LONGEST_PICKED_STEP:
             # LLVM takes a load of an odd length apart, so the last vector overlaps the one before.
             lowest, span = min((lanes - 1) * step, 0), (lanes - 1) * abs(step) + 1
             firsts = [*range(0, span - lanes, lanes), span - lanes]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from iree.compiler import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import ops, table
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.ir.table import Trait
@@ -17,9 +18,6 @@ from iree.jax.compiler.link import checks, imports
 
 CALL = "func.call"
 _KEPT = "no_inline"
-_FEWEST_CALLS, _FEWEST_OPERATIONS, _FEWEST_SAVED = 3, 30, 400
-# Up to this many elements, neither a copy of an operand nor work on a constant one costs much.
-_SMALL = 2**8
 
 
 def inline_most(module: ir.Module) -> list[ir.Operation]:
@@ -75,7 +73,9 @@ def _repeated_calls(functions: dict[str, ir.Operation]) -> list[ir.Operation]:
     for caller in pending:
         calls = filter(_is_outside_loops, ops.find(functions[caller], CALL))
         for name, group in _by_callee(list(calls)).items():
-            if len(group) >= _FEWEST_CALLS and _saves_much(length(name), len(group)):
+            if len(group) >= choices.FEWEST_SUBROUTINE_CALLS and _saves_much(
+                length(name), len(group)
+            ):
                 found += group
             elif name not in pending:
                 pending.append(name)
@@ -83,7 +83,10 @@ def _repeated_calls(functions: dict[str, ir.Operation]) -> list[ir.Operation]:
 
 
 def _saves_much(length: int, calls: int) -> bool:
-    return length >= _FEWEST_OPERATIONS and length * (calls - 1) >= _FEWEST_SAVED
+    return (
+        length >= choices.SHORTEST_SUBROUTINE
+        and length * (calls - 1) >= choices.FEWEST_SAVED_OPERATIONS
+    )
 
 
 def _is_worth_keeping(
@@ -99,7 +102,9 @@ def _is_worth_keeping(
         has_effect = any(ops.is_call_to(op, x) for x in (checks.RAISE_CALL, imports.IMPORT_CALL))
         if has_effect or op.name == CALL or ops.is_dynamic(*op.operands, *op.results):
             return False
-    large = [x for call in calls for x in call.operands if ops.size(x) > _SMALL]
+    large = [
+        x for call in calls for x in call.operands if ops.size(x) > choices.SMALL_OPERAND_ELEMENTS
+    ]
     # A weight would not be packed, and an update would not be in place.
     needs_operands = ("stablehlo.dynamic_update_slice", *table.named(Trait.CONTRACTION))
     if large and any(op.name in needs_operands or _updates(op) for op in inner):

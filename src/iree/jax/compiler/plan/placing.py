@@ -10,16 +10,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import sizes, steps
 from iree.jax.compiler.plan.liveness import Liveness
 from iree.jax.compiler.plan.steps import Buffer, Copy, Launch, Procedure, Role, Spot
-
-# Copying fewer bytes costs no more than the copy into a result that a swap may make necessary.
-_SMALLEST_SWAPPED = 2**10
-# A result up to this size takes its donated argument's memory even if it must be copied there.
-_LARGEST_COPIED_BACK = 2**17
 
 
 @dataclass(frozen=True)
@@ -88,7 +84,7 @@ class _Coalescer:
     def run(self, may_swap: bool) -> frozenset[Copy]:
         """Returns the copies that become swaps. Those that run most often get the first choice."""
         for old, new in self._heirs.items():
-            is_small = isinstance(old.nbytes, int) and old.nbytes <= _LARGEST_COPIED_BACK
+            is_small = isinstance(old.nbytes, int) and old.nbytes <= choices.LARGEST_COPIED_BACK
             if old.role is Role.DONATED and is_small:
                 self._join(old, new)
         swaps: list[Copy] = []
@@ -151,7 +147,9 @@ class _Coalescer:
     def _swap(self, copy: Copy) -> bool:
         source, target = self.groups[copy.source], self.groups[copy.target]
         is_spent = not source.lifetime & self._copies[copy][0]
-        is_large = not isinstance(size := copy.target.nbytes, int) or size >= _SMALLEST_SWAPPED
+        is_large = (
+            not isinstance(size := copy.target.nbytes, int) or size >= choices.SMALLEST_SWAPPED
+        )
         if source is target or source.provided or target.provided or not (is_spent and is_large):
             return False
         # In a chain of swaps, two buffers can take turns.

@@ -9,9 +9,6 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.steps import Call, Clear, Copy, Launch, Loop, Procedure, Step, Steps
 
-BYTES_OF_A_WORKGROUP = 2**16
-_PICOSECONDS_OF_A_BYTE = 25
-
 
 def is_worth_threads(procedure: Procedure, subroutines: Mapping[str, Procedure]) -> Size:
     """1 if a call gains more from the workers than it takes to wake them, and otherwise 0."""
@@ -27,7 +24,7 @@ def is_worth_threads(procedure: Procedure, subroutines: Mapping[str, Procedure])
 
 def workgroups_to_move(nbytes: Size) -> Size:
     """Those of a copy, or of a fill with zeros."""
-    return polynomials.ceil_divide(nbytes, BYTES_OF_A_WORKGROUP)
+    return polynomials.ceil_divide(nbytes, choices.BYTES_MOVED_PER_WORKGROUP)
 
 
 def _work(block: Steps, subroutines: Mapping[str, Procedure]) -> Iterator[tuple[Size, Size]]:
@@ -37,7 +34,7 @@ def _work(block: Steps, subroutines: Mapping[str, Procedure]) -> Iterator[tuple[
             case Launch(workgroups=workgroups, time=time):
                 yield workgroups, choices.WORTH_WAKING if time is None else time
             case Copy(target=target) | Clear(target):
-                yield workgroups_to_move(target.nbytes), target.nbytes * _PICOSECONDS_OF_A_BYTE
+                yield workgroups_to_move(target.nbytes), target.nbytes * choices.MOVED_BYTE
             case Call(name):
                 yield from _work(subroutines[name].steps, subroutines)
             case Loop(iterations=count):

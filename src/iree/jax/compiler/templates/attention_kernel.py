@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import dtypes, indices, shuffles, statements, values
@@ -26,14 +27,11 @@ from iree.jax.compiler.machines import Tiles
 from iree.jax.compiler.templates.matmul_kernel import accumulate
 
 LONGEST_HEAD = 256
-# With fewer, vectors lie across keys rather than across queries.
-_MANY_QUERIES = 8
 # A block of queries must fit the stack beside its scores.
 _MOST_QUERIES, _QUERY_ELEMENTS = 32, 2**12
 _KEYS, _KEYS_OF_LONG_HEADS = 128, 96
 # A score that lies so far below the largest has the weight 0 in float32.
 _NEGLIGIBLE = 110
-_COPIED_AT_ONCE = 8
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -73,7 +71,7 @@ class Plan:
 
     @property
     def has_few_queries(self) -> bool:
-        return isinstance(self.query_count, int) and self.query_count < _MANY_QUERIES
+        return isinstance(self.query_count, int) and self.query_count < choices.MANY_QUERIES
 
     @property
     def block(self) -> int:
@@ -176,7 +174,9 @@ class Writer(abc.ABC):
         total = values.convert(values.constant(plan.keys.size) == 0, self._total.dtype)
         with loop(0, plan.block) as query:
             start = self._offset("query", query)
-            for steps in indices.cover(depth.size, min(plan.tiles.lanes, _COPIED_AT_ONCE)):
+            for steps in indices.cover(
+                depth.size, min(plan.tiles.lanes, choices.QUERY_ELEMENTS_AT_ONCE)
+            ):
                 elements = self._memory.query[steps * depth.query + start,]
                 self._queries[self._place(steps, depth.size, query),] = elements
             self._top[query], self._total[query] = -np.inf, total

@@ -26,20 +26,8 @@ from iree.jax.compiler.templates.fft_lines import Columns, Rows
 from iree.jax.compiler.templates.fft_passes import Points, roots_of_unity
 from iree.jax.compiler.unit import Unit
 
-# A vector of lines takes this long for each point and each halving of its length. Its copies count
-# as more such steps, and so does each term of a large radix. On Zen 5, 256 points take 3 µs, and
-# 2 x 149 points take 15 µs.
-_PICOSECONDS_PER_STEP, _STEPS_OF_COPIES, _STEPS_OF_TERM = 400, 20, 0.7
-# A workgroup runs several short tasks in the same scratch memory, which then stays in the cache.
-_WORKGROUP_PICOSECONDS = 8 * choices.MICROSECOND
-# For a CPU, this bounds the scratch memory. Vulkan promises no grid larger than the second.
-_MOST_WORKGROUPS, _MOST_GPU_WORKGROUPS = 128, 2**16 - 1
-# Where rows lie a multiple of the first apart, a task takes a run of up to the second from each,
-# within the third of scratch memory. All are bytes. With single vectors, a transform of 64x64x64
-# spent 260 µs on its first axis, and 90 µs on its second.
-_CLASHING_STRIDE, _LONGEST_RUN, _MOST_RUN_SCRATCH = 2**11, 2**9, 2**18
-# A larger table of `turns` is a product of two, which keeps the module small.
-_LARGEST_WHOLE_TABLE = 2**10
+# Vulkan promises no larger grid.
+_MOST_GPU_WORKGROUPS = 2**16 - 1
 
 
 def schedule(unit: Unit) -> None:
@@ -61,8 +49,8 @@ def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -
     vectors = _vectors_of_task(transform, lines, lanes, dtype.itemsize) if cpu_lanes else 1
     parts = size_math.ceil_divide(lines, vectors * lanes)
     tasks, time = size_math.apply("mul", shape[0], parts), _time_of_vector(transform.length)
-    fewest = max(_WORKGROUP_PICOSECONDS // (vectors * time), 1) if cpu_lanes else 1
-    most = _MOST_WORKGROUPS if cpu_lanes else _MOST_GPU_WORKGROUPS
+    fewest = max(choices.FFT_WORKGROUP // (vectors * time), 1) if cpu_lanes else 1
+    most = choices.MOST_FFT_WORKGROUPS if cpu_lanes else _MOST_GPU_WORKGROUPS
     workgroups = size_math.apply("min", size_math.ceil_divide(tasks, fewest), most)
     scratch = workgroups, vectors, 2 * fft_passes.points_needed(transform.length), lanes
     tables, shapes = _tables(transform, lines, lanes, dtype), transform.result_shapes(shape)
@@ -98,19 +86,21 @@ def _vectors_of_task(transform: Transform, lines: Size, lanes: int, itemsize: in
     """Rows that lie a multiple of a large power of two apart fight for the caches' sets."""
     if transform.from_rows or transform.to_rows or not isinstance(lines, int):
         return 1
-    if lines * itemsize % _CLASHING_STRIDE:
+    if lines * itemsize % choices.CLASHING_STRIDE:
         return 1
-    fitting = _MOST_RUN_SCRATCH // (2 * transform.length)
-    run = min(_LONGEST_RUN, 1 << fitting.bit_length() - 1)
+    fitting = choices.MOST_FFT_RUN_SCRATCH // (2 * transform.length)
+    run = min(choices.LONGEST_FFT_RUN, 1 << fitting.bit_length() - 1)
     return max(run // (lanes * itemsize), 1)
 
 
 def _time_of_vector(length: int) -> int:
     steps = (
-        math.log2(radix) if radix <= fft_passes.LARGEST_UNROLLED else radix * _STEPS_OF_TERM
+        math.log2(radix)
+        if radix <= fft_passes.LARGEST_UNROLLED
+        else radix * choices.FFT_STEPS_OF_TERM
         for radix in fft_passes.radices(length) or []
     )
-    return round(length * (_STEPS_OF_COPIES + sum(steps)) * _PICOSECONDS_PER_STEP)
+    return round(length * (choices.FFT_STEPS_OF_COPIES + sum(steps)) * choices.FFT_STEP)
 
 
 def _bind(shape: Sequence[Size], dtype: np.dtype[Any], count: int = 1) -> Array:
@@ -144,7 +134,7 @@ def _tables(
 def _turns(length: int, lines: int, lanes: int) -> dict[str, NDArray[np.complex128]]:
     """The factors of the first lines, and of every such group's first line if there are more."""
     order, elements, vectors = length * lines, np.arange(length), -(-lines // lanes)
-    step = lanes * (vectors if order <= _LARGEST_WHOLE_TABLE else math.isqrt(vectors))
+    step = lanes * (vectors if order <= choices.LARGEST_WHOLE_FFT_TABLE else math.isqrt(vectors))
     tables = {"fine": roots_of_unity(np.outer(elements, np.arange(step)), order)}
     if step < lines:
         tables["coarse"] = roots_of_unity(np.outer(np.arange(0, lines, step), elements), order)

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Complex, Lanes, Number, multiply_add
 
 # Up to this radix, a butterfly is written out. A larger one is a loop of quadratic time.
 LARGEST_UNROLLED = 8
-# Up to here, that loop is faster than Bluestein's method and as accurate.
-_LARGEST_PRIME = 251
 # The pairs of results that the loop sums at once. They take 12 of at least 16 registers.
 _PAIRS_AT_ONCE = 3
 
@@ -49,7 +48,7 @@ def radices(length: int) -> list[int] | None:
     """The radix of each pass, or None if the length has a prime factor that is too large."""
     twos = (length & -length).bit_length() - 1
     found, length = [2 ** (twos % 3)] * (twos % 3 > 0) + [8] * (twos // 3), length >> twos
-    for radix in range(3, _LARGEST_PRIME + 1, 2):
+    for radix in range(3, choices.LARGEST_FFT_RADIX + 1, 2):
         while length % radix == 0:
             length //= radix
             found.append(radix)

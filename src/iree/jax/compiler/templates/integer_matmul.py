@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import estimates
+from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import fingerprints, ops, polynomials
 from iree.jax.compiler.kernels import calls, dtypes, indices, shuffles, statements, values
 from iree.jax.compiler.kernels.calls import KernelTable
@@ -27,9 +27,7 @@ from iree.jax.compiler.templates.prefetching import Prefetcher, Upcoming
 from iree.jax.compiler.templates.quantizing import SHORT_GROUP as GROUP
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
-_WORKGROUP_ELEMENTS = 2**14
 _FEWEST_ACCUMULATORS, _STEPS = 8, GROUP // WORD
-_UNROLLED_STEPS = 4
 # The number of each step through a group, and its weights for each span.
 _Steps = Iterator[tuple[Number, list[Value]]]
 
@@ -44,7 +42,7 @@ def tiles_for(tiles: Tiles) -> Tiles:
 def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Value:
     """For each group of each row: its words, its scale, and what undoes the weights' offset."""
     (rows, depth), given = ops.shape(matrix), formulas.sources([matrix])
-    groups, each = math.ceil(depth / GROUP), math.ceil(_WORKGROUP_ELEMENTS / depth)
+    groups, each = math.ceil(depth / GROUP), math.ceil(choices.QUANTIZED_PER_WORKGROUP / depth)
     shape = rows, groups, dot.words + 2
     type_ = ops.array_type(shape, ir.IntegerType.get_signless(32))
 
@@ -145,8 +143,8 @@ class Operands:
         if self.dot.accumulates:
             yield from range(_STEPS)
             return
-        with loop(0, _STEPS, _UNROLLED_STEPS) as first:
-            yield from (first + step for step in range(_UNROLLED_STEPS))
+        with loop(0, _STEPS, choices.UNROLLED_INTEGER_STEPS) as first:
+            yield from (first + step for step in range(choices.UNROLLED_INTEGER_STEPS))
 
     def _read(self, first: Number, span: Lanes) -> Number:
         def read(lanes: Lanes) -> Value:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 from iree.jax.compiler.templates import quantizing
@@ -18,9 +19,6 @@ from iree.jax.compiler.templates.quantizing import INT4, INT8
 from iree.jax.compiler.templates.views import Axis
 from iree.jax.errors import CompileError
 from iree.jax.format.arrays import Array, ArraySpec, Deferred, is_frozen
-
-# So many weights are quantised at a time, within the second-level cache.
-_CHUNK = 2**16
 
 
 class Layout(NamedTuple):
@@ -123,7 +121,7 @@ def _in_panels(matrices: Array, layout: Layout) -> Array:
 def _chunks(matrices: Array, layout: Layout) -> Iterator[tuple[tuple[int, slice], Array]]:
     """A few panels at a time, so that no whole weight is copied on the way."""
     _, panels, k, panel = _panels_shape(layout)
-    each = math.ceil(_CHUNK / (k * panel))
+    each = math.ceil(choices.WEIGHTS_PACKED_AT_ONCE / (k * panel))
     for item, index in enumerate(np.ndindex(matrices.shape[: len(layout.batch)])):
         matrix = matrices[index].reshape(-1, k)
         for first in range(0, panels, each):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import estimates
+from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import fingerprints, ops, polynomials, stablehlo, view_axes
 from iree.jax.compiler.ir.control_flow import WHILE
 from iree.jax.compiler.ir.shapes import Shape
@@ -42,21 +42,9 @@ from iree.jax.compiler.templates.views import Axis, Choice, View
 from iree.jax.compiler.unit import Unit
 
 _FLOAT32 = np.dtype(np.float32)
-# With fewer columns, most lanes would be idle.
-_FEWEST_COLUMNS = 4
-# A right operand that spans no more elements stays in the cache as it is.
-_CACHED_ELEMENTS = 2**17
-# All weights of a smaller module stay in the last-level cache.
-_CACHED_WEIGHT_BYTES = 2**23
-# With this many, a copy of the left operand is a small part of the work.
-_MANY_COLUMNS = 256
 _PAGE_ELEMENTS = 1024
-# With more rows, a packed copy of the right operand is a small part of the work.
-_MOST_STAGED_ROWS = 256
 # The kernel adds the parts that it packs one after another, so many would lose precision.
 _MOST_STAGED_TERMS = 2**14
-# What moving one element costs, in multiplications of a vector.
-_COPY, _TRANSPOSITION = 0.5, 2.0
 
 
 @dataclass(frozen=True)
@@ -94,8 +82,8 @@ class Planner:
             for count in (tiles.lanes, tiles.panel, tiles.weight_panel, LINE_PANEL)
         )
         self._tiles = Tiles(lanes, panel, tiles.rows, weight_panel)
-        self._features, self._cores = unit.machine.features, unit.machine.cores
-        self._are_cached = unit.weight_bytes <= _CACHED_WEIGHT_BYTES
+        self._features = unit.machine.features
+        self._are_cached = unit.weight_bytes <= choices.CACHED_WEIGHT_BYTES
 
     def plan(self, op: ir.Operation) -> Matmul | str:
         """The matmul that an operation is, or why the kernel does not take it."""
@@ -107,7 +95,11 @@ class Planner:
         if transposed := _swapping_transpose(op, left, right):
             op, left, right = transposed, right, left
         is_flat = 1 in (left.size(left.free), right.size(right.free))
-        transposing = 0 if is_flat else _TRANSPOSITION * polynomials.typical(ops.size(op.result))
+        transposing = (
+            0
+            if is_flat
+            else choices.ELEMENT_TRANSPOSITION * polynomials.typical(ops.size(op.result))
+        )
         straight, swapped = self._cost(left, right), self._cost(right, left)
         if straight and (not swapped or straight <= (swapped[0], swapped[1] + transposing)):
             return Matmul(op, left, right)
@@ -122,7 +114,7 @@ class Planner:
         *replaced, last = matmul.root, *epilogue.steps
         with ir.InsertionPoint(last), matmul.root.location:
             left, right = matmul_operands.in_memory_order(matmul.left, matmul.right)
-            if right.typical(right.free) >= _MANY_COLUMNS:
+            if right.typical(right.free) >= choices.MANY_MATMUL_COLUMNS:
                 left = _without_cache_conflicts(left)
             if self._has_integers(left, right):
                 call = self._multiply_integers(left, right, epilogue)
@@ -140,26 +132,33 @@ class Planner:
     def _cost(self, left: Operand, right: Operand) -> tuple[bool, float] | None:
         """What to minimize: leaving a weight unpacked, and then time. None if no tile is filled."""
         rows, depth = left.typical(left.free), left.typical(left.depth)
-        if (columns := right.typical(right.free)) < _FEWEST_COLUMNS or depth == 1:
+        if (columns := right.typical(right.free)) < choices.FEWEST_MATMUL_COLUMNS or depth == 1:
             return None
         time: float = rows * depth * math.ceil(columns / self._tiles.lanes)
         if not self._is_weight(right) and not self._is_ready(right, rows):
-            if rows < _FEWEST_COLUMNS:
+            if rows < choices.FEWEST_MATMUL_COLUMNS:
                 return None
             is_adjacent = views.merged(right.axes(right.free))[-1].stride == 1
-            time += columns * depth * (_COPY if is_adjacent else _TRANSPOSITION)
+            time += (
+                columns
+                * depth
+                * (choices.ELEMENT_COPY if is_adjacent else choices.ELEMENT_TRANSPOSITION)
+            )
         if _spans_far(left) and left.axes(left.depth)[-1].stride != 1:
-            time += rows * depth * _TRANSPOSITION
+            time += rows * depth * choices.ELEMENT_TRANSPOSITION
         return not self._is_weight(right), time * left.typical(left.batch)
 
     def _is_weight(self, operand: Operand) -> bool:
-        view, is_wide = operand.view, operand.typical(operand.free) >= _FEWEST_COLUMNS
+        view, is_wide = operand.view, operand.typical(operand.free) >= choices.FEWEST_MATMUL_COLUMNS
         is_static = all(isinstance(n, int) for n in itertools.chain([view.offset], *view.axes))
         return is_wide and is_static and self._weights.find(operand.view.base) is not None
 
     def _is_ready(self, right: Operand, rows: int) -> bool:
         """Whether the kernel should read a right operand where it lies."""
-        repays_copy = rows > _MOST_STAGED_ROWS and right.typical(right.free) > _MANY_COLUMNS
+        repays_copy = (
+            rows > choices.MOST_STAGED_ROWS
+            and right.typical(right.free) > choices.MANY_MATMUL_COLUMNS
+        )
         is_near = rows <= 2 * self._tiles.rows or not (repays_copy or _spans_far(right))
         return is_near and _has_adjacent_columns(right)
 
@@ -169,11 +168,13 @@ class Planner:
         if not isinstance(rows, int) or self._is_weight(right) or self._is_ready(right, rows):
             return False
         summed, _ = views.merged_alike(left.axes(left.depth), right.axes(right.depth))
-        # Only strips are shared among the cores.
+        # Only strips are shared among the threads.
         strips = left.typical(left.batch) * right.typical(right.free) // self._tiles.panel
         is_short = isinstance(depth := summed[0].size, int) and depth <= _MOST_STAGED_TERMS
         is_simple = len(summed) == 1 and is_short and _has_adjacent_columns(right)
-        return is_simple and rows <= _MOST_STAGED_ROWS and strips >= 2 * self._cores
+        return (
+            is_simple and rows <= choices.MOST_STAGED_ROWS and strips >= 2 * choices.MATMUL_THREADS
+        )
 
     def _multiply(
         self, left: Operand, right: Operand, root: ir.Operation, epilogue: Epilogue
@@ -196,7 +197,6 @@ class Planner:
             views.merged(left.axes(left.free)),
             views.merged_alike(left.axes(left.batch), right.axes(right.batch)),
             views.merged_alike(left.axes(left.depth), right.axes(right.depth)),
-            self._cores,
             is_staged,
         )
 
@@ -260,14 +260,14 @@ class Planner:
             return in_one_stage(operands.tile)
 
         one, along = (views.merged([]),) * 2, ((Axis(depth, 1),),) * 2
-        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along, self._cores)
+        plan = Plan(tiles, right.size(right.free), (Axis(rows, depth),), one, along)
         return _call(self._unit.kernels, plan, given, stages_of, epilogue, dot)
 
     def _arranged(
         self, left: Operand, right: Operand, panel: int
     ) -> tuple[Operand, Panels, View | None]:
         """The right operand as the kernel reads it, how its panels lie, and its scales."""
-        choices, scales, group = right.view.choices, None, 0
+        places, scales, group = right.view.choices, None, 0
         if self._is_weight(right):
             run = views.merged(left.axes(left.depth))[-1].size
             array, scales, layout = self._weights.pack(right.view, _layout(right, panel, run))
@@ -275,10 +275,10 @@ class Planner:
         elif self._is_ready(right, left.typical(left.free)):
             return right, Panels(panel, panel), None
         else:
-            array, choices = _packed_at_run_time(right, panel), ()
+            array, places = _packed_at_run_time(right, panel), ()
         width = array.type.shape[-1]
         # The view's axes are the batch, the summed ones, and one that only counts the columns.
-        stack = _in_stack(array, choices, right.shape(right.batch))
+        stack = _in_stack(array, places, right.shape(right.batch))
         depth = views.row_major(right.shape(right.depth), width)
         view = dataclasses.replace(
             stack, axes=(*stack.axes, *depth, Axis(right.size(right.free), 1))
@@ -287,7 +287,7 @@ class Planner:
         return (
             Operand(array, view, range(batch), [free], range(batch, free)),
             Panels(right.size(right.depth) * width, width, group, self._are_cached),
-            None if scales is None else _in_stack(scales, choices, right.shape(right.batch)),
+            None if scales is None else _in_stack(scales, places, right.shape(right.batch)),
         )
 
 
@@ -305,7 +305,7 @@ def _against_packing(right: Operand) -> str:
 def _spans_far(operand: Operand) -> bool:
     """Whether one of its sums reaches over more memory than stays in the cache."""
     depth = ([polynomials.typical(n) for n in axis] for axis in operand.axes(operand.depth))
-    return sum((size - 1) * abs(stride) for size, stride in depth) > _CACHED_ELEMENTS
+    return sum((size - 1) * abs(stride) for size, stride in depth) > choices.CACHED_OPERAND_ELEMENTS
 
 
 def _has_adjacent_columns(right: Operand) -> bool:
@@ -319,12 +319,12 @@ def _layout(weight: Operand, panel: int, run: int) -> Layout:
     return Layout(stacks, columns, summed, panel, run)
 
 
-def _in_stack(packed: ir.Value, choices: Sequence[Choice], batch: Shape) -> View:
+def _in_stack(packed: ir.Value, places: Sequence[Choice], batch: Shape) -> View:
     """The matrices of a packed array that a call chooses. Its axes are only the batch's."""
-    sizes = [*(choice.axis.size for choice in choices), *batch]
+    sizes = [*(choice.axis.size for choice in places), *batch]
     outer = views.row_major(sizes, math.prod(ops.shape(packed)[1:]))
-    chosen = tuple(Choice(c.start, axis) for c, axis in zip(choices, outer, strict=False))
-    return View(packed, outer[len(choices) :], 0, chosen)
+    chosen = tuple(Choice(c.start, axis) for c, axis in zip(places, outer, strict=False))
+    return View(packed, outer[len(places) :], 0, chosen)
 
 
 def _swapping_transpose(dot: ir.Operation, left: Operand, right: Operand) -> ir.Operation | None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir.polynomials import Size, ceil_divide, divisor, typical
 from iree.jax.compiler.kernels import indices, shuffles, statements, values
 from iree.jax.compiler.kernels.indices import Index
@@ -20,19 +21,6 @@ from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.machines import Tiles
 from iree.jax.compiler.templates.prefetching import Upcoming
 from iree.jax.compiler.templates.views import Axis
-
-# The elements of the left operand that one workgroup keeps in the second-level cache.
-_BLOCK_ELEMENTS = 2**16
-_FEWEST_BLOCK_ROWS = 64
-# The multiplications that are worth a workgroup.
-_WORKGROUP = 2**19
-# Reading an element from memory takes as long as multiplying it by this many rows.
-_ROWS_PER_READ = 32
-# What one core reads with so many streams, beside one.
-_BANDWIDTH_OF_STREAMS = {1: 1, 2: 1.1, 3: 1.15, 4: 1.2}
-_FINISHED_VECTORS = 2
-# With so many, a tile that is half empty wastes under 1%.
-_MANY_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -47,7 +35,6 @@ class Plan:
     rows: tuple[Axis, ...]
     batch: tuple[tuple[Axis, ...], ...]
     depth: tuple[tuple[Axis, ...], ...]
-    cores: int
     # Whether the kernel packs the right operand itself, once for all rows.
     is_staged: bool = False
 
@@ -82,7 +69,7 @@ class Plan:
         rows, count = self.tile_rows, self.row_count
         if not isinstance(count, int):
             return rows // 2 if divisor(count) % rows else 0
-        return count % rows if count % rows <= rows // 2 and count < _MANY_ROWS else 0
+        return count % rows if count % rows <= rows // 2 and count < choices.MANY_MATMUL_ROWS else 0
 
     @functools.cached_property
     def strip(self) -> int:
@@ -92,11 +79,12 @@ class Plan:
         panels = _ceil(self.columns, self.tiles.panel)
 
         def time(count: int) -> float:
-            rounds = _ceil(_ceil(panels, count), self.cores)
-            return float(rounds * count / _BANDWIDTH_OF_STREAMS[count * self.tiles.streams])
+            rounds = _ceil(_ceil(panels, count), choices.MATMUL_THREADS)
+            return float(rounds * count / choices.BANDWIDTH_OF_STREAMS[count * self.tiles.streams])
 
         most = min(
-            self.tiles.rows // self.tile_rows, len(_BANDWIDTH_OF_STREAMS) // self.tiles.streams
+            self.tiles.rows // self.tile_rows,
+            len(choices.BANDWIDTH_OF_STREAMS) // self.tiles.streams,
         )
         return self.tiles.panel * min(range(1, most + 1), key=time, default=1)
 
@@ -104,15 +92,22 @@ class Plan:
     def block_rows(self) -> int:
         if self.is_staged:
             return int(self.tile_rows * _ceil(self.row_count, self.tile_rows))
-        most = max(_BLOCK_ELEMENTS // typical(self.depth_size), _FEWEST_BLOCK_ROWS)
-        enough = max(_WORKGROUP // (typical(self.depth_size) * self.strip), 2 * _FEWEST_BLOCK_ROWS)
+        most = max(
+            choices.ROW_BLOCK_ELEMENTS // typical(self.depth_size), choices.FEWEST_BLOCK_ROWS
+        )
+        enough = max(
+            choices.WORKGROUP_MULTIPLICATIONS // (typical(self.depth_size) * self.strip),
+            2 * choices.FEWEST_BLOCK_ROWS,
+        )
         tiles = _ceil(self._expected_rows, self.tile_rows)
         return self.tile_rows * _evenly(tiles, _ceil(min(most, enough), self.tile_rows))
 
     @property
     def block_strips(self) -> int:
-        each = max(self.block_rows, _ROWS_PER_READ) * typical(self.depth_size) * self.strip
-        return _evenly(_ceil(typical(self.columns), self.strip), _ceil(_WORKGROUP, each))
+        each = max(self.block_rows, choices.ROWS_PER_READ) * typical(self.depth_size) * self.strip
+        return _evenly(
+            _ceil(typical(self.columns), self.strip), _ceil(choices.WORKGROUP_MULTIPLICATIONS, each)
+        )
 
     @property
     def column_blocks(self) -> Size:
@@ -122,7 +117,7 @@ class Plan:
     def _expected_rows(self) -> int:
         if isinstance(self.row_count, int):
             return self.row_count
-        return self.tiles.rows * _FEWEST_BLOCK_ROWS
+        return self.tiles.rows * choices.FEWEST_BLOCK_ROWS
 
 
 # The accumulators for some rows, and for spans of the columns from a first one on.
@@ -203,7 +198,7 @@ class _Block:
         if plan.block_rows <= 2 * plan.tile_rows:
             return None
         is_last = (strip + 1) % plan.block_strips == 0
-        skipped = values.where(is_last, (plan.cores - 1) * plan.block_strips, 0)
+        skipped = values.where(is_last, (choices.MATMUL_THREADS - 1) * plan.block_strips, 0)
         following = (strip + 1 + skipped) % (plan.column_blocks * plan.block_strips)
         tiles = _ceil(self._end_row - self._first_row, plan.tile_rows)
         return Upcoming(following, (row - self._first_row) // plan.tile_rows, tiles)
@@ -226,7 +221,7 @@ class _Block:
 
     def finish(self, column: Number, width: int) -> None:
         # Several vectors at once hide the latency of a long formula.
-        memory, lanes = self._memory, self._plan.tiles.lanes * _FINISHED_VECTORS
+        memory, lanes = self._memory, self._plan.tiles.lanes * choices.EPILOGUE_VECTORS
         assert memory.finish is not None
         with loop(self._first_row, self._end_row) as row:
             row += self._item * self._rows

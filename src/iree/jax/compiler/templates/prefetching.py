@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir.polynomials import Size, typical
 from iree.jax.compiler.kernels import values
 from iree.jax.compiler.kernels.statements import Array, Variable
 from iree.jax.compiler.kernels.values import Number
 
 # A CPU's own prefetcher stops at the end of each page.
-_PAGE, _AHEAD = 4096, 2048
-# A step that reads so many cache lines outruns the prefetcher of the first-level cache.
-_MANY_LINES, _LINES_AHEAD = 4, 8
+_PAGE = 4096
 
 
 class Upcoming(NamedTuple):
@@ -41,7 +40,7 @@ class Prefetcher:
     ) -> None:
         self._panels, self._width = panels, width
         size = panels.stored_dtype.itemsize
-        self._line, self._ahead = panels.per_cache_line, _AHEAD // size
+        self._line, self._ahead = panels.per_cache_line, choices.PREFETCHED_BYTES_AHEAD // size
         is_long = typical(stride) * streams * size > _PAGE
         self._looks_ahead = is_long and not are_cached
         self._next: Variable | None = None
@@ -56,8 +55,8 @@ class Prefetcher:
         if self._next:
             self._panels.prefetch(self._next.value)
             self._next.value += self._share
-            if len(starts) * self._width >= _MANY_LINES * self._line:
-                self._fetch(starts, _LINES_AHEAD * self._line, cache_level=1)
+            if len(starts) * self._width >= choices.MANY_LINES_PER_STEP * self._line:
+                self._fetch(starts, choices.PREFETCHED_LINES_AHEAD * self._line, cache_level=1)
         elif self._looks_ahead:
             self._fetch(starts, self._ahead, cache_level=2)
 

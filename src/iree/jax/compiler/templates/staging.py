@@ -7,6 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import dtypes, indices, values
 from iree.jax.compiler.kernels.statements import Array, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
@@ -15,16 +16,16 @@ from iree.jax.compiler.templates.matmul_kernel import Plan, Stage
 from iree.jax.compiler.templates.prefetching import Upcoming
 from iree.jax.compiler.templates.views import Axis
 
-# A part stays in the first-level cache while all rows pass it.
-_PART_BYTES = 2**14
-
 
 class Stager:
     """For a plan with one summed axis, whose right operand has adjacent columns."""
 
     def __init__(self, plan: Plan, arrays: Sequence[Array], item: Value) -> None:
         dtype = arrays[0].dtype
-        self._plan, self._length = plan, _PART_BYTES // dtype.itemsize // plan.tiles.panel
+        self._plan, self._length = (
+            plan,
+            choices.STAGED_PART_BYTES // dtype.itemsize // plan.tiles.panel,
+        )
         self._left, self._right = (
             _moved(array, offset_of(item, axes))
             for array, axes in zip(arrays, plan.batch, strict=True)

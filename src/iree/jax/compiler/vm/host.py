@@ -4,6 +4,7 @@ import importlib.resources
 import string
 from collections.abc import Iterable, Mapping, Sequence
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.link import imports
 from iree.jax.compiler.machines import Machine
@@ -15,8 +16,6 @@ from iree.jax.compiler.vm.text import Body, Index, quoted
 from iree.jax.format import frames, manifest, stops
 from iree.jax.format.arrays import ALIGNMENT, DTYPES
 
-# The allocator clears a block, which for one this small is faster than asking the device's pool.
-_SMALLEST_POOLED = 2**16
 _BUFFER, _VIEW, _LIST = "!hal.buffer", "!hal.buffer_view", "!util.list<!hal.buffer>"
 _COMMANDS, _FENCE = "!hal.command_buffer", "!hal.fence"
 _NO_FENCE = f"util.null : {_FENCE}"
@@ -45,7 +44,7 @@ def _shared(program: Program, machine: Machine, slots: int) -> str:
         "MIME_TYPE": "application/wasm" if machine.is_wasm else "application/x-elf",
         "BUFFER_COUNT": slots,
         "LEND_FUNCTION": frames.LEND_FUNCTION,
-        "SMALLEST_POOLED": _SMALLEST_POOLED,
+        "SMALLEST_POOLED": choices.SMALLEST_POOLED,
         "NEEDS_TEAM": runner.NEEDS_TEAM,
         "MOST_SHARES": frames.MOST_SHARES if runner.has_team(machine) else 1,
         "FRAME_BYTES": _frame_bytes(program),
@@ -281,7 +280,7 @@ class _Function:
         nbytes = sum(self._procedure.regions) if buffer is ARENA else buffer.nbytes
         size = self._evaluator.size(nbytes)
         given = body.index(max(size, 1) if isinstance(size, int) else body.apply("max", size, 1))
-        if isinstance(size, int) and size < _SMALLEST_POOLED:
+        if isinstance(size, int) and size < choices.SMALLEST_POOLED:
             call = f"util.call @own.allocate({given}) : (index) -> {_BUFFER}"
             self._buffers[buffer] = body.define(call)
         else:

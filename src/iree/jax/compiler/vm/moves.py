@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.kernels import builder, native, statements, values
 from iree.jax.compiler.kernels.statements import Array
-from iree.jax.compiler.plan.sharing import BYTES_OF_A_WORKGROUP
 from iree.jax.compiler.plan.steps import KernelSource
 
 _BYTE = np.dtype(np.uint8)
@@ -40,6 +40,6 @@ def _bind() -> Array:
 
 
 def _spans() -> Iterator[values.Lanes]:
-    start = statements.workgroup() * BYTES_OF_A_WORKGROUP
-    stop = values.minimum(start + BYTES_OF_A_WORKGROUP, values.extent(_LENGTH))
+    start = statements.workgroup() * choices.BYTES_MOVED_PER_WORKGROUP
+    stop = values.minimum(start + choices.BYTES_MOVED_PER_WORKGROUP, values.extent(_LENGTH))
     return statements.each(start, stop, widths=(64, 4))

@@ -5,6 +5,7 @@ import functools
 import importlib.resources
 import string
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.toolchain.objects import Source
 from iree.jax.format import frames
@@ -15,12 +16,6 @@ SECTION = "iree_jax_kernels"
 BOUND_AHEAD, BOUND_WITH_RUN = 31, 7
 # The statuses that are not the procedure's own.
 DONE, NEEDS_TEAM, FIRST_EVENT = range(3)
-# A helper looks for work this often before it leaves, which takes about half a millisecond.
-# Calling it back takes a twentieth of that.
-_PATIENCE = 2**15
-# A thread takes one of so many parts of what is left of a share. That needs few atomic operations,
-# and the threads still end together.
-_PARTS = 4
 _PAUSES = {
     "x86_64": 'llvm.call_intrinsic "llvm.x86.sse2.pause"() : () -> ()',
     "aarch64": 'llvm.inline_asm has_side_effects "isb", "" : () -> ()',
@@ -56,8 +51,8 @@ def source(machine: Machine) -> Source:
         "BOUND_AHEAD": BOUND_AHEAD,
         "BOUND_WITH_RUN": BOUND_WITH_RUN,
         "NEEDS_TEAM": NEEDS_TEAM,
-        "PATIENCE": _PATIENCE,
-        "PARTS": _PARTS,
+        "PATIENCE": choices.HELPER_PATIENCE,
+        "PARTS": choices.PARTS_OF_A_SHARE,
         "PAUSE": _PAUSES.get(architecture, ""),
         "READ_CLOCK": f'llvm.call_intrinsic "llvm.{clock}"() : () -> i64',
         # IREE's dispatch state: its sizes and counts, its constants, and its bindings.

@@ -12,20 +12,17 @@ from jax import Array, lax
 from jax.core import min_dim
 from jax.export import is_symbolic_dim
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels.statements import Variable, each, loop, when
 from iree.jax.compiler.kernels.values import Number, as_index, listed, minimum, size, sqrt, where
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.linalg import common, panels
 from iree.jax.lowering.primitives.linalg.common import Matrix, Row, or_nan, swap_rows
-from iree.jax.lowering.primitives.linalg.panels import WIDTH, Panels
+from iree.jax.lowering.primitives.linalg.panels import Panels
 from iree.jax.lowering.primitives.linalg.substitution import solve_rows
 from iree.jax.lowering.primitives.registry import Rules, widened
 
 rule = Rules()
-
-# Up to this size, a matrix is factored whole. There, panels would save 8 µs of about 50, and take
-# 0.3 s longer to compile.
-_LARGEST_WHOLE = 2 * WIDTH
 
 
 @rule("cholesky")
@@ -59,8 +56,8 @@ def _cholesky_in_panels(a: Array) -> Array:
     layout, n = Panels.of(a), a.shape[-1]
 
     def factor_cholesky(x: Matrix, a: Matrix, finished: Matrix, step: Row) -> None:
-        (item, first), stop = layout.own(), as_index(step[0]) * WIDTH
-        start, end = stop - WIDTH, minimum(first + WIDTH, n)
+        (item, first), stop = layout.own(), as_index(step[0]) * choices.PANEL_COLUMNS
+        start, end = stop - choices.PANEL_COLUMNS, minimum(first + choices.PANEL_COLUMNS, n)
         with when(stop == 0):
             panels.fill(x, a[item], first, n)
         with when((stop > 0) & (first >= stop)):
@@ -70,7 +67,9 @@ def _cholesky_in_panels(a: Array) -> Array:
                 panels.subtract_products(
                     x, tile, lambda i, k: x[k, i - first].conjugate(), (0, first)
                 )
-            _factor_cholesky(x[first].reshape(WIDTH, WIDTH), end - first)
+            _factor_cholesky(
+                x[first].reshape(choices.PANEL_COLUMNS, choices.PANEL_COLUMNS), end - first
+            )
             # As in LAPACK, the other triangle is left as it was.
             with loop(first, end) as i, loop(first, i) as j:
                 x[i, j - first] = a[item, i, j]
@@ -136,8 +135,8 @@ def _lu_in_panels(a: Array) -> tuple[Array, Array]:
     def factor_lu(
         x: Matrix, pivots: Row, a: Matrix, finished: Matrix, swaps: Matrix, step: Row
     ) -> None:
-        (item, first), top = layout.own(), as_index(step[0]) * WIDTH
-        start, stop = top - WIDTH, minimum(top, rank)
+        (item, first), top = layout.own(), as_index(step[0]) * choices.PANEL_COLUMNS
+        start, stop = top - choices.PANEL_COLUMNS, minimum(top, rank)
 
         def lower(i: Number, k: Number) -> Number:
             return finished[item, i, k - start]
@@ -151,23 +150,23 @@ def _lu_in_panels(a: Array) -> tuple[Array, Array]:
             for tile in panels.tiles(x, stop, m):
                 panels.subtract_products(x, tile, lower, (start, stop))
         with when(first == top):
-            _eliminate(x, pivots, top, minimum(rank - top, WIDTH))
+            _eliminate(x, pivots, top, minimum(rank - top, choices.PANEL_COLUMNS))
 
     def advance(step: Array, state: list[Array]) -> list[Array]:
         given = [layout.stacked(a), *(_before(step, x) for x in state), step[None]]
         return call(factor_lu, state, batch=layout.batch, updates=2, shared=given)
 
     # One more step hands the last panel's swaps to the others.
-    steps = np.int32(-(-rank // WIDTH) + 1)
-    state = [layout.zeros(m, a.dtype), jnp.zeros((*layout.batch, WIDTH), np.int32)]
+    steps = np.int32(-(-rank // choices.PANEL_COLUMNS) + 1)
+    state = [layout.zeros(m, a.dtype), jnp.zeros((*layout.batch, choices.PANEL_COLUMNS), np.int32)]
     x, pivots = lax.fori_loop(np.int32(0), steps, advance, state)
-    pivots = pivots.reshape(*a.shape[:-2], layout.per_matrix * WIDTH)[..., :rank]
+    pivots = pivots.reshape(*a.shape[:-2], layout.per_matrix * choices.PANEL_COLUMNS)[..., :rank]
     return layout.joined(x).reshape(a.shape), pivots
 
 
 def _is_large(a: Array) -> bool:
     sizes = a.shape[-2:]
-    return not any(map(is_symbolic_dim, sizes)) and min(sizes) > _LARGEST_WHOLE
+    return not any(map(is_symbolic_dim, sizes)) and min(sizes) > choices.LARGEST_FACTORED_WHOLE
 
 
 def _before(step: Array, x: Array) -> Array:

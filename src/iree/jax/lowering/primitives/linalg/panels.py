@@ -13,14 +13,12 @@ import numpy as np
 from jax import Array, lax
 from jax.export import is_symbolic_dim
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import Variable, each, loop
 from iree.jax.compiler.kernels.values import Complex, Number, multiply_add
 from iree.jax.lowering.primitives.linalg.common import Matrix
 
-# The columns of a panel: whole cache lines, and whole tiles. With 1,000 rows of float64, it takes
-# a third of a second-level cache of 1 MB.
-WIDTH = 48
 # A tile has one cache line of so many real rows. It takes 12 of AVX's 16 registers.
 _TILE_ROWS = 6
 # The terms of a sum that are added up before they are subtracted, which bounds the rounding error.
@@ -37,7 +35,7 @@ class Panels:
 
     count: Any
     columns: Any
-    width: int = WIDTH
+    width: int = choices.PANEL_COLUMNS
 
     @classmethod
     def of(cls, a: Array) -> "Panels":

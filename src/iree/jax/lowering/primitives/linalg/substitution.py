@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jax import Array
 from jax.export import is_symbolic_dim
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels.statements import Variable, each, loop
 from iree.jax.compiler.kernels.values import Number
 from iree.jax.lowering.kernel_call import call
@@ -14,10 +15,6 @@ from iree.jax.lowering.primitives.linalg.panels import Elements, Panels
 from iree.jax.lowering.primitives.registry import Rules, at_most, widened
 
 rule = Rules()
-
-# Up to so many rows and multiplications, a solve has no panels. With 96 rows and 32 columns, it
-# takes about 10 µs either way, and panels take 0.2 s longer to compile.
-_MOST_PLAIN_ROWS, _MOST_PLAIN_PRODUCTS = 96, 2**18
 
 
 @rule("triangular_solve")
@@ -48,8 +45,10 @@ def _triangular_solve(
 def _is_large(rows: int, columns: int) -> bool:
     if is_symbolic_dim(rows) or at_most(columns, 0):
         return False
-    is_wide = not is_symbolic_dim(columns) and rows**2 * columns // 2 > _MOST_PLAIN_PRODUCTS
-    return rows > _MOST_PLAIN_ROWS or is_wide
+    is_wide = (
+        not is_symbolic_dim(columns) and rows**2 * columns // 2 > choices.MOST_PLAIN_SOLVE_PRODUCTS
+    )
+    return rows > choices.MOST_PLAIN_SOLVE_ROWS or is_wide
 
 
 def _solve_in_panels(a: Array, b: Array, is_transposed: bool, **options: bool) -> Array:
