@@ -101,10 +101,6 @@ class Machine:
         return replace(self, flags=tuple(merge_flags(self.flags, plain)), is_tuned=False)
 
     @property
-    def has_vectors(self) -> bool:
-        return self.platform.architecture is not None
-
-    @property
     def has_runtime(self) -> bool:
         """False for a C library, whose calls nothing can stop."""
         return self.platform.driver != C_DRIVER

@@ -69,10 +69,9 @@ def fuse(kind: type[Pattern], unit: Unit) -> None:
             continue
         if region is None:
             continue
-        is_refused = key in unit.refused
-        for op in region.operations if is_refused else region.nested:
+        for op in region.operations:
             seeds.pop(ops.identity(op), None)
-        if is_refused:
+        if key in unit.refused:
             unit.remark(seed, f"{kind.declined}: our kernel failed to compile")
             continue
         if region.cut and region.cut.op.results:

@@ -36,11 +36,6 @@ class Region:
     operations: Sequence[ir.Operation]
     cut: Cut | None = None
 
-    @functools.cached_property
-    def nested(self) -> list[ir.Operation]:
-        """Its operations, and those in their regions."""
-        return [inner for op in self.operations for inner in (ops.find(op) if op.regions else [op])]
-
 
 def with_consumers(seed: ir.Operation, objection: Objection, most: int) -> Region:
     """What follows from `seed`, up to the first operation that cannot join."""

@@ -16,11 +16,6 @@ def of(results: Iterable[ir.Value], given: Sequence[ir.Value]) -> Hashable:
     return tuple(map(walk.number, results)), tuple(walk.parts)
 
 
-def of_regions(op: ir.Operation, given: Sequence[ir.Value]) -> Hashable:
-    """Covers what a loop or a branch does, whatever its operands are."""
-    walk = _Walk(given)
-    walk.add_regions(op)
-    return op.name, tuple(walk.parts)
 
 
 class _Walk:
@@ -35,7 +30,7 @@ class _Walk:
                 self._add(x.owner.operation)
         return self._numbers[value]
 
-    def add_regions(self, op: ir.Operation) -> None:
+    def _add_regions(self, op: ir.Operation) -> None:
         for block in (block for region in op.regions for block in region.blocks):
             self._define(block.arguments)
             for inner in block.operations:
@@ -45,7 +40,7 @@ class _Walk:
         attributes, operands = op.attributes, tuple(map(self.number, op.operands))
         named = ((name, attributes[name]) for name in attributes)
         self.parts.append((op.name, len(op.regions), operands, *named))
-        self.add_regions(op)
+        self._add_regions(op)
         self._define(op.results)
 
     def _define(self, values: Iterable[ir.Value]) -> None:

@@ -7,8 +7,6 @@ import functools
 class Trait(enum.Flag):
     # Each element of the result comes from the elements at the same place.
     ELEMENTWISE = enum.auto()
-    # As the body of a reduction, it takes its terms in any order.
-    ASSOCIATIVE = enum.auto()
     # Its result is defined to the last bit, so IREE folds it on constants.
     EXACT = enum.auto()
     # It does the same to the real and to the imaginary parts.
@@ -25,8 +23,6 @@ class Trait(enum.Flag):
     OPAQUE = enum.auto()
     # It exchanges data between devices.
     COLLECTIVE = enum.auto()
-    # It takes the sizes of its result as an operand.
-    DYNAMIC = enum.auto()
     # No pass knows more of it than its types.
     OTHER = enum.auto()
 
@@ -34,10 +30,9 @@ class Trait(enum.Flag):
 _ARITHMETIC = Trait.ELEMENTWISE | Trait.EXACT
 _MOVE = Trait.VIEW | Trait.LINEAR
 _GROUPS = {
-    _ARITHMETIC | Trait.ASSOCIATIVE | Trait.LINEAR: "add",
-    _ARITHMETIC | Trait.ASSOCIATIVE: "and maximum minimum multiply or xor",
-    _ARITHMETIC | Trait.LINEAR: "convert negate select subtract",
-    _ARITHMETIC: "abs bitcast_convert clamp compare divide not sqrt",
+    _ARITHMETIC | Trait.LINEAR: "add convert negate select subtract",
+    _ARITHMETIC: """
+        abs and bitcast_convert clamp compare divide maximum minimum multiply not or sqrt xor""",
     Trait.ELEMENTWISE: """
         atan2 cbrt ceil cosine count_leading_zeros exp2 exponential exponential_minus_one floor fma
         is_finite log log2 log_plus_one logistic popcnt power remainder round_nearest_afz
@@ -46,12 +41,9 @@ _GROUPS = {
     Trait.VIEW | Trait.FREE: "constant iota",
     _MOVE | Trait.FREE | Trait.EXACT: "broadcast_in_dim",
     _MOVE | Trait.EXACT: "reshape transpose",
-    _MOVE: "dynamic_slice gather reverse slice",
-    Trait.LINEAR: "concatenate pad",
+    _MOVE: "dynamic_gather dynamic_slice gather real_dynamic_slice reverse slice",
+    Trait.LINEAR: "concatenate dynamic_broadcast_in_dim dynamic_pad dynamic_reshape pad",
     Trait.LINEAR | Trait.OPAQUE: "dynamic_update_slice",
-    _MOVE | Trait.DYNAMIC: "dynamic_gather real_dynamic_slice",
-    Trait.LINEAR | Trait.DYNAMIC: "dynamic_broadcast_in_dim dynamic_pad dynamic_reshape",
-    Trait.DYNAMIC: "dynamic_iota",
     Trait.REDUCTION: "reduce reduce_window",
     Trait.CONTRACTION: "convolution dot_general",
     Trait.CONTROL_FLOW | Trait.OPAQUE: "case if while",
@@ -60,8 +52,8 @@ _GROUPS = {
         all_gather all_reduce all_to_all collective_broadcast collective_permute collective_reduce
         reduce_scatter""",
     Trait.OTHER: """
-        complex composite get_dimension_size imag partition_id real replica_id return rng
-        rng_bit_generator scatter select_and_scatter sort""",
+        complex composite dynamic_iota get_dimension_size imag partition_id real replica_id return
+        rng rng_bit_generator scatter select_and_scatter sort""",
 }
 TRAITS = {
     f"stablehlo.{name}": traits for traits, names in _GROUPS.items() for name in names.split()
@@ -74,7 +66,7 @@ TRAITS = {
     # Our own, which `ops` describes.
     "iree_jax.sizes": Trait.VIEW | Trait.FREE,
     "iree_jax.windows": _MOVE,
-    "iree_jax.dynamic_windows": Trait.LINEAR | Trait.DYNAMIC,
+    "iree_jax.dynamic_windows": Trait.LINEAR,
 }
 
 

@@ -27,10 +27,10 @@ def stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return BFLOAT16_BITS if values.name_of(dtype) == "bfloat16" else statements.stored_dtype(dtype)
 
 
-def array_in(plane: Buffer, dtype: np.dtype[Any], shape: Sequence[Size], offset: Size = 0) -> Array:
+def array_in(plane: Buffer, dtype: np.dtype[Any], shape: Sequence[Size]) -> Array:
     """An array of `dtype`, in memory of the dtype that `stored_as` gives."""
     encoding = float8.FORMATS.get(values.name_of(dtype))
-    return Array((plane,), computed_as(dtype), tuple(shape), offset, encoding)
+    return Array((plane,), computed_as(dtype), tuple(shape), encoding=encoding)
 
 
 def converted(x: Value, dtype: np.dtype[Any]) -> Value:
