@@ -1,9 +1,8 @@
 """The pattern of attention: a matmul, work on its scores, a softmax, and a second matmul."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from iree.compiler import ir
@@ -12,6 +11,7 @@ from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.fusion import storage
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Region
+from iree.jax.compiler.fusion.softmax import Softmax, find_softmax
 from iree.jax.compiler.ir import (
     contractions,
     fingerprints,
@@ -36,16 +36,7 @@ from iree.jax.compiler.templates.attention_scores import AcrossKeys, AcrossQueri
 from iree.jax.compiler.templates.packing import FLOATS
 from iree.jax.compiler.templates.views import View
 
-_DOT, _REDUCE, _TRANSPOSE = (f"stablehlo.{x}" for x in ("dot_general", "reduce", "transpose"))
-
-
-class _Softmax(NamedTuple):
-    """The maximum is taken of `reduced`, which is `scores` or what they are transposed from."""
-
-    scores: ir.Value
-    axis: int
-    reduced: ir.Value
-    weight_dtype: np.dtype[Any]
+_DOT, _TRANSPOSE = "stablehlo.dot_general", "stablehlo.transpose"
 
 
 @dataclass(frozen=True)
@@ -71,7 +62,7 @@ class Attention(Pattern):
 
     def grow(self, seed: ir.Operation) -> Region | None:
         for side, weights in enumerate(seed.operands):
-            softmax = None if support.unsupported(*seed.operands) else _softmax(weights)
+            softmax = None if support.unsupported(*seed.operands) else find_softmax(weights)
             if softmax and (found := _product_behind(softmax.scores, softmax.reduced)):
                 # The kernel would keep a loop around it on the host.
                 loops = (x for x in ops.holders(seed).values() if x.name == WHILE)
@@ -118,7 +109,7 @@ class Attention(Pattern):
         self,
         second: ir.Operation,
         side: int,
-        softmax: _Softmax,
+        softmax: Softmax,
         product: ir.Value,
         places: list[int],
     ) -> _Attention:
@@ -259,71 +250,6 @@ def _transpose_before_converting(value: ir.Value) -> None:
                     convert.erase()
 
 
-def _operands(value: ir.Value, name: str, users: int) -> list[ir.Value] | None:
-    op = ops.producer(value)
-    is_match = op and op.name == f"stablehlo.{name}" and len(ops.users(value)) == users
-    return list(op.operands) if op and is_match else None
-
-
-def _softmax(weights: ir.Value) -> _Softmax | None:
-    """As `jax.nn.softmax` writes it, and with no other use of any step."""
-    if given := _operands(weights, "convert", 1):
-        found, dtype = _softmax(given[0]), ops.dtype(weights)
-        if not found or dtype.name not in FLOATS:
-            return None
-        if dtype == np.float32:
-            return found
-        return found._replace(weight_dtype=dtype) if found.weight_dtype == np.float32 else None
-    quotient = _operands(weights, "divide", 1)
-    powers = quotient and _operands(quotient[0], "exponential", 2)
-    shifted = powers and _operands(powers[0], "subtract", 1)
-    if not quotient or not shifted:
-        return None
-    # Powers of 16 bits are summed in float32.
-    widened = (x.result for x in ops.users(quotient[0]) if x.name == "stablehlo.convert")
-    summed = next((x for x in widened if _is_only_widened(x)), quotient[0])
-    total = _spread_reduction(quotient[1], summed, "add", 0)
-    top = _spread_reduction(shifted[1], shifted[0], "maximum", -math.inf)
-    return (
-        top if total and top and total.axis == top.axis and total.reduced == total.scores else None
-    )
-
-
-def _is_only_widened(value: ir.Value) -> bool:
-    return ops.dtype(value) == np.float32 and len(ops.users(value)) == 1
-
-
-def _spread_reduction(
-    spread: ir.Value, array: ir.Value, name: str, start: float
-) -> _Softmax | None:
-    """If `spread` is the reduction of `array` along one axis, broadcast along it again."""
-    axes: list[int | None] = list(range(spread.type.rank))
-    while (op := ops.producer(spread)) and op.name != _REDUCE and len(ops.users(spread)) == 1:
-        others = [x for x in op.operands if ops.splat_value(x) != start]
-        if op.name in ("stablehlo.broadcast_in_dim", _TRANSPOSE):
-            axes = [None if x.axis is None else axes[x.axis] for x in view_axes.of(op) or ()]
-        elif op.name == "stablehlo.convert":
-            if ops.dtype(op.operands[0]) != np.float32:
-                return None
-        elif op.name != f"stablehlo.{name}" or len(others) != 1:
-            return None
-        spread = others[0] if others else op.operands[0]
-    if not op or op.name != _REDUCE or len(op.results) != 1 or len(ops.users(spread)) != 1:
-        return None
-    (reduced, first), (along, *more) = op.operands, list(op.attributes["dimensions"]) or [0, 0]
-    if more or ops.splat_value(first) != start or not _combines_with(op, name):
-        return None
-    # For each axis of what is reduced, that of `array`.
-    places, maker = list(range(array.type.rank)), ops.producer(array)
-    if maker and maker.name == _TRANSPOSE and maker.operands[0] == reduced:
-        places = np.argsort(list(maker.attributes["permutation"])).tolist()
-    elif reduced != array:
-        return None
-    long, axis = shapes.long_axes(ops.shape(array)), places.pop(along)
-    is_alike = all(a == b for a, b in zip(axes, places, strict=True) if b in long)
-    return _Softmax(array, axis, reduced, ops.dtype(array)) if is_alike and axis in long else None
-
-
 def _product_behind(
     scores: ir.Value, reduced: ir.Value, depth: int = 0
 ) -> tuple[ir.Value, list[int]] | None:
@@ -364,14 +290,3 @@ def _is_step(value: ir.Value, product: ir.Value) -> bool:
 
 def _operands_of_step(value: ir.Value, product: ir.Value) -> Sequence[ir.Value]:
     return list(value.owner.operands) if _is_step(value, product) else ()
-
-
-def _combines_with(reduce: ir.Operation, name: str) -> bool:
-    body = reduce.regions[0].blocks[0]
-    *steps, end = (step.operation for step in body.operations)
-    is_named = [step.name for step in steps] == [f"stablehlo.{name}"]
-    return (
-        is_named
-        and {*steps[0].operands} == {*body.arguments}
-        and end.operands[0] == steps[0].result
-    )

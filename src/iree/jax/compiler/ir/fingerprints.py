@@ -16,8 +16,6 @@ def of(results: Iterable[ir.Value], given: Sequence[ir.Value]) -> Hashable:
     return tuple(map(walk.number, results)), tuple(walk.parts)
 
 
-
-
 class _Walk:
     def __init__(self, given: Sequence[ir.Value]) -> None:
         self._numbers: dict[ir.Value, int] = {}
