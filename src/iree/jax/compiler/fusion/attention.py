@@ -41,7 +41,11 @@ _DOT, _TRANSPOSE = "stablehlo.dot_general", "stablehlo.transpose"
 
 @dataclass(frozen=True)
 class _Attention:
-    """`order` has the axes of `scores` as the plan lists them. `given` is what scores also read."""
+    """One attention that was found, with the views of its queries, keys and values.
+
+    `order` has the axes of `scores` as the plan lists them. `given` has the other arrays that the
+    kernel loads.
+    """
 
     plan: Plan
     views: tuple[View, View, View]
@@ -53,7 +57,7 @@ class _Attention:
 
 
 class Attention(Pattern):
-    """Its memory grows linearly with the number of keys."""
+    """Runs attention as one kernel, whose memory grows linearly with the number of keys."""
 
     declined = "does not run its attention as one kernel"
 
@@ -64,7 +68,7 @@ class Attention(Pattern):
         for side, weights in enumerate(seed.operands):
             softmax = None if support.unsupported(*seed.operands) else find_softmax(weights)
             if softmax and (found := _product_behind(softmax.scores, softmax.reduced)):
-                # The kernel would keep a loop around it on the host.
+                # A short loop is better fused whole, which this kernel inside it would prevent.
                 loops = (x for x in ops.holders(seed).values() if x.name == WHILE)
                 if any(
                     costs.is_under(estimates.of(x), choices.SHORTEST_ATTENTION_LOOP) for x in loops
@@ -113,7 +117,10 @@ class Attention(Pattern):
         product: ir.Value,
         places: list[int],
     ) -> _Attention:
-        """`places` has, for each long axis of the scores, the product's."""
+        """Describes the attention that ends in the matmul `second`, or raises `Declined`.
+
+        `places` has, for each long axis of the scores, the axis of `product` that it comes from.
+        """
         first, shape = product.owner.operation, ops.shape(softmax.scores)
         long = shapes.long_axes(shape)
         dtype = ops.dtype(softmax.scores)
@@ -179,7 +186,10 @@ class Attention(Pattern):
         )
 
     def _inputs(self, scores: ir.Value, product: ir.Value, keys: ops.Size) -> list[ir.Value]:
-        """The arrays that the scores load. None with an element for each pair is made for it."""
+        """The arrays that the kernel loads to turn the product into the scores.
+
+        No array with an element for each pair of query and key is made only to be loaded.
+        """
         steps: dict[ir.Value, None] = {}
         for value in ops.operands_first(scores, lambda x: _operands_of_step(x, product), steps):
             steps[value] = None
@@ -203,7 +213,7 @@ class _Scoring:
         return self._read(self.attention.scores, index, product)
 
     def mask(self) -> Mask | None:
-        """There is one if the last step chooses between the score and a constant."""
+        """The scores' mask, if their last step chooses between a score and a constant."""
         op = self.attention.scores.owner.operation
         if op.name != "stablehlo.select" or not op.operands[0].type.rank:
             return None
@@ -223,14 +233,14 @@ class _Scoring:
 
 
 def _in_result(dot: ir.Operation, side: int) -> dict[int, int]:
-    """For the axes of a matmul's result that one operand has, that operand's."""
+    """Maps each axis of a matmul's result that one operand has to that operand's axis."""
     left, own = contractions.axes(dot, 0), contractions.axes(dot, side)
     first = len(own.batch) + side * len(left.free)
     return dict(enumerate(own.batch)) | dict(enumerate(own.free, first))
 
 
 def _as_transposed(value: ir.Value) -> tuple[ir.Value, list[Any]]:
-    """What it is at last transposed to, and the stride there of each of its axes."""
+    """The array that `value` is at last transposed to, and the stride there of each of its axes."""
     _transpose_before_converting(value)
     match ops.users(value):
         case [user] if user.name == _TRANSPOSE and user.block == ops.home(value):
@@ -253,7 +263,10 @@ def _transpose_before_converting(value: ir.Value) -> None:
 def _product_behind(
     scores: ir.Value, reduced: ir.Value, depth: int = 0
 ) -> tuple[ir.Value, list[int]] | None:
-    """A matmul that only the softmax uses, and which of its axes each long one of the scores is."""
+    """The matmul's result that the scores come from, if only the softmax uses it.
+
+    With it comes, for each long axis of the scores, the axis of that result.
+    """
     op, long = ops.producer(scores), shapes.long_axes(ops.shape(scores))
     if (
         op is None
@@ -283,7 +296,7 @@ def _long_sizes(value: ir.Value) -> list[Any]:
 
 
 def _is_step(value: ir.Value, product: ir.Value) -> bool:
-    """Whether the kernel could compute it element by element."""
+    """Whether the kernel could compute `value` element by element."""
     op = None if value == product else ops.producer(value)
     return bool(op and (support.is_view(op) or not support.against_elementwise(op)))
 

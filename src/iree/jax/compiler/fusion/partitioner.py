@@ -26,7 +26,7 @@ _LEFTOVERS = (
 
 
 class Declined(Error):
-    """A seed is left to later patterns, for the reason that is the message."""
+    """Raised when a pattern cannot take a seed, which is left to later passes. It says why."""
 
 
 class Pattern(abc.ABC):
@@ -41,11 +41,14 @@ class Pattern(abc.ABC):
 
     @abc.abstractmethod
     def seeds(self) -> list[ir.Operation]:
-        """One that an earlier region has taken in is passed over."""
+        """The operations that regions may grow from. One that a region has taken in is skipped."""
 
     @abc.abstractmethod
     def grow(self, seed: ir.Operation) -> Region | None:
-        """Raises `Declined` if no kernel can be made. None if nothing is lost without one."""
+        """The region of a seed, or None if nothing is lost without a kernel.
+
+        Raises `Declined` if no kernel can be made.
+        """
 
     @abc.abstractmethod
     def emit(self, region: Region) -> ir.Operation:
@@ -85,7 +88,10 @@ def fuse(kind: type[Pattern], unit: Unit) -> None:
 
 
 def _grow(pattern: Pattern, seed: ir.Operation, key: RegionKey) -> Region | None:
-    """A seed that has met a bug before is a region by itself, which is then refused."""
+    """Grows a seed's region, and reports an exception as a bug.
+
+    If the seed has met that bug before, it is a region by itself, which `fuse` then refuses.
+    """
     try:
         with ir.InsertionPoint(seed), seed.location, _reporting_bugs(key):
             return pattern.grow(seed)

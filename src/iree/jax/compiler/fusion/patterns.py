@@ -68,7 +68,7 @@ def _against_epilogue(accumulator: ir.Value, op: ir.Operation) -> str | None:
 
 
 def _with_one_output(grown: Region) -> Region:
-    """The longest beginning that ends in one array, which alone is used outside it."""
+    """Shortens a region until only its last result is used outside it."""
     operations, own, uses = grown.operations, set(), 0
     best = 1
     for count, op in enumerate(operations, 1):

@@ -18,7 +18,7 @@ def _compare(a: ir.Operation, b: ir.Operation) -> int:
     return -1 if a.is_before_in_block(b) else 1
 
 
-# It wraps an operation, which is then its `obj`.
+# A key that orders operations as their block does. Its `obj` is the operation.
 _IN_ORDER: Any = functools.cmp_to_key(_compare)
 
 
@@ -38,7 +38,7 @@ class Region:
 
 
 def with_consumers(seed: ir.Operation, objection: Objection, most: int) -> Region:
-    """What follows from `seed`, up to the first operation that cannot join."""
+    """The region of `seed` and its consumers, up to the first operation that cannot join."""
     members, seen = [seed], {seed}
     waiting: list[Any] = []
     while True:
@@ -54,5 +54,5 @@ def with_consumers(seed: ir.Operation, objection: Objection, most: int) -> Regio
 
 
 def _users(op: ir.Operation) -> list[ir.Operation]:
-    """For a use inside a loop or a branch, the operation beside `op` that holds it."""
+    """The operations that use `op`. A loop or a branch stands for the uses inside it."""
     return [ops.holder(user, op.block) for result in op.results for user in ops.users(result)]

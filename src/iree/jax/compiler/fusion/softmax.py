@@ -13,7 +13,10 @@ _REDUCE, _TRANSPOSE = "stablehlo.reduce", "stablehlo.transpose"
 
 
 class Softmax(NamedTuple):
-    """The maximum is taken of `reduced`, which is `scores` or what they are transposed from."""
+    """A softmax of `scores` along `axis`, whose result is rounded to `weight_dtype`.
+
+    The maximum is taken of `reduced`, which is `scores` or what they are transposed from.
+    """
 
     scores: ir.Value
     axis: int
@@ -22,7 +25,10 @@ class Softmax(NamedTuple):
 
 
 def find_softmax(weights: ir.Value) -> Softmax | None:
-    """As `jax.nn.softmax` writes it, and with no other use of any step."""
+    """The softmax that gives `weights`, if there is one.
+
+    It must be written as `jax.nn.softmax` writes it, and nothing else may use any of its steps.
+    """
     if given := _operands(weights, "convert", 1):
         found, dtype = find_softmax(given[0]), ops.dtype(weights)
         if not found or dtype.name not in FLOATS:
@@ -56,7 +62,7 @@ def _is_only_widened(value: ir.Value) -> bool:
 
 
 def _spread_reduction(spread: ir.Value, array: ir.Value, name: str, start: float) -> Softmax | None:
-    """If `spread` is the reduction of `array` along one axis, broadcast along it again."""
+    """Matches `spread` as the reduction of `array` along one axis, broadcast along it again."""
     axes: list[int | None] = list(range(spread.type.rank))
     while (op := ops.producer(spread)) and op.name != _REDUCE and len(ops.users(spread)) == 1:
         others = [x for x in op.operands if ops.splat_value(x) != start]

@@ -174,7 +174,10 @@ class _Simplifier:
             self._visit(step)
 
     def _forget(self, op: ir.Operation) -> None:
-        """Call it before erasing `op`, since a new value may get the address of one inside it."""
+        """Drops what is known of the values inside `op`, which is about to be erased.
+
+        Otherwise a new value could get the address of one of them, and with it its number.
+        """
         for result in (result for inner in ops.find(op) for result in inner.results):
             self._numbers.pop(result, None)
 

@@ -38,9 +38,10 @@ def flatten_control_flow(module: ir.Module) -> None:
 
 
 def _pin_arguments(block: ir.Block) -> None:
-    """IREE forgets which device holds a block's argument, and copies it there for each user.
+    """Puts a barrier on each argument of a block that is updated or handed on.
 
-    Behind a barrier it does not, and updates it in place: `ownership` has made that safe.
+    IREE forgets which device holds a block's argument, and copies it there for each user. Behind a
+    barrier it does not, and updates it in place: `ownership` has made that safe.
     """
     with ir.InsertionPoint.at_block_begin(block), block.operations[0].location:
         for argument in block.arguments:
@@ -51,7 +52,10 @@ def _pin_arguments(block: ir.Block) -> None:
 
 
 def _pin_again(jump: ir.Operation) -> None:
-    """IREE finds the size behind a barrier at the first jump, and reuses it on other paths."""
+    """Gives a jump barriers of its own for the values that another block has pinned.
+
+    IREE finds the size behind a barrier at the first jump, and reuses it on other paths.
+    """
     for index, value in enumerate(jump.operands):
         source = ops.producer(value)
         while source and source.name in _VIEWS:
@@ -101,7 +105,10 @@ def _flatten_branch(branch: ir.Operation) -> None:
 
 
 def _keep_block() -> None:
-    """IREE would make a choice between buffers of a branch with empty arms, and misschedule it."""
+    """Inserts an operation that IREE cannot remove, so that a branch's arm is never empty.
+
+    IREE would turn a branch with empty arms into a choice between buffers, and misschedule it.
+    """
     ops.build("util.optimization_barrier", ir.IndexType.get(), ops.index(0))
 
 

@@ -1,4 +1,7 @@
-"""The complex arrays that `complex_parts` leaves: arguments, results, and those made of nothing."""
+"""Handles the complex arrays that `complex_parts` leaves whole.
+
+Those are arguments, results, constants, iotas and conversions of real numbers.
+"""
 
 import numpy as np
 from iree.compiler import ir
@@ -19,7 +22,7 @@ _COMPLEX, _REAL, _IMAG, _BITCAST = (
 
 
 def read_as_pairs(module: ir.Module) -> None:
-    """Casts them to and from real arrays with a last axis of two, which our kernels can take."""
+    """Casts complex arrays to and from real ones with a last axis of two, for our kernels."""
     root = module.operation
     for op in ops.find(root, "stablehlo.constant", "stablehlo.convert", "stablehlo.iota"):
         if is_complex(op.result):
@@ -40,7 +43,10 @@ def read_as_pairs(module: ir.Module) -> None:
 
 
 def keep_from_folding(module: ir.Module) -> None:
-    """A constant complex128 result would become a fill, which IREE lacks for 16 bytes."""
+    """Keeps IREE from folding a complex128 result into a constant.
+
+    That would become a fill, which IREE lacks for elements of 16 bytes.
+    """
     for end in ops.find(module.operation, "func.return"):
         for index, value in enumerate(end.operands):
             if is_complex(value) and ops.dtype(value) == np.complex128:
@@ -52,7 +58,10 @@ def keep_from_folding(module: ir.Module) -> None:
 
 
 def _read_through_pairs(whole: ir.Value, location: ir.Location) -> ir.Value:
-    """Has all that take a part of an array take it from one joined array, which it returns."""
+    """Rebuilds a complex array from its pairs, and has its parts taken from the new array.
+
+    Returns that array.
+    """
     op, part = ops.producer(whole), whole.type.element_type.element_type
     start = ir.InsertionPoint.after(op) if op else ir.InsertionPoint.at_block_begin(whole.owner)
     with start, location:
@@ -77,7 +86,10 @@ def _made_in_parts(op: ir.Operation) -> list[ir.Value]:
 
 
 def _split(constant: ir.Operation) -> list[ir.Attribute]:
-    """The bindings show complex numbers only as text, which can be read again as pairs."""
+    """The real and the imaginary part of a complex constant.
+
+    The bindings show complex numbers only as text, which is parsed again as pairs.
+    """
     shape, element = ops.shape(constant.result), constant.result.type.element_type.element_type
     text = constant.get_asm(use_local_scope=True, assume_verified=True)
     numbers = text.partition("dense<")[2].partition(">")[0]

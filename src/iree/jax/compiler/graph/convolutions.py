@@ -9,7 +9,10 @@ from iree.jax.compiler.unit import Unit
 
 
 def convert(unit: Unit) -> None:
-    """IREE keeps the static ones where it writes the kernels, unless those are shaders."""
+    """Rewrites each convolution, unless it is static and IREE writes its kernel.
+
+    Where kernels are shaders, the static ones are rewritten too.
+    """
     is_ours = bool(unit.machine and unit.machine.tiles)
     runs_shaders = bool(unit.machine and unit.machine.runs_shaders)
     for op in ops.find(unit.module.operation, "stablehlo.convolution"):

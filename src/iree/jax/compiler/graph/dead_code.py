@@ -58,7 +58,7 @@ class _Liveness:
         self._pending += (ops.terminator(region).operands[index] for region in regions)
 
     def _run(self, op: ir.Operation) -> None:
-        """A loop or a branch that runs needs its condition, and so do those around it."""
+        """Marks a loop or a branch as running, with those around it, and needs their conditions."""
         while op.name in _CONTROL_FLOW and (key := op.regions[0].blocks[0]) not in self._running:
             self._running.add(key)
             deciding = ops.terminator(op.regions[0]) if op.name == WHILE else op

@@ -27,7 +27,7 @@ _RENAMED = {"bitcast": "bitcast_convert"}
 
 
 def read_calls(module: ir.Module) -> None:
-    """Lowering writes the operations that StableHLO lacks as custom calls."""
+    """Turns into operations the custom calls that lowering writes for those StableHLO lacks."""
     module.context.allow_unregistered_dialects = True
     for call in ops.find(module.operation, "stablehlo.custom_call"):
         if (name := call.attributes["call_target_name"].value) in table.named(Trait.ELEMENTWISE):
@@ -77,7 +77,10 @@ class _Arrays:
     def run(
         self, block: Block, arguments: Sequence[ir.Value], outer: dict[int, ir.Value]
     ) -> list[ir.Value]:
-        """`outer` has the arrays of the variables around the block, by their numbers."""
+        """Inserts a block's statements as operations on arrays, and returns its results.
+
+        `outer` has the arrays of the variables around the block, by their numbers.
+        """
         known = outer | {x.number: y for x, y in zip(block.arguments, arguments, strict=True)}
 
         def read(variables: Sequence[Var]) -> list[ir.Value]:
@@ -118,7 +121,7 @@ class _Arrays:
     def _loop(
         self, statement: Statement, first: list[ir.Value], known: dict[int, ir.Value]
     ) -> Sequence[ir.Value]:
-        """It runs until all elements have ended. Those that have keep their values."""
+        """Inserts a loop that runs until all elements end. One that has ended keeps its value."""
         types, (condition, body) = [x.type for x in first], statement.blocks
         loop = ir.Operation.create("stablehlo.while", types, first, regions=2)
         before, after = (region.blocks.append(*types) for region in loop.regions)

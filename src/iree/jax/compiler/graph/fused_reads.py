@@ -10,7 +10,10 @@ _SLICES = ("stablehlo.slice", "stablehlo.dynamic_slice", "stablehlo.real_dynamic
 
 
 def materialize_tables(module: ir.Module) -> None:
-    """IREE cannot generate a gather whose table is a slice with a stride or a computed offset."""
+    """Stores a gather's table if it comes from a slice.
+
+    IREE cannot generate a gather whose table is a slice with a stride or a computed offset.
+    """
     for gather in ops.find(module.operation, "stablehlo.gather", "stablehlo.dynamic_gather"):
         table = gather.operands[0]
         fused = map(ops.producer, ops.fused_inputs(table))
@@ -20,7 +23,10 @@ def materialize_tables(module: ir.Module) -> None:
 
 
 def materialize_dilated(module: ir.Module) -> None:
-    """IREE drops the interior padding of an array that is then placed in a constant one."""
+    """Stores an array with interior padding before it is padded again or written into another.
+
+    IREE drops the interior padding of an array that is then placed in a constant one.
+    """
     for op in ops.find(module.operation, _PAD, "stablehlo.dynamic_update_slice"):
         array = op.operands[index := int(op.name != _PAD)]
         chain = [] if ops.is_dynamic(array) else _same_size_producers(array)
@@ -30,7 +36,10 @@ def materialize_dilated(module: ir.Module) -> None:
 
 
 def materialize_elements(module: ir.Module) -> None:
-    """IREE can fold a reshape into the slice of one element, even one that has too many axes."""
+    """Copies a slice of one element before it is reshaped to more axes.
+
+    IREE can fold the reshape into the slice, even if that then has too many axes.
+    """
     for op in ops.find(module.operation, "stablehlo.reshape"):
         source = ops.producer(op.operands[0])
         while source and source.name == "stablehlo.reshape":
@@ -42,9 +51,10 @@ def materialize_elements(module: ir.Module) -> None:
 
 
 def materialize_widened(module: ir.Module) -> None:
-    """IREE widens an array in each kernel that reads it, and not only the elements that it reads.
+    """Stores a widened array before a dynamic concatenation or a slice of one element reads it.
 
-    It then tiles without end for one element of a reshaped array, and puts all of an operand of a
+    IREE widens an array in each kernel that reads it, and not only the elements that it reads. It
+    then tiles without end for one element of a reshaped array, and puts all of an operand of a
     dynamic concatenation on the stack.
     """
     for op in filter(lambda op: ops.is_dynamic(op.result), ops.find(module.operation, _JOIN)):

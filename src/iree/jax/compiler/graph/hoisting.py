@@ -36,7 +36,10 @@ _STAYS_IN_LOOP = ("stablehlo.custom_call", "stablehlo.dynamic_update_slice", "st
 
 @dataclass(frozen=True)
 class _Constant:
-    """`source_bytes` is the size of the weights behind a value. A splat has equal elements."""
+    """What is known of a value that follows from weights and constants.
+
+    `source_bytes` is the size of the weights behind it. A splat has equal elements.
+    """
 
     source_bytes: int
     is_splat: bool
@@ -66,12 +69,12 @@ def hoist_constants(unit: Unit) -> None:
     constants: dict[ir.Value, _Constant] = {}
     steps = []
     needed: set[ir.Value] = set()
-    has_runs = bool(unit.machine and unit.machine.tiles)
+    is_for_cpu = bool(unit.machine and unit.machine.tiles)
 
     def is_constant(op: ir.Operation) -> bool:
         if op.name not in (WHILE, *BRANCHES):
             return _is_pure(op, mutable) and all(x in constants for x in ops.inputs(op))
-        is_given = has_runs and all(x in constants for x in op.operands)
+        is_given = is_for_cpu and all(x in constants for x in op.operands)
         return is_given and _is_brief(op, mutable) and all(x in constants for x in ops.inputs(op))
 
     for function in ops.find(module.operation, "func.func"):
@@ -89,7 +92,7 @@ def hoist_constants(unit: Unit) -> None:
     for op, inputs in reversed(steps):
         results = [x for x in op.results if x in needed]
         is_worth = all(_is_worth_hoisting(x, constants[x]) for x in results)
-        if results and is_worth and not (has_runs and _is_cheaper_in_a_run(op)):
+        if results and is_worth and not (is_for_cpu and _is_cheaper_inline(op)):
             hoisted += results
         elif results:
             needed.update(inputs)
@@ -103,7 +106,7 @@ def hoist_constants(unit: Unit) -> None:
 def _operations(
     parent: ir.Operation, is_whole: Callable[[ir.Operation], bool]
 ) -> Iterator[ir.Operation]:
-    """In order, through the loops and branches that are not taken whole."""
+    """The operations under `parent` in order, without those inside one that `is_whole`."""
     for region in parent.regions:
         for op in (op.operation for op in region.blocks[0].operations):
             yield op
@@ -164,8 +167,8 @@ def _is_worth_hoisting(value: ir.Value, constant: _Constant) -> bool:
     return growth <= (choices.MOST_CHEAP_GROWTH if is_fused else choices.MOST_HOISTED_GROWTH)
 
 
-def _is_cheaper_in_a_run(op: ir.Operation) -> bool:
-    """Whether the kernel of the small operations that use it had better compute it than bind it."""
+def _is_cheaper_inline(op: ir.Operation) -> bool:
+    """Whether an operation is so small that its users' kernel had better compute than bind it."""
     is_tiny = all(
         ops.size(x) <= choices.LARGEST_RECOMPUTED_CONSTANT for x in (*op.operands, *op.results)
     )
@@ -173,7 +176,7 @@ def _is_cheaper_in_a_run(op: ir.Operation) -> bool:
 
 
 def _bytes(value: ir.Value) -> int:
-    """0 for what no global can hold."""
+    """The size of a value in bytes, or 0 if no global can hold it."""
     bits = int(getattr(getattr(value.type, "element_type", None), "width", 0))
     return bits and ops.size(value) * math.ceil(bits / 8)
 

@@ -52,7 +52,10 @@ def _before_converting(value: ir.Value) -> ir.Operation | None:
 
 
 def _erase_unused(value: ir.Value) -> None:
-    """Also what only it needed, since a pattern counts the uses of an array."""
+    """Erases an unused value's operation, and all that only it needed.
+
+    Leftovers would mislead the patterns of fusion, which count the uses of an array.
+    """
     pending = {value: None}
     while pending:
         op = ops.producer(pending.popitem()[0])

@@ -1,4 +1,4 @@
-"""Booleans that are converted to numbers and multiplied, where IREE's answer is not XLA's."""
+"""Mends products with converted booleans, where IREE's answer is not XLA's."""
 
 from collections.abc import Container
 
@@ -18,7 +18,10 @@ _LARGEST_EMBEDDED = 2**10
 
 
 def convert_before_matmuls(module: ir.Module) -> None:
-    """IREE fuses a conversion into a matmul, which may then take true for -1."""
+    """Stores converted booleans before a matmul or a convolution reads them.
+
+    IREE would fuse the conversion into the matmul, which may then take true for -1.
+    """
     for op in ops.find(module.operation, *table.named(Trait.CONTRACTION)):
         for index, operand in enumerate(op.operands):
             if _is_mask(operand):
@@ -37,10 +40,10 @@ def _is_mask(value: ir.Value) -> bool:
 
 
 def multiply_as_xla_does(unit: Unit) -> None:
-    """XLA takes a product with converted booleans for a choice, so that NaN times false is 0.
+    """Makes NaN times a converted false 0 exactly where XLA does.
 
-    It does not if they are broadcast after the conversion, or if it has folded them into a
-    constant. IREE always does.
+    XLA takes a product with converted booleans for a choice. It does not if they are broadcast
+    after the conversion, or if it has folded them into a constant. IREE always does.
     """
     mutable = unit.mutable
     for convert in ops.find(unit.module.operation, "stablehlo.convert"):

@@ -1,4 +1,4 @@
-"""For the targets whose kernels are SPIR-V: fusions that IREE gets wrong."""
+"""Prevents the fusions that IREE gets wrong for the targets whose kernels are SPIR-V."""
 
 from iree.compiler import ir
 
@@ -14,7 +14,10 @@ def simplify_matmuls(module: ir.Module) -> None:
 
 
 def end_at_reductions(module: ir.Module) -> None:
-    """A shader that reduces, and then writes a transposed array, leaves parts of that wrong."""
+    """Stores each reduction's result, so that nothing after it joins its shader.
+
+    A shader that reduces, and then writes a transposed array, leaves parts of that wrong.
+    """
     for op in ops.find(module.operation, "stablehlo.reduce"):
         with ir.InsertionPoint.after(op), op.location:
             for result in (x for x in op.results if x.type.rank):

@@ -26,7 +26,10 @@ def simplify(module: ir.Module) -> None:
 
 
 def _fold_small_integers(module: ir.Module) -> None:
-    """JAX leaves work on constants in `where(mask, x, 0)` and `x // 32`. It would take a kernel."""
+    """Folds comparisons, conversions, choices and signs of small integer constants.
+
+    JAX leaves such work in `where(mask, x, 0)` and `x // 32`, and it would take a kernel.
+    """
     for op in ops.find(module.operation, *_FOLDED):
         type_ = op.result.type
         if type_.rank or ops.facts(type_).element not in _HOLD_SMALL_INTEGERS:
@@ -46,5 +49,5 @@ def _is_small_integer(x: ir.Value) -> bool:
 
 
 def cancel_casts(module: ir.Module) -> None:
-    """IREE can crash on a chain of casts that cancel."""
+    """Removes the chains of casts that cancel, since IREE can crash on them."""
     ops.run_passes(module, "reconcile-unrealized-casts")

@@ -28,7 +28,7 @@ FOLDED = (*_ON_FLOATS, "stablehlo.compare", "stablehlo.convert", "stablehlo.not"
 
 
 def of_constant(constant: ir.Operation) -> Number | None:
-    """A boolean is 0 or 1."""
+    """The number that fills a constant, if one real number does. A boolean is 0 or 1."""
     dense = constant.attributes["value"]
     if isinstance(dense.type.element_type, ir.ComplexType) or not dense.is_splat:
         return None

@@ -21,7 +21,10 @@ def shield_from_transposes(module: ir.Module) -> None:
 
 
 def _is_transposed(array: ir.Value) -> bool:
-    """Directly, or after elementwise operations, which IREE moves a transpose across."""
+    """Whether an array is transposed, directly or after elementwise operations.
+
+    IREE moves a transpose across those.
+    """
     pending = [array]
     seen: set[ir.Operation] = set()
     while pending:

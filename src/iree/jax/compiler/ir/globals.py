@@ -18,7 +18,7 @@ _LARGEST_READABLE = 2**13
 
 @dataclass(frozen=True, eq=False)
 class Global:
-    """`path` is the user's name for it. A `value` of None stands for zeros."""
+    """A weight or a piece of state. `path` is the user's name, and a `value` of None is zeros."""
 
     symbol: str
     path: str

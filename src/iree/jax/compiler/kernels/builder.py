@@ -40,7 +40,7 @@ class Builder:
         return self._constants[dtype, bits]
 
     def bits_of(self, var: Var) -> int | None:
-        """None unless it is a constant."""
+        """The bits of a variable that is a constant, and otherwise None."""
         return next((bits for (_, bits), x in self._constants.items() if x == var), None)
 
     def size(self, size: Any) -> Var:

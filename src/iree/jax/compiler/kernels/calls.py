@@ -53,7 +53,10 @@ class KernelTable:
         updates: int = 0,
         shapes: Sequence[Sequence[Size]] = (),
     ) -> ir.Operation:
-        """`shapes` are those of the results, if their types do not name their dynamic sizes."""
+        """Adds a traced kernel to the table, and inserts a call of it.
+
+        `shapes` are those of the results, if their types do not name their dynamic sizes.
+        """
         kernel = traced.finish(label)
         shapes = shapes or [ops.facts(type_).shape for type_ in results]
         dynamic = (n for shape in shapes for n in shape if not isinstance(n, int))
@@ -123,6 +126,6 @@ def known_sizes(call: ir.Operation) -> list[Size] | None:
 
 
 def workgroups(call: ir.Operation) -> int | None:
-    """None unless their number is the call's only size, and a constant."""
+    """A call's number of workgroups, if that is a constant and the call's only size."""
     sizes = call.operands[-1]
     return size_math.constant(sizes) if sizes.type.shape == [1] else None

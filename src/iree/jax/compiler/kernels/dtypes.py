@@ -17,7 +17,10 @@ _FLOAT32, _WORD = np.dtype(np.float32), np.dtype(np.uint32)
 
 
 def computed_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Floats of 8 and 16 bits are held in float32, and rounded after each operation as in JAX."""
+    """The dtype in which a kernel holds numbers of `dtype`.
+
+    Floats of 8 and 16 bits are held in float32, and rounded after each operation as in JAX.
+    """
     return _FLOAT32 if values.name_of(dtype) in _NARROW_FLOATS else dtype
 
 

@@ -22,7 +22,7 @@ def _remainder(a: Value, b: Value) -> Any:
 
 
 def _safe_divisor(a: Value, b: Value) -> Any:
-    """One in place of the divisors that would trap."""
+    """The divisor `b`, with 1 wherever dividing `a` by it would trap."""
     traps = b == 0
     if _kind(a) == "i":
         traps |= (a == -(2 ** (_bits(a) - 1))) & (b == -1)

@@ -16,9 +16,10 @@ _INFINITY, _NAN = 0x7F800000, 0x7FC00000
 
 
 class Format(NamedTuple):
-    """`largest` and `nan` are bits. What is too large becomes the code after `largest`.
+    """An 8-bit float's encoding. `largest` and `nan` are bits.
 
-    A format whose NaN has the bits of a negative zero has no such zero.
+    What is too large becomes the code after `largest`. A format whose NaN has the bits of a
+    negative zero has no such zero.
     """
 
     mantissa: int
@@ -40,7 +41,7 @@ class Format(NamedTuple):
         return bitcast(wide | (bits & _SIGN) * 2**24, _FLOAT32)
 
     def encoded(self, x: Value) -> Number:
-        """The nearest number, or of two the even one."""
+        """The bits of the nearest number, or of two equally near the even one."""
         bits, unit = bitcast(abs(x), _WORD), self._unit
         code = (bits + (unit // 2 - 1) + (bits // unit & 1)) // unit - self._rebias
         # In a sum with this number, the last place is that of the format's subnormal numbers.

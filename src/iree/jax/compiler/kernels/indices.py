@@ -47,13 +47,13 @@ def cover(
 
 
 def split(span: Number, width: int) -> list[Number]:
-    """Adjacent lanes, which begin at a multiple of `width`, as vectors of at most that."""
+    """Splits adjacent lanes, which begin at a multiple of `width`, into vectors of at most that."""
     start, count = start_of(span), lane_count(span)
     return [Lanes.of(start + i, min(width, count - i), width) for i in range(0, count, width)]
 
 
 def moved(span: Number, offset: Number, alignment: int) -> Number:
-    """Adjacent lanes, where their start and the offset are multiples of `alignment`."""
+    """Shifts adjacent lanes by `offset`. Their start and it must be multiples of `alignment`."""
     return Lanes.of(start_of(span) + offset, lane_count(span), alignment)
 
 
@@ -62,7 +62,10 @@ def start_of(span: Number) -> Number:
 
 
 def ravel(index: Sequence[Number], shape: Shape) -> Number:
-    """An axis of one stands for an axis of any length, of which one place is in use at a time."""
+    """The row-major position of an index, which ignores the axes of length one.
+
+    Such an axis may stand for one of any length, of which one place is in use at a time.
+    """
     steps = zip(index, shape, row_major(shape), strict=True)
     return sum(i * stride for i, size, stride in steps if size != 1)
 

@@ -19,7 +19,7 @@ NAME, TYPE = "@kernel", "!llvm.func<void (ptr, i32)>"
 
 
 def code(kernel: Kernel) -> str:
-    """It does not depend on the kernel's label, or on its module."""
+    """The MLIR of a kernel's function, which depends neither on its label nor on its module."""
     printer, bindings, lines = _PointerPrinter(), kernel.bindings, []
     printer.functions = _Functions()
     arguments: list[Buffer | Var] = [*bindings, *kernel.sizes]
@@ -78,7 +78,10 @@ class _Functions:
 
 
 def _of_kernel(kernel: Kernel, printer: Printer) -> tuple[str, str]:
-    """A signature and a body. It takes the workgroup, the sizes, and the arrays' addresses."""
+    """The signature and the body of a called kernel's function.
+
+    It takes the workgroup, the sizes, and the arrays' addresses.
+    """
     numbers = [printer.name(x) for x in (nodes.WORKGROUP, *kernel.sizes)]
     arrays = [f"%array{x.number}: !llvm.ptr" for x in kernel.buffers]
     lines = [
@@ -91,7 +94,7 @@ def _of_kernel(kernel: Kernel, printer: Printer) -> tuple[str, str]:
 
 
 def _of_formula(key: formulas.Key, printer: Printer) -> tuple[str, str]:
-    """A signature and a body. It returns its results in a struct."""
+    """The signature and the body of a formula's function, which returns a struct of results."""
     body = formulas.body(key)
     struct = _struct(body.results)
     lines = [printer.text(body.statements), f"%results0 = llvm.mlir.poison : {struct}"]
@@ -206,7 +209,10 @@ def _masked(opcode: str, value: str, type_: str, at: str, mask: str, lanes: int,
 
 
 def _stored(dtype: str) -> str:
-    """LLVM lacks the smallest floats, and IREE's passes turn them into integers."""
+    """The element type in which LLVM sees a dtype.
+
+    It lacks the smallest floats, and IREE's passes turn them into integers.
+    """
     element = ELEMENTS[dtype]
     return "i16" if element == "bf16" else "i8" if element.startswith("f8") else element
 

@@ -38,7 +38,10 @@ class Block(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """`printer` lists the opcodes. `detail` is a constant's bits, lanes, a name or a callee."""
+    """One operation of a kernel. `printer` lists the opcodes.
+
+    `detail` is a constant's bits, lanes, a name or a callee.
+    """
 
     opcode: str
     results: tuple[Var, ...]
@@ -49,9 +52,10 @@ class Statement(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """The bindings are its operands, and then the results that are not updated operands.
+    """The code of one workgroup, with the sizes and the buffers that it uses.
 
-    The prologue defines constants and sizes, and touches no buffer.
+    The bindings are its operands, and then the results that are not updated operands. The prologue
+    defines constants and sizes, and touches no buffer.
     """
 
     label: str
@@ -69,7 +73,7 @@ Detail = int | str | tuple[int, ...] | Kernel
 
 
 def serialize(kernel: Kernel) -> str:
-    """For the way from JAX's MLIR to IREE's. Such a kernel calls no other."""
+    """A kernel as JSON, for its way from JAX's MLIR to IREE's. It must call no other kernel."""
     return json.dumps(kernel, separators=(",", ":"))
 
 

@@ -53,9 +53,9 @@ class Memory(NamedTuple):
 
 
 class Printer:
-    """Inlines all formulas and called kernels.
+    """Prints statements as MLIR, with all formulas and called kernels inlined.
 
-    In one of those, `names` and `arrays` have what the caller gives, by number.
+    Inside one of those, `names` and `arrays` have what the caller gives, by number.
     """
 
     def __init__(
@@ -201,7 +201,7 @@ class Printer:
         return list(map(inner.name, body.results))
 
     def _call(self, call: Statement, callee: Kernel) -> None:
-        """A call runs one workgroup of a kernel that has only bindings."""
+        """Inlines one workgroup of a called kernel, which has no memory but its bindings."""
         given = nodes.WORKGROUP, *callee.sizes
         names = {x.number: self.name(y) for x, y in zip(given, call.operands, strict=False)}
         names[nodes.HAS_VECTORS.number] = self.name(nodes.HAS_VECTORS)

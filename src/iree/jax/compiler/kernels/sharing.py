@@ -20,7 +20,7 @@ def callee(statement: Statement) -> Callee | None:
 
 
 def shared(statements: Sequence[Statement]) -> set[Callee]:
-    """Those of their callees that are functions."""
+    """The callees of these statements that are printed as functions."""
     uses = [x for x in _nested(statements) if callee(x)]
     # The printer computes a formula of the same operands once.
     distinct = {(x.detail, x.operands): x for x in uses if x.opcode == formulas.USUAL}
@@ -35,7 +35,7 @@ def shared(statements: Sequence[Statement]) -> set[Callee]:
 
 
 def length(statements: Sequence[Statement]) -> int:
-    """About how many instructions they are, with the callees that are inlined."""
+    """About how many instructions the statements come to, with the callees that are inlined."""
     functions = shared(statements)
     return sum(
         _length_of(found) if (found := callee(x)) and found not in functions else 1

@@ -38,7 +38,7 @@ def across(vector: Value, combine: Callable[..., Any]) -> Any:
 
 
 def transposed(matrix: Value, rows: int) -> Value:
-    """Of a row-major matrix in a vector."""
+    """The transpose of a row-major matrix that lies in one vector."""
     # Interleaving two halves is what every CPU has an instruction for.
     while rows > 1:
         factor = rows if rows % 2 else 2

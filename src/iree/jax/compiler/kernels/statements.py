@@ -75,7 +75,7 @@ class Array:
         return Complex(*parts) if self.is_complex else parts[0]
 
     def __setitem__(self, index: Any, number: Number) -> None:
-        """A number for bfloat16 must be rounded already."""
+        """Stores an element, or a vector of them. A number for bfloat16 must be rounded already."""
         position, _ = self._locate(index)
         for plane, name in zip(self.planes, ("real", "imag"), strict=False):
             part = self._encoded(values.filled(getattr(number, name), self.dtype, position.lanes))

@@ -39,7 +39,7 @@ def executable(kernel: Kernel, symbol: str, name: str, operands: int) -> str:
 
 
 class _MemrefPrinter(Printer):
-    """For the kernels that lowering writes, which have no memory but their bindings."""
+    """Prints memory as memrefs, for lowering's kernels, which have none but their bindings."""
 
     def subspan(self, buffer: Buffer) -> str:
         size = f"{{{self.name(buffer.length)}}}" if isinstance(buffer.length, Var) else ""
@@ -61,6 +61,9 @@ class _MemrefPrinter(Printer):
 
 
 def _memref(buffer: Buffer) -> str:
-    """It has a first axis of one, since IREE resolves an array's offset only as it flattens it."""
+    """The memref type of a buffer.
+
+    It has a first axis of one, since IREE resolves an array's offset only as it flattens it.
+    """
     length = "?" if isinstance(buffer.length, Var) else buffer.length
     return f"memref<1x{length}x{ELEMENTS[buffer.dtype]}, strided<[{length}, 1], offset: ?>>"

@@ -229,7 +229,10 @@ def known_float(x: Value) -> float | None:
 
 
 def _derived(size: Polynomial) -> Value:
-    """A kernel is given the atoms, which are fewer than the sizes that are made of them."""
+    """Computes a polynomial size in the kernel's prologue.
+
+    A kernel is given only the atoms, which are fewer than the sizes that are made of them.
+    """
     kernel = builder.current()
     if size not in kernel.derived:
         with kernel.nested(kernel.prologue):
@@ -288,7 +291,7 @@ def reinterpreted(vector: Value, dtype: np.dtype[Any]) -> Value:
 
 
 def intrinsic(name: str, model: Value, *operands: Value) -> Value:
-    """One of LLVM's, whose result has the type of `model`."""
+    """Calls an intrinsic of LLVM, whose result has the type of `model`."""
     return define("intrinsic", operands, model.dtype, model.lanes, detail=name)
 
 

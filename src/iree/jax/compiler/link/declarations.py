@@ -12,7 +12,10 @@ from iree.jax.compiler.unit import Unit
 
 
 def merge_equal(unit: Unit) -> None:
-    """Each layer may make a table of its own, such as frequencies, and repeat all work on it."""
+    """Has all loads of small, equal constants read the same global.
+
+    Each layer may make a table of its own, such as frequencies, and would repeat all work on it.
+    """
     first: dict[tuple[object, ...], str] = {}
     for load in ops.find(unit.module.operation, globals_.LOAD):
         global_ = unit.globals[globals_.symbol_of(load)]
@@ -31,7 +34,10 @@ def drop_unused(unit: Unit) -> None:
 
 
 def declare(unit: Unit) -> None:
-    """With names in place of the weights' values, which `place_weights` then decides on."""
+    """Declares the globals, with names in place of the weights' values.
+
+    `place_weights` later decides where those values go.
+    """
     if updated := [g for symbol, g in unit.weights.items() if symbol in unit.in_place]:
         with globals_.initializer(unit.module):
             for global_ in updated:
@@ -48,7 +54,10 @@ def place_weights(unit: Unit) -> None:
 
 
 def _initialize_by_copy(target: Global, unit: Unit) -> None:
-    """IREE would update it inside the read-only file that holds its first value."""
+    """Has a global that is updated in place start as a copy of its first value.
+
+    Otherwise IREE would update it inside the read-only file that holds that value.
+    """
     first = dataclasses.replace(target, symbol=f"{target.symbol}$first", mutable=False)
     unit.copies[first.symbol] = target.symbol
     unit.globals[first.symbol] = first

@@ -20,7 +20,10 @@ _PROGRAMS = ("stablehlo.", "func.")
 
 
 def bind(signature: Signature, function: ir.Operation) -> None:
-    """Replaces the first arguments, which are the variables in alphabetical order."""
+    """Checks a function's dynamic sizes, and computes its size variables from them.
+
+    Those replace its first arguments, which are the variables in alphabetical order.
+    """
     if not (places := signature.symbolic_sizes):
         return
     body = function.regions[0].blocks[0]
@@ -47,8 +50,11 @@ def bind(signature: Signature, function: ir.Operation) -> None:
 def _share_sizes(
     signature: Signature, arguments: Sequence[ir.Value], found: Sequence[tuple[str, ops.Size]]
 ) -> None:
-    """Gives equal sizes one value. A kernel would take each array's apart, and can take only 32."""
-    # Were these the values from before the checks, IREE would have the checks compare them alone.
+    """Gives equal sizes one value.
+
+    Otherwise a kernel would take each array's size separately, and it can take only 32.
+    """
+    # Without the barrier, IREE would put the shared value into the checks that compare the sizes.
     first = {
         text: ops.build("util.optimization_barrier", size.type, size)
         for text, size in dict(reversed(found)).items()

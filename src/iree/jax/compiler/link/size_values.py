@@ -35,7 +35,10 @@ def holding(text: str, size: Size, type_: ir.Type) -> ir.Value:
 
 
 def compute(function: ir.Operation, variables: Mapping[str, Size]) -> None:
-    """Inserts the code that takes the calls' place. `simplify` removes them, once unused."""
+    """Computes on the host each size that a `SIZE_CALL` stands for.
+
+    `simplify` removes the calls, once they are unused.
+    """
     wide = ir.IntegerType.get_signless(64)
     given = {
         name: ops.build("arith.index_cast", wide, ops.index(n)) for name, n in variables.items()
@@ -64,7 +67,10 @@ def _checked(variables: Mapping[str, ir.Value], text: str, type_: ir.Type) -> ir
 
 
 def _conversions_to_floats(array: ir.Value) -> list[ir.Operation]:
-    """As a mean makes of its count, which then need not fit an int32."""
+    """The operations that convert a size to a float, as a mean does with its count.
+
+    For those, the size need not fit an int32.
+    """
     found = []
     for convert in (user for user in ops.users(array) if user.name == "stablehlo.convert"):
         if convert.result.type == array.type:
@@ -76,7 +82,7 @@ def _conversions_to_floats(array: ir.Value) -> list[ir.Operation]:
 
 
 def _as_float(high: ir.Value, low: ir.Value, type_: ir.Type) -> ir.Value:
-    """From two digits of int32, since not every GPU has int64."""
+    """A size as a float, from two digits of int32, since not every GPU has int64."""
     wide = type_ if type_.element_type.width > 32 else ops.array_type([], ir.F32Type.get())
     high, low = (ops.build("stablehlo.convert", wide, digit) for digit in (high, low))
     high = ops.build("stablehlo.multiply", wide, high, stablehlo.splat(wide, _DIGIT))
@@ -121,7 +127,7 @@ class _Int64:
         return self._build("floordiv", a, self._nonzero(b))
 
     def _nonzero(self, number: ir.Value) -> ir.Value:
-        """IREE's virtual machine would die of a division by zero."""
+        """The number, or 1 for 0, since IREE's virtual machine dies of a division by zero."""
         is_zero = size_math.compare("==", number, self.value(0))
         return ops.build("arith.select", self._type, is_zero, self.value(1), number)
 

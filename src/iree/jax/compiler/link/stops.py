@@ -52,7 +52,7 @@ def add(unit: Unit) -> None:
 
 
 def _make_stoppable(function: ir.Operation) -> bool:
-    """Tells whether the function has a loop that can be stopped."""
+    """Has each loop on the host check for a stop, and returns whether there is such a loop."""
     loops = list(filter(_is_on_host, ops.find(function, WHILE)))
     for loop in loops:
         with ir.InsertionPoint.at_block_begin(loop.regions[1].blocks[0]):
@@ -66,7 +66,7 @@ def _purity(function: ir.Operation, unit: Unit) -> str:
 
 
 def _is_on_host(op: ir.Operation) -> bool:
-    """The others are in the scalar body of a reduction or the like."""
+    """Whether the host runs an operation, unlike one in the body of a reduction or the like."""
     return all(x.name in (WHILE, *BRANCHES) for x in ops.holders(op).values())
 
 

@@ -21,7 +21,7 @@ _KEPT = "no_inline"
 
 
 def inline_most(module: ir.Module) -> list[ir.Operation]:
-    """Leaves `main` and the subroutines that it returns. Only `main` has calls."""
+    """Inlines all functions but the subroutines, which it returns. Only `main` then has calls."""
     for composite in ops.find(module.operation, "stablehlo.composite"):
         callee = {"callee": composite.attributes["decomposition"]}
         with ir.InsertionPoint(composite), composite.location:
@@ -57,7 +57,10 @@ def _inline_calls(module: ir.Module, calls: Sequence[ir.Operation]) -> None:
 
 
 def _inline(module: ir.Module) -> None:
-    """Merging equal work now makes every later walk shorter."""
+    """Inlines the calls that are not marked as kept, and merges equal work.
+
+    Merging now makes every later walk shorter.
+    """
     ops.run_passes(module, "inline{default-pipeline=},symbol-dce,cse")
 
 
@@ -132,7 +135,7 @@ def _is_in_main(call: ir.Operation) -> bool:
 
 
 def _is_outside_loops(call: ir.Operation) -> bool:
-    """A loop with a call could not become one kernel."""
+    """Whether no loop holds a call. A loop with a call could not become one kernel."""
     return all(op.name != WHILE for op in ops.holders(call).values())
 
 

@@ -26,7 +26,10 @@ def _wait_for(value: ir.Value) -> None:
 
 
 def _unawaited_stores(function: ir.Operation) -> list[ir.Operation]:
-    """What comes from the same kernel as a result is done when the result is."""
+    """The stores whose values may not be done when a function's results are.
+
+    What comes from the same kernel as a result is done when the result is.
+    """
     stores = [x for x in ops.find(function, globals_.STORE) if not _is_done(x.operands[0])]
     results = ops.terminator(function.regions[0]).operands if stores else []
     producers = (ops.producer(x) for x in results if not ops.is_dynamic(x) and ops.size(x))

@@ -66,7 +66,7 @@ class Liveness:
         self._walk(loop.test, depth)
 
     def _needed(self, block: steps.Steps, after: set[Buffer]) -> set[Buffer]:
-        """What is live before a block."""
+        """The buffers that are live before a block, given those that are live `after` it."""
         live = set(after)
         for step in reversed(block):
             if isinstance(step, Loop):

@@ -20,7 +20,10 @@ from iree.jax.compiler.plan.steps import Buffer, Copy, Launch, Procedure, Role, 
 
 @dataclass(frozen=True)
 class Placement:
-    """Each buffer uses the memory of its `home`. `spots` has the temporary ones among those."""
+    """Where a procedure's buffers lie. Each uses the memory of the one that `homes` gives.
+
+    `spots` has the place in the arena of each home that is temporary.
+    """
 
     homes: Mapping[Buffer, Buffer]
     swaps: frozenset[Copy]
@@ -44,12 +47,15 @@ class _Group:
 
     @property
     def provided(self) -> list[Buffer]:
-        """Those that are no part of the arena. They come first."""
+        """Its buffers that are no part of the arena. They come first in `buffers`."""
         return [x for x in self.buffers[:2] if x.role is not Role.TEMPORARY]
 
 
 def place(procedure: Procedure, heirs: Mapping[int, int], may_swap: bool = True) -> Placement:
-    """`heirs` has, for each donated argument, the result that may take its memory."""
+    """Decides where each buffer of a procedure lies.
+
+    `heirs` has, for each donated argument, the result that may take its memory.
+    """
     liveness = Liveness(procedure)
     coalescer = _Coalescer(procedure, liveness, heirs)
     swaps = coalescer.run(may_swap)
@@ -82,7 +88,10 @@ class _Coalescer:
         } | {procedure.arguments[i].buffer: procedure.results[j].buffer for i, j in heirs.items()}
 
     def run(self, may_swap: bool) -> frozenset[Copy]:
-        """Returns the copies that become swaps. Those that run most often get the first choice."""
+        """Joins the two ends of as many copies as it can, and returns those that become swaps.
+
+        The copies that run most often get the first choice.
+        """
         for old, new in self._heirs.items():
             is_small = isinstance(old.nbytes, int) and old.nbytes <= choices.LARGEST_COPIED_BACK
             if old.role is Role.DONATED and is_small:
@@ -99,7 +108,10 @@ class _Coalescer:
         return frozenset(swaps)
 
     def share_lifetimes_of_partners(self) -> None:
-        """A buffer that is swapped may come to lie in the memory of any of its partners."""
+        """Gives all groups that swap their memory among them the union of their lifetimes.
+
+        A buffer that is swapped may come to lie in the memory of any of its partners.
+        """
         done: set[_Group] = set()
         for first in self.groups.values():
             if first.partners and first not in done:
@@ -114,7 +126,10 @@ class _Coalescer:
                     group.lifetime = lifetime
 
     def _rank(self, copy: Copy) -> tuple[int, bool, int]:
-        """If a value is both stored and returned, the state keeps it and the result is a copy."""
+        """The key that orders copies for joining: the deepest in loops first, and results last.
+
+        So if a value is both stored and returned, the state keeps it and the result is a copy.
+        """
         moment, depth = self._copies[copy]
         return -depth, copy.target.role is Role.RESULT, -moment
 
@@ -184,7 +199,10 @@ class _Region:
 
 
 def _share_regions(groups: Iterable[_Group]) -> tuple[list[Size], dict[Buffer, Spot]]:
-    """Buffers of dynamic size take turns in regions, at best with others of their own size."""
+    """Places buffers of dynamic size, and returns the regions' sizes and the buffers' spots.
+
+    Buffers take turns in a region, at best with others of their own size.
+    """
     regions: list[_Region] = []
     spots = {}
     for group in sorted(groups, key=lambda group: -polynomials.typical(group.home.nbytes)):

@@ -23,7 +23,7 @@ def is_worth_threads(procedure: Procedure, subroutines: Mapping[str, Procedure])
 
 
 def workgroups_to_move(nbytes: Size) -> Size:
-    """Those of a copy, or of a fill with zeros."""
+    """How many workgroups share a copy of so many bytes, or a fill with zeros."""
     return polynomials.ceil_divide(nbytes, choices.BYTES_MOVED_PER_WORKGROUP)
 
 

@@ -21,7 +21,10 @@ def dimension(argument: int, axis: int) -> Polynomial:
 
 
 def aligned(nbytes: Size) -> Size:
-    """Rounded up to whole cache lines. A size in a branch that is not taken may be negative."""
+    """A size rounded up to whole cache lines, and to at least 0.
+
+    A size in a branch that is not taken may be negative.
+    """
     return polynomials.ceil_divide(polynomials.apply("max", nbytes, 0), ALIGNMENT) * ALIGNMENT
 
 
@@ -104,6 +107,9 @@ def _result(op: ir.Operation, *operands: Size) -> Size:
 
 
 def _unsimplified(name: str, a: Size, b: Size) -> Size:
-    """A check for overflow, such as `a * b // b == a`, would not survive algebra."""
+    """Applies an operation to sizes, without simplifying it unless both are numbers.
+
+    A check for overflow, such as `a * b // b == a`, would not survive algebra.
+    """
     is_known = isinstance(a, int) and isinstance(b, int)
     return polynomials.apply(name, a, b) if is_known else polynomials.opaque(name, a, b)

@@ -160,10 +160,11 @@ class Spot(NamedTuple):
 
 @dataclass(frozen=True)
 class Procedure:
-    """Its sizes are polynomials, which `sizes.Evaluator` computes from the arguments' shapes.
+    """A function's steps over buffers, and the layout of its arena.
 
-    The arena is `regions`, one after another. Each is a multiple of 64 bytes, and the first is
-    static. A result whose buffer is an argument's lies in that donated argument.
+    Its sizes are polynomials, which `sizes.Evaluator` computes from the arguments' shapes. The
+    arena is `regions`, one after another. Each is a multiple of 64 bytes, and the first is static.
+    A result whose buffer is an argument's lies in that donated argument.
     """
 
     name: str
@@ -200,7 +201,7 @@ class Procedure:
 
 
 class KernelSource(NamedTuple):
-    """`code` is what `kernels.native` prints. `lines` are the user's, and `time` is an estimate."""
+    """A kernel's `code` from `kernels.native`, the user's `lines`, and an estimated time."""
 
     name: str
     code: str
@@ -210,9 +211,10 @@ class KernelSource(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The initializer runs once, and stores the first state and all constants that are computed.
+    """All the procedures, kernels and tables of a module.
 
-    Any other CONSTANT buffer is one of `tables`, or else the weight of that symbol. For a mutable
+    The initializer runs once, and stores the first state and all constants that are computed. Any
+    other CONSTANT buffer is one of `tables`, or else the weight of that symbol. For a mutable
     global, that weight is its first value.
     """
 

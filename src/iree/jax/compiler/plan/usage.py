@@ -27,7 +27,7 @@ class Usage:
 
 
 def of_kernels(plan: Plan, values: Mapping[str, int]) -> dict[str, Usage]:
-    """By name. A kernel that runs only when the module is loaded is left out."""
+    """The usage of each kernel, by name. One that runs only when loading is left out."""
     found: dict[str, Usage] = collections.defaultdict(Usage)
 
     def visit(block: Steps, count: int, open_loops: int) -> None:
@@ -56,7 +56,7 @@ def of_kernels(plan: Plan, values: Mapping[str, int]) -> dict[str, Usage]:
 
 
 def at(size: Size, values: Mapping[str, int]) -> int:
-    """Its value if the variables have these values, or else their typical ones."""
+    """The value of a size, where variables that `values` lacks have their typical ones."""
 
     def value_of(atom: Atom) -> int:
         if atom.definition is None:

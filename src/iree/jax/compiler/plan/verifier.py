@@ -28,7 +28,7 @@ def verify(procedure: Procedure, placement: Placement) -> None:
 
 
 class _Verifier:
-    """A set of buffers is the bits of an integer."""
+    """Checks one procedure. It holds a set of buffers as the bits of an integer."""
 
     def __init__(self, procedure: Procedure, placement: Placement) -> None:
         self._procedure, self._placement, self._homes = procedure, placement, placement.homes
@@ -121,7 +121,10 @@ class _Verifier:
         return found
 
     def _follow_swaps(self) -> None:
-        """Homes that exchange their memory stay apart, but each may lie where any of them did."""
+        """Widens what a write spoils to every place that swaps may have moved its target to.
+
+        Homes that exchange their memory stay apart, but each may lie where any of them did.
+        """
         circles: dict[Buffer, frozenset[Buffer]] = {}
         for swap in self._placement.swaps:
             pair = self._homes[swap.source], self._homes[swap.target]

@@ -218,7 +218,7 @@ class _Routine:
         return tuple(map(self._buffer, values))
 
     def _buffer(self, value: ir.Value) -> Buffer:
-        """Also for a value that needs no step, such as a weight or a reshape."""
+        """The buffer of a value, also of one that needs no step, such as a weight or a reshape."""
         while value not in self._buffers and value.owner.name in _ALIASES:
             value = value.owner.operands[ir.OpResult(value).result_number]
         if value not in self._buffers:

@@ -37,7 +37,7 @@ def make(unit: Unit) -> None:
 
 
 def choose_threading(unit: Unit) -> None:
-    """A module whose procedures are all short at any size needs no workers."""
+    """Has a module run on the calling thread, if all its procedures are short at any size."""
     assert unit.machine and unit.plan
     if all(sharing.is_worth_threads(x, unit.plan.subroutines) == 0 for x in unit.plan.procedures):
         platform = dataclasses.replace(unit.machine.platform, driver="local-sync")

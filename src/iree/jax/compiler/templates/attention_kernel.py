@@ -47,9 +47,10 @@ class Strides(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """All `queries` share their keys and values. Scores are summed over `depth`.
+    """The axes and tiles of one attention, in which all `queries` share their keys and values.
 
-    Each step of the softmax is rounded to `softmax_dtype`, and its result to `weight_dtype`.
+    Scores are summed over `depth`. Each step of the softmax is rounded to `softmax_dtype`, and its
+    result to `weight_dtype`.
     """
 
     tiles: Tiles
@@ -104,7 +105,7 @@ class Mask(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Flat arrays."""
+    """The kernel's operands and its result, as flat arrays."""
 
     query: Array
     key: Array
@@ -113,9 +114,10 @@ class Memory(NamedTuple):
 
 
 class Writer(abc.ABC):
-    """`score` turns a product into its score. An index has the batch, the queries and the key.
+    """Writes the attention kernel's body. A subclass decides along which axis vectors lie.
 
-    A block of keys is given by its `start` and `count`. Places in it, and queries, count from 0.
+    `score` turns a product into its score. An index has the batch, the queries and the key. A block
+    of keys is given by its `start` and `count`. Places in it, and queries, count from 0.
     """
 
     def __init__(self, plan: Plan, memory: Memory, score: Callable[[Index, Value], Value]) -> None:
@@ -132,7 +134,7 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def _place(self, row: Number, height: int, query: Number) -> Number:
-        """In a query's elements or its scores, of which there are `height`."""
+        """Where on the stack a query's element or score number `row` lies, of `height` in all."""
 
     @abc.abstractmethod
     def _sees_any(self, mask: Mask, start: Value, count: Value) -> Number: ...
@@ -185,7 +187,10 @@ class Writer(abc.ABC):
 
     @contextlib.contextmanager
     def _blocks_of_keys(self, mask: Mask | None) -> Iterator[tuple[Value, Value]]:
-        """Blocks that a mask hides come last, and only if some query has seen nothing larger."""
+        """Loops over the blocks of keys, and gives the start and the count of each.
+
+        Blocks that a mask hides come last, and only if some query has seen nothing larger.
+        """
         with contextlib.ExitStack() as stack:
             if mask:
                 takes_visible = stack.enter_context(loop(0, 2)) == 0
@@ -197,7 +202,10 @@ class Writer(abc.ABC):
             yield start, count
 
     def _is_visible(self, mask: Mask, start: Value, count: Value) -> Number:
-        """Its first few keys mostly settle it."""
+        """Whether any query sees a key of a block.
+
+        Its first few keys are tried first, since they mostly settle it.
+        """
         with statements.scope():
             seen = Variable(False)
             with loop(0, 2) as attempt, when(~seen.value):
@@ -206,7 +214,10 @@ class Writer(abc.ABC):
             return seen.value
 
     def _lacks_powers(self, count: Value) -> Number:
-        """The second sweep finds those of an only block still there."""
+        """Whether this sweep must compute a block's powers.
+
+        If there is only one block, the second sweep finds those of the first still there.
+        """
         if not self._plan.rounds_weights:
             return values.constant(True, values.BOOL)
         return ~self._is_last | (count < self._plan.keys.size)
@@ -216,7 +227,7 @@ class Writer(abc.ABC):
         return ~(lowest - score >= _NEGLIGIBLE)
 
     def _raise_top(self, query: Number, top: Value) -> Value:
-        """Gives what is subtracted from the scores."""
+        """Records a query's new largest score, and returns what to subtract from its scores."""
         shift: Value = values.where(top == -np.inf, 0, top)
         self._rescale[query] = exp_of_negative(self._top[query] - shift)
         self._top[query] = top
@@ -273,7 +284,7 @@ class Writer(abc.ABC):
                 yield query, span * self._plan.columns.result + row
 
     def _index(self, query: Number) -> Index:
-        """Places past the last query stand for that one."""
+        """The index of a query of this block. Places past the last query stand for that one."""
         plan = self._plan
         position = values.minimum(values.listed(query + self._first), plan.query_count - 1)
         return *self._batch, *indices.unravel(position, [axis.size for axis in plan.queries])

@@ -11,7 +11,10 @@ from iree.jax.compiler.templates.matmul_kernel import accumulate
 
 
 class AcrossQueries(Writer):
-    """For a prompt. Keys may lie anywhere, and the softmax never combines lanes."""
+    """Lays vectors across the queries, as suits a prompt.
+
+    Keys may lie anywhere in memory, and the softmax never combines lanes.
+    """
 
     def _place(self, row: Number, height: int, query: Number) -> Number:
         return query + row * self._plan.block
@@ -65,7 +68,10 @@ class AcrossQueries(Writer):
 
 
 class AcrossKeys(Writer):
-    """For the few queries of a token that is decoded. Each key must lie in adjacent memory."""
+    """Lays vectors across the keys, as suits the few queries of a token that is decoded.
+
+    Each key must lie in adjacent memory.
+    """
 
     def _place(self, row: Number, height: int, query: Number) -> Number:
         return row + query * height
@@ -122,7 +128,7 @@ class AcrossKeys(Writer):
             yield from ((query, self._score_place(keys, query)) for keys in self._spans(count))
 
     def _spans(self, count: Value) -> Iterator[Number]:
-        """The last keys come one at a time."""
+        """Covers a block's keys with vectors, and its last keys one at a time."""
         lanes = self._plan.tiles.lanes
         with loop(0, whole := count // lanes * lanes, lanes) as first:
             yield Lanes(first, lanes, lanes)
@@ -132,5 +138,5 @@ class AcrossKeys(Writer):
 
 
 def _larger(score: Value, top: Value) -> Number:
-    """A NaN is passed over here, and reaches the result through its weight."""
+    """The larger of the two. A NaN score is passed over, and reaches the result by its weight."""
     return values.where(score > top, score, top)

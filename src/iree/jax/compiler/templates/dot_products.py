@@ -19,10 +19,10 @@ _INT32, _INT16, _INT8 = map(np.dtype, (np.int32, np.int16, np.int8))
 
 
 class DotProduct(NamedTuple):
-    """It multiplies `terms` pairs in each lane of 32 bits, and sums them.
+    """An instruction that multiplies `terms` pairs in each lane of 32 bits, and sums them.
 
-    It wants `offset` added to each weight. Some `accumulate` into a first operand. One that
-    has a `widening` intrinsic sums in 16 bits, which a group of int4 weights cannot overflow.
+    It wants `offset` added to each weight. One that `accumulates` adds to its first operand. One
+    that has a `widening` intrinsic sums in 16 bits, which a group of int4 weights cannot overflow.
     A `matrix` intrinsic multiplies two rows by two columns, with eight terms.
     """
 
@@ -46,12 +46,12 @@ class DotProduct(NamedTuple):
 
     @property
     def words(self) -> int:
-        """Of a group's activations."""
+        """How many words of 32 bits a group's activations take."""
         return GROUP // self.terms
 
     @property
     def order(self) -> Sequence[int]:
-        """Of a group's activations, which is that in which `split` gives the weights."""
+        """The order of a group's activations, which is that in which `split` gives the weights."""
         places = np.arange(GROUP).reshape(-1, self.terms, self.parts)
         return list(places.swapaxes(1, 2).ravel())
 
@@ -61,7 +61,7 @@ class DotProduct(NamedTuple):
         return values.filled(correction if self.offset else 0, _INT32, self.lanes)
 
     def split(self, weights: Value) -> list[Value]:
-        """Lanes of weights, as an operand for each part."""
+        """Splits lanes of weights into an operand for each of the `parts`."""
         wide = values.reinterpreted(weights, self.dtype)
         if self.parts == 1:
             return [wide]
@@ -71,7 +71,7 @@ class DotProduct(NamedTuple):
         return [values.apply(shift, values.apply("shift_left", wide, n), highest) for n in lefts]
 
     def add(self, total: Value, weights: Value, word: Value) -> Number:
-        """`word` holds one activation for each term."""
+        """Adds the products of `weights` and `word`, which holds one activation for each term."""
         words = values.filled(word, _INT32, self.lanes)
         if not self.intrinsic:
             return total + weights * words
@@ -83,7 +83,7 @@ class DotProduct(NamedTuple):
     def add_matrices(
         self, totals: Sequence[Value], weights: Sequence[Value], words: Value
     ) -> list[Value]:
-        """Two steps of two rows, whose sums are in the order that `interleave` gives."""
+        """Adds two steps of two rows to their sums, which are in the order of `interleave`."""
         rows, steps = values.reinterpreted(words, _INT8), shuffles.joined(*weights)
         columns = (shuffles.shuffled(steps, [n, n + 4, n + 1, n + 5]) for n in (0, 2))
         return [
@@ -124,7 +124,7 @@ _DOT_PRODUCTS = (
 
 
 def choose(features: Container[str], lanes: int, dtype: np.dtype[Any]) -> DotProduct:
-    """`dtype` is the weights'."""
+    """The best instruction among a CPU's `features` for weights of `dtype`."""
     usable = (x for x in _DOT_PRODUCTS if x.feature in features and x.lanes == lanes)
     found = next(
         (x for x in usable if dtype == INT4 or not x.widening), DotProduct("", lanes, 1, "")

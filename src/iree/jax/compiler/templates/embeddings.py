@@ -10,7 +10,7 @@ from iree.jax.compiler.templates.packing import Packed, Weights
 
 
 def find(module: ir.Module, weights: Weights) -> list[ir.Operation]:
-    """The gathers of whole rows of a weight. `weights` learns of their tables."""
+    """The gathers of whole rows of a weight. Each such weight is noted as a table in `weights`."""
     found = []
     for gather in filter(_looks_up_rows, ops.find(module.operation, "stablehlo.gather")):
         view = views.of(gather.operands[0])
@@ -22,7 +22,10 @@ def find(module: ir.Module, weights: Weights) -> list[ir.Operation]:
 
 
 def rewrite(gather: ir.Operation, weights: Weights) -> None:
-    """Reads the panels that a matmul has left, or else a low-precision copy if one is wanted."""
+    """Has a gather read the panels that a matmul has packed, or else a low-precision copy.
+
+    If there are no such panels and no lower precision is wanted, it stays as it is.
+    """
     table, indices = gather.operands
     view = views.of(table)
     (rows, columns), weight = view.axes, weights.find(view.base)
@@ -86,7 +89,7 @@ def _look_up(packed: Packed, indices: ir.Value, count: int) -> ir.Value:
 
 
 def _columns(panels: ir.Value, places: ir.Value, terms: int) -> ir.Value:
-    """Each place has a panel and a column in it."""
+    """Gathers columns of packed panels. Each of `places` has a panel and a column in it."""
     (_, count, k, panel), (*outer, _) = panels.type.shape, ops.shape(places)
     last = len(outer)
     numbers = f"""#stablehlo.gather<offset_dims = [{last}, {last + 1}],

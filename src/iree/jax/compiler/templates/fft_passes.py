@@ -25,7 +25,7 @@ _PAIRS_AT_ONCE = 3
 
 @dataclass(frozen=True)
 class Points:
-    """Scratch memory. It has `vectors` of the real and of the imaginary part of each point."""
+    """Complex points in scratch memory. Each has a vector of real and one of imaginary parts."""
 
     vectors: Array
     lanes: int
@@ -56,7 +56,10 @@ def radices(length: int) -> list[int] | None:
 
 
 def points_needed(length: int) -> int:
-    """A large radix keeps its terms after the transform, and a real spectrum has one more point."""
+    """How many points of scratch memory a transform takes.
+
+    A large radix keeps its terms after the transform's own, and a real spectrum has one more.
+    """
     return length + max([1, *(x for x in radices(length) or [] if x > LARGEST_UNROLLED)])
 
 
@@ -189,7 +192,10 @@ def _turned_pair(a: Complex, b: Complex, eighths: int) -> tuple[Complex, Complex
 
 
 def _odd_butterfly(x: Sequence[Complex]) -> list[Complex]:
-    """Terms k and n - k share their cosines and sines, and so do results k and n - k."""
+    """The transform of an odd number of values.
+
+    Terms k and n - k share their cosines and sines, and so do results k and n - k.
+    """
     n, pairs = len(x), range(1, len(x) // 2 + 1)
     roots = roots_of_unity(np.arange(n), n).tolist()
     terms = {k: _sum_and_difference(x[k], x[n - k]) for k in pairs}

@@ -35,7 +35,7 @@ class Panels(NamedTuple):
 
 
 class FloatTile:
-    """Its arrays are flat, and are read as the dtype of the sum."""
+    """Sums one tile of a matmul. Its arrays are flat, and are read as the dtype of the sum."""
 
     def __init__(self, plan: Plan, panels: Panels, arrays: Sequence[Array], item: Value) -> None:
         self._plan, self._panels, self._item = plan, panels, item
@@ -69,7 +69,7 @@ class FloatTile:
         return [_interleaved([total.value for total in totals], paired) for totals in tile]
 
     def _count_paired(self, spans: Sequence[Lanes]) -> int:
-        """The first spans of bfloat16 weights are read in twos, which halves the widening."""
+        """How many of the first spans are read in twos, which halves the widening of bfloat16."""
         lanes, panel = self._plan.tiles.lanes, self._plan.tiles.packed_panel
         if self._weights.stored_dtype != BFLOAT16_BITS or panel % (2 * lanes):
             return 0

@@ -33,14 +33,21 @@ _Steps = Iterator[tuple[Number, list[Value]]]
 
 
 def tiles_for(tiles: Tiles) -> Tiles:
-    """Each accumulator of a group needs another for the sum of the groups."""
+    """The tiles of an integer matmul, given those for float32.
+
+    They are smaller, since each accumulator of a group needs another for the sum of the groups.
+    """
     accumulators = max(tiles.rows * tiles.panel // tiles.lanes // 2, _FEWEST_ACCUMULATORS)
     panel = max(2 * tiles.lanes, tiles.weight_panel)
     return Tiles(tiles.lanes, panel, accumulators * tiles.lanes // panel, tiles.weight_panel)
 
 
 def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Value:
-    """For each group of each row: its words, its scale, and what undoes the weights' offset."""
+    """Inserts the kernel that quantises a matrix of activations, and returns its records.
+
+    The record of each group of each row has its words, its scale, and the term that undoes the
+    weights' offset.
+    """
     (rows, depth), given = ops.shape(matrix), formulas.sources([matrix])
     groups, each = math.ceil(depth / GROUP), math.ceil(choices.QUANTIZED_PER_WORKGROUP / depth)
     shape = rows, groups, dot.words + 2
@@ -72,7 +79,10 @@ def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Valu
 
 
 def _in_steps(group: Value) -> tuple[Value, Number]:
-    """A NaN or an infinity gives a scale that makes the row's results NaN."""
+    """Rounds a group to integers, and returns them with their scale.
+
+    A NaN or an infinity gives a scale that makes the row's results NaN.
+    """
     # Magnitudes are ordered as their bits are, with NaN above all.
     top = shuffles.across(values.bitcast(abs(group), _INT32), values.maximum)
     scale = values.maximum(values.bitcast(top, _FLOAT32) / 127, np.finfo(np.float32).tiny)
@@ -136,9 +146,10 @@ class Operands:
             )
 
     def _step_numbers(self) -> Iterator[Number]:
-        """Unrolled, a step needs no arithmetic on addresses.
+        """Loops over the steps through a group, unrolled wholly or in part.
 
-        But LLVM reorders a long run of plain additions, and then runs out of registers.
+        Unrolled, a step needs no arithmetic on addresses. But LLVM reorders a long run of plain
+        additions, and then runs out of registers.
         """
         if self.dot.accumulates:
             yield from range(_STEPS)

@@ -22,10 +22,11 @@ from iree.jax.format.arrays import Array, ArraySpec, Deferred, is_frozen
 
 
 class Layout(NamedTuple):
-    """A view's axes, merged. A `group` shares a scale, within a `run` of the last summed axis.
+    """How a weight is packed: the merged axes of its view, and the width of a panel.
 
-    For sums in integers, a column has `terms` adjacent weights, in whole groups. `offset` is added
-    to each integer. With int4, a byte also holds the column that lies half a panel further.
+    A `group` of weights shares a scale, within a `run` of the last summed axis. For sums in
+    integers, a column has `terms` adjacent weights, in whole groups. `offset` is added to each
+    integer. With int4, a byte also holds the column that lies half a panel further.
     """
 
     batch: tuple[Axis, ...]
@@ -119,7 +120,7 @@ def _in_panels(matrices: Array, layout: Layout) -> Array:
 
 
 def _chunks(matrices: Array, layout: Layout) -> Iterator[tuple[tuple[int, slice], Array]]:
-    """A few panels at a time, so that no whole weight is copied on the way."""
+    """Gives a weight's panels a few at a time, so that it is never copied whole on the way."""
     _, panels, k, panel = _panels_shape(layout)
     each = math.ceil(choices.WEIGHTS_PACKED_AT_ONCE / (k * panel))
     for item, index in enumerate(np.ndindex(matrices.shape[: len(layout.batch)])):

@@ -49,7 +49,10 @@ _MOST_STAGED_TERMS = 2**14
 
 @dataclass(frozen=True)
 class Matmul:
-    """`root` has the result, into which `order` transposes the kernel's [batch, rows, columns]."""
+    """A matmul as the kernel computes it, which gives the result of the operation `root`.
+
+    `order` transposes the kernel's [batch, rows, columns] into that result.
+    """
 
     root: ir.Operation
     left: Operand
@@ -72,7 +75,10 @@ class Epilogue:
 
 
 class Planner:
-    """For the matmuls that are summed in `dtype`. Lowering leaves none of under 32 bits."""
+    """Plans and emits the matmuls that are summed in `dtype`.
+
+    Lowering leaves none that are summed in under 32 bits.
+    """
 
     def __init__(self, unit: Unit, weights: Weights, tiles: Tiles, dtype: np.dtype[Any]) -> None:
         assert unit.machine
@@ -130,7 +136,10 @@ class Planner:
         return call
 
     def _cost(self, left: Operand, right: Operand) -> tuple[bool, float] | None:
-        """What to minimize: leaving a weight unpacked, and then time. None if no tile is filled."""
+        """The cost of multiplying in this orientation, or None if that fills no tile.
+
+        It compares first by whether the right operand is no packed weight, and then by time.
+        """
         rows, depth = left.typical(left.free), left.typical(left.depth)
         if (columns := right.typical(right.free)) < choices.FEWEST_MATMUL_COLUMNS or depth == 1:
             return None
@@ -328,7 +337,10 @@ def _in_stack(packed: ir.Value, places: Sequence[Choice], batch: Shape) -> View:
 
 
 def _swapping_transpose(dot: ir.Operation, left: Operand, right: Operand) -> ir.Operation | None:
-    """A matmul's only user, if that gives the matmul of the swapped operands, as gradients do."""
+    """The transpose that is a matmul's only user, if it amounts to swapping the operands.
+
+    Gradients make such transposes.
+    """
     batch, rank = len(left.batch), dot.result.type.rank
     swap = [
         *range(batch),
@@ -370,7 +382,10 @@ def _call(
     epilogue: Epilogue,
     kind: Hashable,
 ) -> ir.Operation:
-    """`kind` has all that `stages_of` depends on, apart from the plan and the arrays."""
+    """Inserts the call of a matmul kernel, which is traced unless an equal one has been.
+
+    `kind` must have all that `stages_of` depends on, apart from the plan and the arrays.
+    """
     starts = [choice.start for view in given for choice in view.choices]
     read = formulas.sources([*starts, *epilogue.inputs])
     shape = plan.batch_size, plan.row_count, plan.columns

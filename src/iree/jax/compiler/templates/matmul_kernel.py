@@ -25,9 +25,10 @@ from iree.jax.compiler.templates.views import Axis
 
 @dataclass(frozen=True)
 class Plan:
-    """The result is [batch, rows, columns], row-major. Axes are those of the two operands.
+    """The sizes, strides and tiles of one matmul, whose result is [batch, rows, columns].
 
-    If the number of columns is dynamic, they fill whole panels.
+    The result is row-major, and the axes are those of the two operands. If the number of columns is
+    dynamic, they fill whole panels.
     """
 
     tiles: Tiles
@@ -65,7 +66,7 @@ class Plan:
 
     @property
     def short_tile_rows(self) -> int:
-        """Of a last tile that saves enough work to be worth its code. Zero if there is none."""
+        """The rows of a shorter last tile, or zero if it saves too little to be worth its code."""
         rows, count = self.tile_rows, self.row_count
         if not isinstance(count, int):
             return rows // 2 if divisor(count) % rows else 0
@@ -73,7 +74,10 @@ class Plan:
 
     @functools.cached_property
     def strip(self) -> int:
-        """Few rows leave registers for several panels, and memory serves several streams faster."""
+        """The number of columns that a tile spans.
+
+        Few rows leave registers for several panels, and memory serves several streams faster.
+        """
         if not isinstance(self.columns, int):
             return self.tiles.panel
         panels = _ceil(self.columns, self.tiles.panel)
@@ -131,7 +135,7 @@ class Stage(NamedTuple):
     continues: Value | None = None
 
 
-# Those of a strip, from its first column and its width.
+# Gives the stages of a strip, from its first column and its width.
 Stages = Callable[[Number, int], Iterable[Stage]]
 
 
@@ -141,7 +145,7 @@ def in_one_stage(tile: Tile) -> Stages:
 
 @dataclass(frozen=True)
 class Results:
-    """Matrices. `finish` turns `accumulators` into `result`."""
+    """The matrices that the kernel writes. `finish` turns `accumulators` into `result`."""
 
     accumulators: Array
     result: Array
@@ -149,14 +153,14 @@ class Results:
 
 
 def write(plan: Plan, memory: Results, stages_of: Callable[[Value], Stages]) -> None:
-    """`stages_of` takes the item of the batch."""
+    """Writes the kernel's body. `stages_of` gives the stages for an item of the batch."""
     rows = values.extent(plan.row_count)
     row_blocks, rest = _ceil(rows, plan.block_rows), statements.workgroup() // plan.column_blocks
     first_strip = statements.workgroup() % plan.column_blocks * plan.block_strips
     first_row = rest % row_blocks * plan.block_rows
     block = _Block(plan, memory, stages_of(rest // row_blocks), rest // row_blocks, first_row)
     ragged = plan.columns - (whole := plan.columns // plan.strip) * plan.strip
-    # Not in one loop: LLVM would hold the epilogue's constants in the registers of the tile.
+    # The epilogue has its own loop, or LLVM would hold its constants in the tile's registers.
     for write_strip in (block.multiply, block.finish) if memory.finish else (block.multiply,):
         if whole:
             with loop(first_strip, values.minimum(first_strip + plan.block_strips, whole)) as strip:
@@ -193,7 +197,10 @@ class _Block:
                     memory.accumulators[place] = total
 
     def _upcoming(self, column: Number, row: Value) -> Upcoming | None:
-        """Workers take workgroups in order, so while they keep pace each skips the others'."""
+        """The strip that is worth prefetching, if a block has enough tiles to share that.
+
+        It assumes that threads take workgroups in turn, so that each skips the others' strips.
+        """
         plan, strip = self._plan, values.constant(column // self._plan.strip)
         if plan.block_rows <= 2 * plan.tile_rows:
             return None
@@ -204,7 +211,10 @@ class _Block:
         return Upcoming(following, (row - self._first_row) // plan.tile_rows, tiles)
 
     def _tiles(self) -> Iterator[tuple[Value, list[Value]]]:
-        """A tile that reaches past the end computes the last row more than once."""
+        """Loops over the block's tiles, and gives the first row and all rows of each.
+
+        A tile that reaches past the end computes the last row more than once.
+        """
         plan, end, short = self._plan, self._end_row, self._plan.short_tile_rows
         # Unless they are clamped, the rows need only one register for their addresses.
         fit = not divisor(plan.row_count - short) % plan.tile_rows

@@ -34,7 +34,7 @@ _EXACT = ("float64", "int32", "int64")
 
 @dataclass(frozen=True)
 class Weight:
-    """`parts` are the loads of the globals that it is made of."""
+    """An array that never changes. `parts` are the loads of the globals that it is made of."""
 
     parts: tuple[ir.Operation, ...]
     source: Source
@@ -42,7 +42,10 @@ class Weight:
 
 
 class Packed(NamedTuple):
-    """`panels` is [choices and batch, panels, K, panel]. `scales` has groups in place of K."""
+    """A packed weight, whose `panels` are [choices and batch, panels, K, panel].
+
+    `scales` has groups in place of K.
+    """
 
     panels: ir.Value
     scales: ir.Value | None
@@ -60,7 +63,7 @@ class Weights:
         self._tables: set[str] = set()
 
     def find(self, base: ir.Value) -> Weight | None:
-        """If an array is a weight, a widened one, or several joined."""
+        """The weight that an array is, if it is one, a widened one, or several joined."""
         if base not in self._found:
             op = ops.producer(base)
             may_be = ops.dtype(base).name in (*FLOATS, *_EXACT) and not ops.is_dynamic(base)
@@ -68,7 +71,7 @@ class Weights:
         return self._found[base]
 
     def note_table(self, weight: Weight) -> None:
-        """A weight whose rows are looked up keeps more bits."""
+        """Notes that a weight's rows are looked up, so that it keeps more bits."""
         self._tables.update(map(globals_.symbol_of, weight.parts))
 
     def dtype_for(self, weight: Weight) -> np.dtype[Any]:
@@ -79,7 +82,7 @@ class Weights:
         return weight.dtype if bits(weight.dtype) <= bits(dtype) else dtype
 
     def layout_like(self, view: View, model: Layout) -> Layout | None:
-        """One with these axes in which a weight has been packed."""
+        """A layout with the axes of `model` in which this weight is packed already, if any."""
         wanted = self._packing(view, model)
         alike = (x for x in self._packings if (*x[:2], x.layout[:3]) == (*wanted[:2], model[:3]))
         return next((packing.layout for packing in alike), None)

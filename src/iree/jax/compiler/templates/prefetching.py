@@ -21,11 +21,11 @@ class Upcoming(NamedTuple):
 
 
 class Prefetcher:
-    """For one tile, which reads `width` adjacent elements of each of `streams` panels in a step.
+    """Prefetches for a tile, which reads `width` elements of each of `streams` panels in a step.
 
-    The first tile of a strip would wait for memory and the others would leave it idle, so all of
-    them share the fetching of the upcoming strip. Without one, a tile looks a little ahead, unless
-    the weights stay in the caches between calls.
+    Those elements are adjacent. The first tile of a strip would wait for memory and the others
+    would leave it idle, so all of them share the fetching of the upcoming strip. Without one, a
+    tile looks a little ahead, unless the weights stay in the caches between calls.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Prefetcher:
             self._next = Variable(first + upcoming.strip * stride * streams + done)
 
     def step(self, starts: list[Number]) -> None:
-        """`starts` has, for each panel, where the step reads."""
+        """Prefetches for one step of the sum. `starts` has where it reads in each panel."""
         if self._next:
             self._panels.prefetch(self._next.value)
             self._next.value += self._share

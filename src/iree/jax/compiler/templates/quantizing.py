@@ -8,7 +8,7 @@ import numpy as np
 from iree.jax.format.arrays import Array
 
 INT4, INT8 = np.dtype(ml_dtypes.int4), np.dtype(np.int8)
-# It makes every int4 weight positive.
+# Adding this makes every int4 weight positive.
 INT4_OFFSET = 8
 # How many weights along the summed axis share a scale, which is then bfloat16 or float32.
 SHORT_GROUP, LONG_GROUP = 32, 64
@@ -29,7 +29,7 @@ def quantize(groups: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     else:
         scales = np.maximum(np.abs(groups).max(1, keepdims=True) / np.float32(127), _LEAST_SCALE)
         if groups.shape[1] < LONG_GROUP:
-            # Upwards, or the largest weight would be clipped.
+            # The scale is rounded upwards, or the largest weight would be clipped.
             scales = _stored(((scales.view(np.uint32) + 0xFFFF) & 0xFFFF0000).view(np.float32))
     return _steps(groups / scales.astype(np.float32), bits(dtype)).astype(np.int8), scales
 
@@ -56,7 +56,7 @@ def _int4_scales(groups: Array) -> Array:
 
 
 def _steps(exact: Array, width: int) -> Array:
-    """Overwrites its argument."""
+    """Rounds and clips to signed integers of `width` bits, in place."""
     limit = 2 ** (width - 1)
     return np.clip(np.rint(exact, exact), -limit, limit - 1, exact)
 

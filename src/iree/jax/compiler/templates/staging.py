@@ -18,7 +18,10 @@ from iree.jax.compiler.templates.views import Axis
 
 
 class Stager:
-    """For a plan with one summed axis, whose right operand has adjacent columns."""
+    """Gives the stages of a strip, each of which packs a part of it and multiplies by that.
+
+    The plan must have one summed axis, and its right operand must have adjacent columns.
+    """
 
     def __init__(self, plan: Plan, arrays: Sequence[Array], item: Value) -> None:
         dtype = arrays[0].dtype
@@ -59,7 +62,7 @@ class Stager:
         spans: Sequence[Lanes],
         upcoming: Upcoming | None,
     ) -> list[list[Value]]:
-        """Each tile fetches its share of the next part."""
+        """Computes a tile, after prefetching its share of the next part."""
         if upcoming:
             share = (upcoming.tiles + (self._length - 1)) // upcoming.tiles
             with loop(upcoming.tile * share, (upcoming.tile + 1) * share) as step:

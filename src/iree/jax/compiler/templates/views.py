@@ -36,7 +36,10 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """Strides and the offset count elements of `base`, which is row-major."""
+    """An array as strided elements of `base`, which is row-major.
+
+    Strides and the offset count elements.
+    """
 
     base: ir.Value
     axes: tuple[Axis, ...]

@@ -35,7 +35,10 @@ def lower(module: ir.Module) -> None:
 
 
 def keep_sizes_across_barriers(module: ir.Module) -> None:
-    """IREE cannot tell the sizes of what comes out of a barrier, and fails."""
+    """Ties each dynamic result of a barrier to its operand's sizes.
+
+    IREE cannot tell the sizes of what comes out of a barrier, and would fail.
+    """
     for barrier in ops.find(module.operation, "stablehlo.optimization_barrier"):
         for before, after in zip(barrier.operands, barrier.results, strict=True):
             if ops.is_dynamic(after):

@@ -1,4 +1,7 @@
-"""Matmuls. Their rule has given the operands and the result one real, signed type."""
+"""Rewrites matmuls of dynamic size into linalg.
+
+Lowering has given the operands and the result one real, signed type.
+"""
 
 from iree.compiler import ir
 

@@ -25,7 +25,10 @@ def hide_empty_axes(module: ir.Module) -> None:
 
 
 def hide_equal_operands(module: ir.Module) -> None:
-    """For integers, IREE would replace `x - x` and `x == x` by a constant, which has no sizes."""
+    """Rewrites subtractions and comparisons of dynamic integers so that IREE does not fold them.
+
+    It would replace `x - x` and `x == x` by a constant, which has no sizes.
+    """
     for op in ops.find(module.operation, "stablehlo.compare", "stablehlo.subtract"):
         x, y = op.operands
         if not ops.is_dynamic(x) or not isinstance(x.type.element_type, ir.IntegerType):
@@ -39,7 +42,10 @@ def hide_equal_operands(module: ir.Module) -> None:
 
 
 def hide_sizes(module: ir.Module) -> None:
-    """IREE turns StableHLO on `from_elements` into scalar code, and fails on unsigned types."""
+    """Hides from IREE that an array which holds a size is made by `from_elements`.
+
+    IREE turns StableHLO on such an array into scalar code, and fails on unsigned types.
+    """
     for op in ops.find(module.operation, "tensor.from_elements"):
         source = ops.producer(op.operands[0]) if op.operands else None
         uses = [(use.owner, use.operand_number) for use in op.result.uses]

@@ -1,4 +1,7 @@
-"""Operations that only move elements. Each rewrite gets the result's type without its sign."""
+"""Rewrites the operations of dynamic size that only move elements.
+
+Each rewrite gets the result's type without its sign.
+"""
 
 import collections
 from collections.abc import Callable, Sequence
@@ -116,7 +119,7 @@ def _pad(op: ir.Operation, result: ir.Type) -> ir.Value:
 
 
 def _gather(op: ir.Operation, result: ir.Type) -> ir.Value:
-    """Its indices are in range: the rule for `gather` has clamped them."""
+    """Rewrites a gather. Its indices are in range, since lowering has clamped them."""
     x, indices = map(ops.signless, op.operands[:2])
     numbers = collections.defaultdict(list, ops.fields(op.attributes["dimension_numbers"]))
     part = (

@@ -53,7 +53,7 @@ def name_sizes(module: ir.Module) -> None:
 
 
 def _functions(module: ir.Module) -> Iterator[tuple[ir.Operation, list[Any]]]:
-    """Those with dynamic arguments, and the argument, axis and text of each such size."""
+    """The functions with dynamic arguments, and the argument, axis and text of each such size."""
     for function in (op.operation for op in module.body.operations):
         if SYMBOLIC_SIZES in function.attributes:
             yield function, json.loads(function.attributes[SYMBOLIC_SIZES].value)
@@ -114,7 +114,10 @@ class _Namer:
         return found if all(isinstance(size, int | Polynomial) for size in found) else None
 
     def _gather_as_slice(self, op: ir.Operation) -> None:
-        """JAX writes most slices of dynamic arrays as gathers, whose starts it has clamped."""
+        """Replaces a gather by a slice, if it is one.
+
+        JAX writes most slices of dynamic arrays as gathers, whose starts it has clamped.
+        """
         x, numbers = op.operands[0], ops.fields(op.attributes["dimension_numbers"])
         given, part = self._elements(op.operands[1]), self._slice_sizes(op)
         is_slice = len(numbers.get("offset_dims", [])) == op.result.type.rank
@@ -129,7 +132,7 @@ class _Namer:
         return list(gather.attributes["slice_sizes"])
 
     def _shapes(self, op: ir.Operation) -> Sequence[Sequence[Size] | None]:
-        """None, or a negative size, stands for what is not known."""
+        """The shapes of an operation's results. None, or a negative size, is not known."""
         given = [ops.shape(x) for x in op.operands if isinstance(x.type, ir.RankedTensorType)]
         if op.name in _HAND_ON:
             return given
@@ -192,7 +195,10 @@ def _set_shapes(values: Sequence[ir.Value], shapes: Any) -> None:
 
 
 def _as_dynamic(size: Size) -> Size:
-    """JAX may not have seen that a size is constant, and a type must keep its dynamic axes."""
+    """A size as a polynomial, even if it is a known number.
+
+    JAX may not have seen that a size is constant, and a type must keep its dynamic axes.
+    """
     if isinstance(size, Polynomial) or size < 0:
         return size
     return polynomials.opaque("max", size, 0)
