@@ -15,6 +15,7 @@ from iree.jax.compiler import choices
 from iree.jax.compiler.fusion import dependencies, inlining
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.polynomials import typical
+from iree.jax.compiler.kernels import functions
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.loops import indices, rewriting, statements
 from iree.jax.compiler.loops.lowering import Lowering
@@ -31,12 +32,14 @@ class _Work(NamedTuple):
     """What an element takes, back to the arrays that will likely be stored.
 
     `hazards` are the statements that overwrite one of those, as bits by their positions.
+    `roundings` are the kinds of operation that LLVM or the schedule may round differently.
     """
 
     time: int
     operations: int
     loads: int
     hazards: int
+    roundings: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False)
@@ -92,6 +95,7 @@ class _Decider:
             for array in dependencies.overwritten(statement):
                 self._overwriters[array] |= 1 << position
         self._before = dependencies.ancestors(self._statements) if self._overwriters else []
+        self._compared = _compared(self._statements)
         self._work: dict[Array, _Work] = {}
         self._likely_inlined: set[Array] = set()
         self._reads: dict[Array, dict[tuple[_Root, Load], None]] = collections.defaultdict(dict)
@@ -144,13 +148,17 @@ class _Decider:
 
     def _estimate(self, statement: Compute) -> None:
         (array,), time, operations, loads, hazards = statement.results, 0, 0, 0, 0
+        roundings = set[str]()
         for nest in statement.nests:
             along, count = costs.vector_axis(nest.axes), indices.typical_count(nest.axes)
             for node in nest.nodes:
+                roundings.update(_roundings(node))
                 time += costs.of_arithmetic(node)
                 operations += isinstance(node, Apply)
                 if not isinstance(node, Load):
                     continue
+                if node.array in self._likely_inlined:
+                    roundings |= self._work[node.array].roundings
                 is_repeated = 4 * indices.typical_count(node.axes) <= count
                 if node.array in self._likely_inlined and not is_repeated:
                     inner = self._work[node.array]
@@ -161,7 +169,7 @@ class _Decider:
                 time += inner.time + costs.GATHER * inner.loads * costs.is_gathered(node, along)
                 operations, loads = operations + inner.operations, loads + inner.loads
                 hazards |= inner.hazards | self._overwriters.get(node.array, 0)
-        self._work[array] = _Work(time, operations, loads, hazards)
+        self._work[array] = _Work(time, operations, loads, hazards, frozenset(roundings))
         is_cheap = operations <= choices.CHEAP_OPERATIONS
         if (is_cheap or self._users[array] == 1) and not statement.nests[0].reductions:
             self._likely_inlined.add(array)
@@ -195,6 +203,8 @@ class _Decider:
                 return "it reads an array that is updated in place before its reader runs"
         if (len(reads) - 1) * work.operations > choices.MOST_REPEATED_OPERATIONS:
             return f"its {work.operations} operations would be written at {len(reads)} places"
+        if len(reads) > 1 and array in self._compared and len(work.roundings) > 1:
+            return "it is compared, and two copies of its code could round differently"
         for root, load in reads:
             if reason := _against_read(statement, root, load):
                 return reason
@@ -207,6 +217,28 @@ class _Decider:
         updates = (x for i, x in enumerate(self._statements) if hazards >> i & 1) if hazards else ()
         copied = (x for update in updates for x in dependencies.overwritten(update))
         return any(typical(array.nbytes) <= typical(x.nbytes) for x in copied)
+
+
+def _roundings(node: Node) -> tuple[str, ...]:
+    """A product and a sum together may or may not become one instruction with one rounding."""
+    if isinstance(node, Apply) and not node.bounds:
+        if node.name in ("add", "subtract", "multiply"):
+            return ("product" if node.name == "multiply" else "sum",)
+        return ("product", "sum") if node.name in functions.BY_NAME else ()
+    return ()
+
+
+def _compared(block: Sequence[Statement]) -> set[Array]:
+    """The floats that are compared with other arrays, as in `x == x.max()`, also through views."""
+    found = set[Array]()
+    for statement in (x for x in reversed(block) if isinstance(x, Compute)):
+        if isinstance(statement.element, Load) and statement.results[0] in found:
+            found.add(statement.element.array)
+        for node in (x for nest in statement.nests for x in nest.nodes):
+            if isinstance(node, Apply) and node.name.startswith("compare"):
+                arrays = [x.array for x in node.arguments if isinstance(x, Load) and not x.bounds]
+                found.update(arrays if len(arrays) > 1 else ())
+    return found
 
 
 def _kind_of(nest: Nest) -> tuple[tuple[Axis, ...], bool] | None:
@@ -227,6 +259,8 @@ def _against_read(statement: Compute, root: _Root, load: Load) -> str | None:
     if kind := _kind_of(statement.nests[0]):
         if any(axis.number < 0 for axis in load.axes) or root.nest.ordered:
             return "it is a reduction, and is read within another or by a scatter"
+        if not all(x in load.axes or costs.is_short(x) for x in root.nest.axes):
+            return "it is a reduction, and a reader has more axes"
         if root.reduced not in (None, kind):
             return "it is a reduction, and a reader has another of a different kind"
         if kind[1] and root.operations > indices.typical_count(kind[0]) // 2:

@@ -114,9 +114,8 @@ def _divided(index: Index, divisor: Size) -> tuple[Index, Index]:
 def _common_unit(index: Index, divisor: Size) -> Size | None:
     """A factor of the divisor, of which the index has a multiple plus less than one more."""
     for _, factor in index.terms:
-        is_factor = factor not in (1, divisor) and is_never_negative(factor)
-        is_factor = is_factor and exact_quotient(divisor, factor)
-        if is_factor and is_below(_divided(index, factor)[1], factor):
+        is_proper = factor not in (1, divisor) and is_never_negative(factor)
+        if is_proper and exact_quotient(divisor, factor) and is_below(_divided(index, factor)[1], factor):
             return factor
     return None
 

@@ -75,7 +75,7 @@ def of_nest(nest: Nest) -> Size:
         time *= choices.LANES // 2 if is_scalar else 1
         for reduce in nest.reductions:
             inner = (x for x in rewriting.walk([reduce]) if not x.axes <= {*nest.axes})
-            time += _of_loop(inner, (*nest.axes, *reduce.over), [])
+            time += _of_loop(inner, (*(x for x in nest.axes if x in reduce.axes), *reduce.over), [])
         _TIMES[nest] = time
     return _TIMES[nest]
 

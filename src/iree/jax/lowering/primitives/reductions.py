@@ -1,16 +1,19 @@
 """Reductions along axes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
 from iree.jax.lowering.primitives.long_sums import BLOCK, add_blocks, long_sum, split_into_blocks
 from iree.jax.lowering.primitives.registry import (
     Rules,
+    at_most,
     is_complex,
     is_float,
     stock,
@@ -20,6 +23,8 @@ from iree.jax.lowering.primitives.registry import (
 rule = Rules()
 
 _NOT_ARITHMETIC = "cond", "optimization_barrier", "scan", "while"
+# Rows of up to this length fill no more than two vectors, so vectors had better lie across rows.
+_SHORT_ROW = 32
 
 
 @rule("reduce_sum")
@@ -42,6 +47,30 @@ def _sum(x: Array, *, axes: tuple[int, ...], **params: Any) -> Any:
 @rule("reduce_prod")
 def _product(x: Array, **params: Any) -> Any:
     return stock("reduce_prod", widened(x), **params).astype(x.dtype)
+
+
+@rule("argmax")
+def _argmax(x: Array, **params: Any) -> Any:
+    return _first_extreme("argmax", jnp.max, x, **params)
+
+
+@rule("argmin")
+def _argmin(x: Array, **params: Any) -> Any:
+    return _first_extreme("argmin", jnp.min, x, **params)
+
+
+def _first_extreme(
+    name: str, extreme: Callable[..., Array], x: Array, *, axes: tuple[int], index_dtype: Any
+) -> Any:
+    """Finds a row's extreme and then its first place, since both take their terms in any order."""
+    (axis,), is_narrow = axes, x.dtype.itemsize < 4 or np.dtype(index_dtype).itemsize < 4
+    if is_narrow or math.prod(x.shape[axis + 1 :]) != 1 or at_most(x.shape[axis], _SHORT_ROW):
+        return stock(name, x, axes=axes, index_dtype=index_dtype)
+    # Both passes must see the same bits.
+    x = lax.optimization_barrier(x) if is_float(x) else x
+    is_extreme = (x == extreme(x, axis, keepdims=True)) | jnp.isnan(x)
+    places = lax.broadcasted_iota(index_dtype, x.shape, axis)
+    return jnp.where(is_extreme, places, x.shape[axis] - 1).min(axis).astype(index_dtype)
 
 
 @rule("reduce")
