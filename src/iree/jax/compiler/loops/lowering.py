@@ -26,6 +26,7 @@ from iree.jax.compiler.loops.nodes import (
     Quotient,
     Reduce,
     Remainder,
+    Scan,
 )
 from iree.jax.compiler.loops.statements import (
     AnyActive,
@@ -233,8 +234,9 @@ def _folded(array: Array, nests: Sequence[Nest]) -> np.ndarray[Any, Any] | None:
     """The elements of a few integers that follow from constants, as the corner of an update may."""
     if array.dtype.kind not in "iu" or array.size not in range(choices.LARGEST_FOLDED + 1):
         return None
-    if any(nest.reductions or any(x.array.data is None for x in nest.loads) for nest in nests):
-        return None
+    for node in (node for nest in nests for node in nest.nodes):
+        if isinstance(node, Reduce | Scan) or (isinstance(node, Load) and node.array.data is None):
+            return None
     data = np.zeros(array.shape, array.dtype)
     for nest in nests:
         for store in statements.unrolled(nest, nest.axes).stores:

@@ -12,7 +12,17 @@ from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import dtypes, functions
 from iree.jax.compiler.loops import indices, rewriting
-from iree.jax.compiler.loops.nodes import Apply, Array, Axis, Clamp, DType, IndexValue, Load, Node, Scan
+from iree.jax.compiler.loops.nodes import (
+    Apply,
+    Array,
+    Axis,
+    Clamp,
+    DType,
+    IndexValue,
+    Load,
+    Node,
+    Scan,
+)
 from iree.jax.compiler.loops.statements import Branch, Call, Compute, Loop, Nest, Statement
 
 GATHER = choices.LANES * choices.GATHERED_ELEMENT
