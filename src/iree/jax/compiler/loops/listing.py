@@ -1,5 +1,6 @@
 """Prints the loop IR. Blocks that compute the same print alike, so a listing is also a key."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -53,7 +54,7 @@ class _Printer:
     def declare(self, arrays: Iterable[Array]) -> str:
         def declared(x: Array) -> str:
             name = self._arrays.setdefault(x, f"a{len(self._arrays)}")
-            return f"{name}: {x.dtype.name}[{', '.join(map(str, x.shape))}]"
+            return f"{name}: {x.dtype.name}[{', '.join(map(str, x.shape))}]{_contents(x)}"
 
         return ", ".join(map(declared, arrays))
 
@@ -133,6 +134,13 @@ class _Printer:
         return f"reduce {terms_} for {_ranges(node.over)} from {starts} by {by} in {node.block}s"
 
 
+def _contents(array: Array) -> str:
+    """The scheduler may write a table's elements into a kernel, so they belong to its key."""
+    if array.data is None:
+        return ""
+    return f" holding {hashlib.sha256(array.data.tobytes()).hexdigest()[:16]}"
+
+
 def _name(axis: Axis) -> str:
     return f"i{axis.number}" if axis.number >= 0 else f"r{-axis.number}"
 
@@ -146,4 +154,6 @@ def _constant(x: Constant) -> str:
         return f"{x.dtype.name}({x.value})"
     held = dtypes.computed_as(x.dtype)
     number = np.array(x.value, f"u{held.itemsize}").view(held)
-    return f"{x.dtype.name}({hex(x.value) if np.isnan(number) else number})"
+    # Unlike `str`, this does not depend on NumPy's print options.
+    text = hex(x.value) if np.isnan(number) else repr(number.item())
+    return f"{x.dtype.name}({text})"
