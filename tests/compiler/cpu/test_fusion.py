@@ -23,3 +23,18 @@ def test_kernels_that_differ_only_in_a_table_are_not_confused(as_if_large):
         return x
 
     assert_matches_jax(function, np.arange(16, dtype=np.int32))
+
+
+def test_strips_share_no_counter_when_their_small_arrays_outgrow_the_registers():
+    def step(state):
+        arrays, count = state
+        return [
+            (a + b) / 2 for a, b in zip(arrays, arrays[1:] + arrays[:1], strict=True)
+        ], count + 1
+
+    def function(x):
+        return lax.while_loop(lambda s: s[1] < 200, step, ([x + n for n in range(100)], 0))
+
+    artifact = ij.export(function, x := normal(4096))
+    assert "batch" in kernels_of(artifact)
+    assert_close(artifact.load()(x), jax.jit(function)(x), 1e-4)

@@ -46,7 +46,8 @@ def write(fused: Fused, target: Target, polls: bool) -> Interface:
         block = dataclasses.replace(block, statements=batch.statements)
         # Simplifying may have changed the order in which the nests load them.
         vars(block)["inputs"] = fused.block.inputs
-    program = Program(block, cut.nbytes if cut else lambda array: array.nbytes)
+    common = set(block.results).difference(cut.batch.layouts) if cut else ()
+    program = Program(block, cut.nbytes if cut else lambda array: array.nbytes, common)
     operands = [
         *program.donated,
         *(i for i, _ in enumerate(block.inputs) if i not in program.donated),

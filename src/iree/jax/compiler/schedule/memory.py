@@ -3,7 +3,7 @@
 The block becomes steps over buffers, as a procedure does. A launch among them is a statement.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from iree.jax.compiler import choices
 from iree.jax.compiler.ir.polynomials import Size
@@ -16,11 +16,14 @@ from iree.jax.compiler.plan.steps import Buffer, Copy, Launch, Port, Procedure, 
 class Program:
     """`nbytes` gives the memory that an array needs at a time.
 
+    Every workgroup computes all of the `common` results, so it must do so in memory of its own.
     `donated` pairs inputs with the results that take their memory, by their positions.
     """
 
-    def __init__(self, block: Block, nbytes: Callable[[Array], Size]) -> None:
-        self._block, self._nbytes = block, nbytes
+    def __init__(
+        self, block: Block, nbytes: Callable[[Array], Size], common: Container[Array] = ()
+    ) -> None:
+        self._block, self._nbytes, self._common = block, nbytes, common
         self.donated = self._find_heirs()
         # A result that cannot take its input's memory must not seem to.
         while lost := self._place():
@@ -68,7 +71,9 @@ class Program:
     def _buffer(self, array: Array, role: Role = Role.TEMPORARY) -> Buffer:
         nbytes = self._nbytes(array)
         is_own = role is Role.TEMPORARY and self._is_small(array) and array not in self._unread
-        if is_own and self.stack_bytes + nbytes <= choices.REGISTER_BYTES:
+        if is_own and (
+            array in self._common or self.stack_bytes + nbytes <= choices.REGISTER_BYTES
+        ):
             role, self.stack_bytes = Role.REGISTER, self.stack_bytes + nbytes
         self.arrays[buffer := Buffer(nbytes, role)] = array
         return buffer
