@@ -38,3 +38,12 @@ def test_strips_share_no_counter_when_their_small_arrays_outgrow_the_registers()
     artifact = ij.export(function, x := normal(4096))
     assert "batch" in kernels_of(artifact)
     assert_close(artifact.load()(x), jax.jit(function)(x), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_narrow_floats_are_summed_before_they_are_added_to_a_large_number(dtype):
+    def function(x, places):
+        return x + jnp.zeros_like(x).at[places].add(1)
+
+    x, places = np.full(1000, 2048, dtype), np.zeros(128, np.int32)
+    assert_close(ij.export(function, x, places).load()(x, places), function(x, places), 0)

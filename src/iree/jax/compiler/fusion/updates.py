@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from iree.jax.compiler.fusion import dependencies
 from iree.jax.compiler.ir import polynomials
+from iree.jax.compiler.kernels import dtypes
 from iree.jax.compiler.loops import expressions, indices, statements
 from iree.jax.compiler.loops.elements import Formula
 from iree.jax.compiler.loops.nodes import Apply, Array, Expression, Load
@@ -164,6 +165,11 @@ class _Rewriter:
 
 def _only_adds(chain: Sequence[Compute]) -> bool:
     """Whether updates of zeros do what additions would. The first may set each element once."""
+    dtype = chain[0].results[0].dtype
+    may_repeat = chain[1:] or any(nest.ordered for nest in chain[0].nests)
+    # A large narrow float would lose each of the terms that are added to it one by one.
+    if may_repeat and dtypes.computed_as(dtype) != dtype:
+        return False
     return all(
         store.combiner == "add" or (step is chain[0] and not store.combiner and not nest.ordered)
         for step in chain
