@@ -121,7 +121,7 @@ class Quotient(Node):
         if self.index.bounds:
             low, high = self.index.bounds
             whole = polynomials.exact_quotient(high + 1, self.divisor)
-            if isinstance(low + high + self.divisor, int) and isinstance(self.divisor, int):
+            if all(isinstance(x, int) for x in (low, high, self.divisor)):
                 self.bounds = max(low, 0) // self.divisor, high // self.divisor
             elif whole is not None:
                 self.bounds = 0, whole - 1

@@ -53,7 +53,9 @@ def without_divisions(nest: Nest, fixed: Collection[Axis]) -> Nest:
     """Splits each axis that a reshape has merged from two, unless it is `fixed`."""
     while found := next(_splits(nest, {*fixed, *scanned_axes(nest)}), None):
         axis, count, length = found
-        free = 1 + max(abs(x.number) for x in nest.nodes if isinstance(x, Axis))
+        reduced = (x for reduce in nest.reductions for x in reduce.over)
+        used = (x for x in (*nest.axes, *reduced, *nest.nodes) if isinstance(x, Axis))
+        free = 1 + max(abs(x.number) for x in used)
         first = free if axis.number >= 0 else -free - 1
         parts = Axis(first, count), Axis(first + 1, length)
         axes = [new for old in nest.axes for new in (parts if old is axis else (old,))]
@@ -78,7 +80,8 @@ def in_parts(nest: Nest, fixed: Collection[Axis]) -> list[Nest]:
     In each part the choice is then known, and the loads are adjacent.
     """
     axis = costs.vector_axis(nest.axes)
-    if not axis or not isinstance(axis.size, int) or axis in {*fixed, *nest.ordered}:
+    # The windows of a scatter may overlap, so their parts would be stored out of order.
+    if not axis or not isinstance(axis.size, int) or axis in fixed or nest.ordered:
         return [nest]
     cuts = sorted({0, axis.size, *(x for x in _cuts(nest, axis) if 0 < x < axis.size)})
     if not 2 < len(cuts) <= choices.MOST_PARTS + 1 or scanned_axes(nest):
