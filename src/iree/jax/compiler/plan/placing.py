@@ -169,8 +169,9 @@ class _Coalescer:
             return False
         # In a chain of swaps, two buffers can take turns.
         source.lifetime |= self._copies[copy][0]
-        for partner in target.partners:
-            if self._join(copy.source, partner):
+        turns = [(copy.source, x) for x in target.partners]
+        for pair in (*turns, *((copy.target, x) for x in source.partners)):
+            if self._join(*pair):
                 break
         self.groups[copy.source].partners.append(copy.target)
         self.groups[copy.target].partners.append(copy.source)
