@@ -6,6 +6,7 @@ import pytest
 
 import iree.jax as ij
 from iree.jax.compiler import choices, pipeline
+from iree.jax.compiler.plan import planning
 from iree.jax.compiler.toolchain import sources
 
 import programs
@@ -66,6 +67,21 @@ def patch_compiler(monkeypatch):
         monkeypatch.setattr(owner, name, value)
 
     return patch
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plan of each procedure that the test has exported, by its name. The passes always run."""
+    found = {}
+
+    def planned(*args, original=planning.planned):
+        plan = original(*args)
+        found[plan.name] = plan
+        return plan
+
+    monkeypatch.setattr(planning, "planned", planned)
+    monkeypatch.setattr(pipeline, "run", lambda unit, use_cache, run=pipeline.run: run(unit))
+    return found
 
 
 @pytest.fixture

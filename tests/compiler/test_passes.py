@@ -1,6 +1,6 @@
 """Each pass alone, on the file of its name in `passes`. None of this runs iree-compile.
 
-A file's `CHECK` lines are FileCheck's. `AFTER` names a pass to run first, and `DONATED` lists the
+A file's `CHECK` lines are FileCheck's. `AFTER` names passes to run first, and `DONATED` lists the
 arguments of the first function that the results of the same numbers may take.
 """
 
@@ -17,6 +17,7 @@ from iree.jax.compiler import pipeline
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.machines import Machine, Tiles
+from iree.jax.compiler.loops import listing as loops
 from iree.jax.compiler.plan import listing
 from iree.jax.compiler.repairs import wasm
 from iree.jax.compiler.unit import Unit
@@ -45,6 +46,13 @@ def unit_of(text):
     return unit
 
 
+def text_of(unit):
+    if unit.plan:
+        return listing.text(unit.plan)
+    parts = [loops.text(x.block, [*x.sources], with_reasons=True) for x in unit.loops]
+    return "\n".join(parts) or unit.module.operation.get_asm(assume_verified=True)
+
+
 def outcome(name, text):
     unit = unit_of(text)
     try:
@@ -53,9 +61,7 @@ def outcome(name, text):
     except ij.CompileError as error:
         return f"error: {error}"
     lines = [
-        listing.text(unit.plan)
-        if unit.plan
-        else unit.module.operation.get_asm(assume_verified=True),
+        text_of(unit),
         f"globals: {', '.join(unit.globals)}",
         f"shared: {sorted(unit.shared)}",
         f"driver: {unit.machine.platform.driver}",

@@ -194,20 +194,9 @@ def test_the_verifier_refuses_each_placement_that_changes_an_answer(monkeypatch)
 
 
 @pytest.fixture
-def plan_of(monkeypatch, empty_cache):
-    """Exports a program, and gives its module and the plan of its first procedure."""
-    plans = []
-
-    def planned(*args, original=planning.planned):
-        plans.append(original(*args))
-        return plans[-1]
-
-    def export(what, *args):
-        module = ij.export(what, *args).load()
-        return module, next(plan for plan in plans if "$" not in plan.name)
-
-    monkeypatch.setattr(planning, "planned", planned)
-    return export
+def plan_of(plans):
+    """Exports a function, and gives its module and its plan."""
+    return lambda function, *args: (ij.export(function, *args).load(), plans["main"])
 
 
 def large(plan, kind):

@@ -42,7 +42,7 @@ def test_each_kernel_has_a_cost_and_a_line(sections):
     "remark",
     [
         f"{line(2)}: `dot_general` packs an operand at each call",
-        f"{line(2)}: `reduce_max` is not fused with `transpose` after it",
+        f"{line(2)}: `exp` is stored, not computed where it is read: its readers would do 2 times",
         "The module runs on the calling thread",
     ],
 )
@@ -53,14 +53,16 @@ def test_each_fallback_has_a_line_and_a_reason(sections, remark):
 def test_the_peak_memory_is_the_plans(sections):
     total, arena, results = (int(n.replace(",", "")) for n in re.findall(BYTES, sections[2])[2:])
     assert f"constants take {W.nbytes:,} bytes" in sections[2]
-    assert total == arena + results and results == 4 * 256**2 and results <= arena <= 2 * results
+    assert total == arena + results and results == 4 * 256**2
+    # The scores, their exponentials, and the sum of each row.
+    assert results <= arena <= 2 * results + 4 * 256
 
 
 def test_a_loop_that_stays_on_the_host_says_why():
     text = ij.explain(
         lambda x: jax.lax.fori_loop(0, 5, lambda _, y: jnp.flip(y) + y, x), normal(2**21)
     )
-    assert "`while` runs on the host, not inside one kernel: an iteration takes" in text
+    assert "`while` is run by the plan, with a launch for each step: its steps are worth" in text
 
 
 def kernels_in(text):
@@ -121,7 +123,7 @@ def test_a_kernel_in_a_scan_counts_once_for_each_iteration():
 
 
 def test_each_pass_has_a_time(sections):
-    assert {"trace", "link", "fuse-rows"} < set(re.findall(r"\d s  (\S+)", sections[3]))
+    assert {"trace", "link", "choose-storage"} < set(re.findall(r"\d s  (\S+)", sections[3]))
 
 
 def test_a_dump_has_a_numbered_file_for_each_pass(tmp_path, empty_cache, monkeypatch):

@@ -26,6 +26,8 @@ def test_more_layers_trace_no_more_kernels(empty_cache, monkeypatch):
             ij.export(layers, X)
         return len(made)
 
+    # A process traces each elementary function once, to measure it.
+    traces(1)
     assert traces(3) == traces(6) > 0
 
 

@@ -74,15 +74,20 @@ DYNAMIC = {
     ),
     "sort": lambda x: thrice(lambda i, y: jnp.sort(y * (i - 1.5), 0) + x, x),
 }
+# A loop is one kernel if its steps are short at any size, or its rows need nothing of each other.
+WHOLE_LOOPS = {
+    **{name: ["loop"] for name in ("recurrence", "gradient")},
+    **{name: ["batch"] for name in ("swap", "lookup", "nested", "points")},
+}
 
 
 @pytest.mark.parametrize(
     "name", ["gradient", "batch", *slow(*sorted(set(DYNAMIC) - {"gradient", "batch"}))]
 )
-def test_a_loop_over_dynamic_arrays_is_one_kernel_unless_they_are_large(name):
+def test_a_loop_over_dynamic_arrays_is_compiled_once_for_all_sizes(name):
     least = 2 if name in FUSED else 1
     artifact = ij.export(DYNAMIC[name], ij.like(X, shape="n, _", constraints=[f"n >= {least}"]))
-    assert "loop" in kernels_of(artifact)
+    assert [x for x in kernels_of(artifact) if x in ("loop", "batch")] == WHOLE_LOOPS.get(name, [])
     module = artifact.load()
     for rows in (least, 2, 37, 500 if name in ("gradient", "recurrence") else 300_000):
         x = normal(rows, 20) / 4

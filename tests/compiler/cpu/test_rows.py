@@ -42,7 +42,7 @@ def all_kinds(x):
 def test_reductions_that_are_spread_over_their_rows(shape):
     x = normal(*shape)
     artifact = ij.export(all_kinds, x)
-    assert "rows" in kernels_of(artifact)
+    assert ("rows" in kernels_of(artifact)) == (x.size > shape[-1])
     module = artifact.load()
     assert_close(module(x), jax.jit(all_kinds)(x))
     x.flat[[3, -1]] = np.nan, np.inf

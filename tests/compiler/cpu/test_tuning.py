@@ -22,12 +22,12 @@ def test_only_work_that_is_known_to_be_small_stays_on_the_calling_thread(x, devi
 
 
 @pytest.mark.parametrize("weight_dtype", ["float32", "float16"])
-def test_a_region_whose_kernel_iree_refuses_falls_back_alone(
+def test_once_iree_refuses_a_fused_kernel_only_the_templates_stay_fused(
     weight_dtype, as_if_large, patch_compiler
 ):
     def code(kernel, original=native.code):
         unknown = 'llvm.call_intrinsic "llvm.unknown"() : () -> ()\n'
-        is_spoiled = kernel.label == "rows_2x4000"
+        is_spoiled = kernel.label.startswith("rows")
         return original(kernel).replace("llvm.return", f"{unknown * is_spoiled}llvm.return")
 
     def function(x):
@@ -38,7 +38,7 @@ def test_a_region_whose_kernel_iree_refuses_falls_back_alone(
     x, weight = normal(2, 4000), normal(4000, 32).astype(np.float16).astype(np.float32) / 64
     with pytest.warns(UserWarning, match="a part of the program without tuning"):
         artifact = ij.export(function, x, weight_dtype=weight_dtype)
-    assert [x for x in kernels_of(artifact) if x in ("matmul", "rows")] == ["matmul", "rows"]
+    assert set(kernels_of(artifact)) == {"matmul", "map", "reduce"}
     assert_close(artifact.load()(x), jax.jit(function)(x), 1e-4)
 
 

@@ -4,6 +4,7 @@ import optax
 import pytest
 
 import iree.jax as ij
+from iree.jax.compiler.plan.steps import Role
 
 from helpers import assert_close, kernels_of, normal
 
@@ -18,10 +19,16 @@ STEPS = {
     "read_through_a_broadcast": lambda a, b, x: (a + a[:1], b + x[0], 0),
     "argument_is_kept": lambda a, b, x: (a + b, x, 0),
 }
+# The new values that need new memory, since their old ones are still read or handed on.
+NOT_IN_PLACE = {
+    "apart_but_reading_the_other": "ab",
+    "old_values_are_returned": "a",
+    "old_value_moves_on": "a",
+}
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_an_update_in_place_loses_no_old_value(name):
+def test_an_update_in_place_loses_no_old_value(name, plans):
     class Pair(ij.Program):
         a, b = A, B
 
@@ -33,7 +40,8 @@ def test_an_update_in_place_loses_no_old_value(name):
             return self.a, self.b
 
     artifact = ij.export(Pair)
-    assert "update" in kernels_of(artifact)
+    moved = (key[0] for key, x in plans["step"].stores.items() if x.role is not Role.STATE)
+    assert "".join(sorted(moved)) == NOT_IN_PLACE.get(name, "")
     for module in (artifact.load(), artifact.load()):
         state, found, expected = (A, B), [], []
         for _ in range(3):
