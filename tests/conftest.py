@@ -6,7 +6,7 @@ import pytest
 
 import iree.jax as ij
 from iree.jax.compiler import choices, pipeline
-from iree.jax.compiler.plan import planning
+from iree.jax.compiler.planner import planning
 from iree.jax.compiler.toolchain import sources
 
 import programs

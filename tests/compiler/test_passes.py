@@ -16,8 +16,8 @@ import iree.jax as ij
 from iree.jax.compiler import pipeline
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.globals import Global
-from iree.jax.compiler.machines import Machine, Tiles
 from iree.jax.compiler.loops import listing as loops
+from iree.jax.compiler.machines import Machine, Tiles
 from iree.jax.compiler.plan import listing
 from iree.jax.compiler.repairs import wasm
 from iree.jax.compiler.unit import Unit

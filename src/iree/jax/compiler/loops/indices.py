@@ -115,7 +115,11 @@ def _common_unit(index: Index, divisor: Size) -> Size | None:
     """A factor of the divisor, of which the index has a multiple plus less than one more."""
     for _, factor in index.terms:
         is_proper = factor not in (1, divisor) and is_never_negative(factor)
-        if is_proper and exact_quotient(divisor, factor) and is_below(_divided(index, factor)[1], factor):
+        if (
+            is_proper
+            and exact_quotient(divisor, factor)
+            and is_below(_divided(index, factor)[1], factor)
+        ):
             return factor
     return None
 
