@@ -273,3 +273,27 @@ def test_narrow_floats_are_summed_before_they_are_added_to_a_large_number(dtype)
 
     x, places = np.full(1000, 2048, dtype), np.zeros(128, np.int32)
     assert_close(ij.export(function, x, places).load()(x, places), function(x, places), 0)
+
+
+def test_an_array_that_is_compared_with_its_maximum_is_computed_once(tmp_path, monkeypatch):
+    def is_largest(a, b, c):
+        x = a * b + c
+        return x == x.max(-1, keepdims=True), a * b
+
+    monkeypatch.setenv("IREE_JAX_DUMP_DIR", str(tmp_path))
+    args = [normal(64, 100, seed=seed) for seed in range(3)]
+    assert (ij.export(is_largest, *args).load()(*args)[0].sum(-1) == 1).all()
+    assert "could round differently" in next(tmp_path.glob("*choose-storage*")).read_text()
+
+
+@pytest.mark.parametrize("shape", [None, "rows, columns"])
+def test_argmax_of_long_rows_takes_the_first_extreme_or_the_first_nan(shape):
+    x = np.round(normal(7, 100))
+    x[0, [70, 41]], x[1], x[2], x[3, 99], x[4] = np.nan, -np.inf, np.inf, 9, 0
+    x[4, :50] = -0.0
+
+    def places(x):
+        whole = jnp.nan_to_num(x).astype(jnp.int32)
+        return x.argmax(1), x.argmin(1), x.argmax(), whole.argmax(1), whole.argmin(1)
+
+    assert_close(ij.export(places, ij.like(x, shape=shape)).load()(x), jax.jit(places)(x), 0)

@@ -106,6 +106,8 @@ ACROSS_LANES, TRANSPOSING = 10, 5
 LONGEST_SHUFFLED_STRIDE = 9
 # In any other load of a kernel, elements up to this far apart are picked from one longer vector.
 LONGEST_PICKED_STEP = 4
+# An operand of up to so many bytes is copied to the stack, if another layout suits its kernel.
+LARGEST_STAGED_OPERAND = 2**11
 # A longer body is written once, and its last vector overlaps the one before or has a mask.
 LONGEST_COPIED_BODY = 24
 # The operations that unrolling short axes may come to.

@@ -61,6 +61,8 @@ def write(fused: Fused, target: Target, polls: bool) -> Interface:
         arrays.bind(program.results[position], block.results[position])
     scratch = arrays.allocate(program)
     sequencer = functools.partial(Sequencer, program, arrays, target, flag)
+    for staged in arrays.staged:
+        sequencer({}, {}).copy(*staged)
     if cut:
         _write_strips(cut, sequencer)
     else:

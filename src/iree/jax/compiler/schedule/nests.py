@@ -188,6 +188,8 @@ class _Writer:
         partner, vector = self._order.partner, self._order.vector
         assert partner and vector
         height, width = lane_count(rows.index), lane_count(columns.index)
+        # LLVM transposes sides of other lengths with several times as many instructions.
+        tall, wide = (1 << (n - 1).bit_length() for n in (height, width))
         tiles: dict[Load, statements.Array] = {}
         for number, load in enumerate(self._order.turned):
             tiles[load] = tile = self._site.tile(
@@ -196,14 +198,14 @@ class _Writer:
             with statements.loop(0, width) as column:
                 step = column if columns.real is None else values.minimum(column, columns.real - 1)
                 place = {vector: start_of(columns.index) + step, partner: rows.index}
-                tile[Lanes.of(column * height, height),] = scope.at(place, rows.real).value(load)
-            whole = Lanes(0, width * height)
-            tile[whole,] = shuffles.transposed(tile[whole,], width)
+                tile[Lanes.of(column * tall, height),] = scope.at(place, rows.real).value(load)
+            whole = Lanes(0, wide * tall)
+            tile[whole,] = shuffles.transposed(tile[whole,], wide)
         scope = scope.at({vector: columns.index}, columns.real)
         scope.hoist(self._roots)
         with statements.loop(0, height if rows.real is None else rows.real) as row:
             inner = scope.at({partner: start_of(rows.index) + row})
-            inner.known |= {x: tile[Lanes.of(row * width, width),] for x, tile in tiles.items()}
+            inner.known |= {x: tile[Lanes.of(row * wide, width),] for x, tile in tiles.items()}
             self._body(inner)
 
     def _body(self, scope: NestScope) -> None:

@@ -121,9 +121,12 @@ def _along(nest: Nest, found: Sequence[Dimension], vector: Dimension, target: Ta
         if len(_inside(nest.reductions)) <= 2 * choices.LONGEST_COPIED_BODY:
             totals = max(sum(len(x.terms) for x in first), 1)
             lanes = _with_accumulators(lanes, vector, totals, widest)
-    elif is_brief and isinstance(vector.size, int) and vector.size * widest <= choices.SMALL_BYTES:
-        # Without a loop, LLVM can keep a small array in registers.
-        lanes = max(lanes, 1 << (vector.size - 1).bit_length())
+    elif isinstance(vector.size, int) and vector.size * widest <= choices.SMALL_BYTES:
+        # Without a loop, LLVM can keep a small array in registers. And a load from two vectors
+        # that overlap would wait until both are in the cache.
+        is_ragged = vector.size % lanes and vector.size < 2 * lanes
+        if is_brief or (is_ragged and nest.operations <= choices.MOST_UNROLLED_OPERATIONS // 2):
+            lanes = max(lanes, 1 << (vector.size - 1).bit_length())
     return Order(found, vector, lanes)
 
 

@@ -1,7 +1,7 @@
 """Writes the statements of a kernel one after another, with their loops and branches."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -56,10 +56,12 @@ class Sequencer:
         self._site = nests.Site(target, arrays.memory, self._locate, arrays.tile, outer, extents)
 
     def write(self, block: Steps) -> None:
+        cut = self._arrays.strips
         for step in block:
             statement = self.program.statements.get(step)
             if isinstance(step, Copy):
-                self._copy(step.source, step.target)
+                source, target = self._homes[step.source], self._homes[step.target]
+                self.copy(source, target, self.program.arrays[step.target])
             elif isinstance(step, steps.Loop) and statement:
                 self._loop(step, may_run_long(statement))
             elif isinstance(step, steps.Branch):
@@ -69,25 +71,16 @@ class Sequencer:
             else:
                 assert isinstance(statement, Compute)
                 for nest in statement.nests:
-                    nests.write(self._in_strip(nest), self._site)
+                    nests.write(cut.part(nest) if cut else nest, self._site)
 
     def _locate(self, array: Array, index: Indices) -> tuple[Array, Index]:
         return self._arrays.locate(self._homes[self.program.buffers[array]], array, index)
 
-    def _in_strip(self, nest: Nest) -> Nest:
-        """With the items of the current strip in place of all."""
-        if not (cut := self._arrays.strips):
-            return nest
-        item, within = cut.batch.item, [cut.within] * (cut.length > 1)
-        axes = [new for old in nest.axes for new in (within if old is item else (old,))]
-        place = indices.total([(cut.strip, cut.length), *((x, 1) for x in within)])
-        return nest.substituted({item: place}, axes)
-
-    def _copy(self, source: Buffer, target: Buffer) -> None:
-        """It moves bits, since a conversion to the dtype of computing could change a NaN."""
-        homes, array = (self._homes[source], self._homes[target]), self.program.arrays[target]
-        if homes[0] is homes[1]:
+    def copy(self, source: Hashable, target: Hashable, array: Array) -> None:
+        """Copies between two homes. It moves bits, since a conversion could change a NaN."""
+        if source is target:
             return
+        homes = source, target
         cut, nest = self._arrays.strips, filling(array, lambda index: Load(array, index))
         if cut and array in cut.batch.layouts:
             outer, inner = cut.batch.layouts[array]
@@ -96,7 +89,7 @@ class Sequencer:
             index = (*index[: len(outer)], indices.of(cut.batch.item), *index[len(outer) + 1 :])
             index = indices.reshaped(index, (*outer, cut.batch.count, *inner), array.shape)
             store = dataclasses.replace(nest.stores[0], index=index, value=Load(array, index))
-            nest = self._in_strip(Nest((*axes[:place], cut.batch.item, *axes[place:]), (store,)))
+            nest = cut.part(Nest((*axes[:place], cut.batch.item, *axes[place:]), (store,)))
         (store,) = nest.stores
         (given, read), (kept, written) = (self._arrays.locate(x, array, store.index) for x in homes)
         raw = {

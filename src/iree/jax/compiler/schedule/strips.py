@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from iree.jax.compiler import choices
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Size, typical
-from iree.jax.compiler.loops import nodes, statements
+from iree.jax.compiler.loops import indices, nodes, statements
 from iree.jax.compiler.loops.items import Batch
 from iree.jax.compiler.loops.nodes import Array, Axis
-from iree.jax.compiler.loops.statements import AnyActive, Loop
+from iree.jax.compiler.loops.statements import AnyActive, Loop, Nest
 from iree.jax.compiler.schedule import costs
 
 
@@ -36,6 +36,13 @@ class Strips:
     @property
     def workgroups(self) -> Size:
         return polynomials.ceil_divide(self.strip.size, self.each)
+
+    def part(self, nest: Nest) -> Nest:
+        """The nest with the items of the current strip in place of all."""
+        item, within = self.batch.item, [self.within] * (self.length > 1)
+        axes = [new for old in nest.axes for new in (within if old is item else (old,))]
+        place = indices.total([(self.strip, self.length), *((x, 1) for x in within)])
+        return nest.substituted({item: place}, axes)
 
     def nbytes(self, array: Array) -> Size:
         """The memory of an array's part in one strip."""
