@@ -14,6 +14,7 @@ from iree.jax.compiler.loops import indices, statements
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.schedule import kernel
 
+import random_fusions
 from helpers import assert_close, assert_matches_jax, kernels_of, normal, slow
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs code for x86")
@@ -278,11 +279,11 @@ def test_narrow_floats_are_summed_before_they_are_added_to_a_large_number(dtype)
 def test_an_array_that_is_compared_with_its_maximum_is_computed_once(tmp_path, monkeypatch):
     def is_largest(a, b, c):
         x = a * b + c
-        return x == x.max(-1, keepdims=True), a * b
+        return x == x.max(-1, keepdims=True)
 
     monkeypatch.setenv("IREE_JAX_DUMP_DIR", str(tmp_path))
     args = [normal(64, 100, seed=seed) for seed in range(3)]
-    assert (ij.export(is_largest, *args).load()(*args)[0].sum(-1) == 1).all()
+    assert (ij.export(is_largest, *args).load()(*args).sum(-1) == 1).all()
     assert "could round differently" in next(tmp_path.glob("*choose-storage*")).read_text()
 
 
@@ -297,3 +298,9 @@ def test_argmax_of_long_rows_takes_the_first_extreme_or_the_first_nan(shape):
         return x.argmax(1), x.argmin(1), x.argmax(), whole.argmax(1), whole.argmin(1)
 
     assert_close(ij.export(places, ij.like(x, shape=shape)).load()(x), jax.jit(places)(x), 0)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("seed", [0, 1, *slow(2, 3, 4, 5)])
+def test_random_programs(seed, cpu, at_either_size):
+    random_fusions.check(seed, target_of(cpu))
