@@ -78,8 +78,8 @@ class Writer:
         return y.astype(dtype)
 
     def places(self, shape, limit):
-        """Some lie outside."""
-        dtype = self.random.choice([np.int32, np.int32, np.int64, np.uint8, np.int8, np.uint32])
+        """Some lie outside. None is narrow, since XLA's bound for a scatter would wrap around."""
+        dtype = self.random.choice([np.int32, np.int32, np.int64, np.int32, np.int64, np.uint32])
         steps = jnp.arange(math.prod(shape)).reshape(shape) * self.random.choice([0, 1, 1, 7])
         if self.random.random() < 0.7:
             steps = (steps + self.other(shape, np.int32)) % (limit + 2)
