@@ -98,8 +98,8 @@ STRIP_BYTES = 20 * 2**10
 LARGEST_ITEM = 2**19
 # The vectors of items that a loop runs to their end together. More would wait for the slowest.
 DIVERGENT_VECTORS = 2
-# So many sums at once hide the latency of a step.
-ACCUMULATORS = 4
+# A reduction's step waits so many instructions for the last, unless so many sums take turns.
+LATENCY, ACCUMULATORS = 3, 4
 # The instructions that combine the lanes of a vector, and that transpose a vector of a tile.
 ACROSS_LANES, TRANSPOSING = 10, 5
 # Elements up to this far apart are loaded as adjacent vectors, and then picked or interleaved.

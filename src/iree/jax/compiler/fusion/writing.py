@@ -9,8 +9,8 @@ from iree.compiler import ir
 from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops, polynomials
-from iree.jax.compiler.kernels import calls, dtypes
-from iree.jax.compiler.loops import listing, statements
+from iree.jax.compiler.kernels import calls
+from iree.jax.compiler.loops import expressions, listing, statements
 from iree.jax.compiler.loops.nodes import Array, Constant, Scan
 from iree.jax.compiler.loops.statements import (
     Block,
@@ -147,16 +147,8 @@ def _as_tables(block: Block) -> dict[Array, ir.Value] | None:
             is_small = costs.is_under(store.array.nbytes, choices.LARGEST_FILLED_TABLE + 1)
             if not is_small or not isinstance(store.value, Constant):
                 return None
-            found[store.array] = store.value
-    return {array: _table(array, element) for array, element in found.items()}
-
-
-def _table(array: Array, element: Constant) -> ir.Value:
-    held = dtypes.computed_as(array.dtype)
-    number = (
-        element.value if element.bounds else np.array(element.value, f"u{held.itemsize}").view(held)
-    )
-    return _constant(np.full(array.shape, number, held).astype(array.dtype))
+            found[store.array] = expressions.value_of(store.value).astype(store.array.dtype)
+    return {array: _constant(np.full(array.shape, x)) for array, x in found.items()}
 
 
 def _constant(data: np.ndarray[Any, Any]) -> ir.Value:

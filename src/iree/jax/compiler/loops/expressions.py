@@ -53,6 +53,14 @@ def constant(number: Any, dtype: DType) -> Constant:
     return Constant(dtype, int(held.view(f"u{held.itemsize}")))
 
 
+def value_of(x: Constant) -> np.ndarray[Any, Any]:
+    """A constant as a scalar of the dtype that kernels compute it in."""
+    held = dtypes.computed_as(x.dtype)
+    return (
+        np.array(x.value, held) if x.bounds else np.array(x.value, f"u{held.itemsize}").view(held)
+    )
+
+
 def is_zero(x: Expression) -> bool:
     return isinstance(x, Constant) and x.value == 0
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from iree.jax.compiler.kernels import dtypes
 from iree.jax.compiler.loops import expressions
 from iree.jax.compiler.loops.nodes import (
     Apply,
@@ -152,8 +151,7 @@ def _ranges(axes: Iterable[Axis], ordered: frozenset[Axis] = frozenset()) -> str
 def _constant(x: Constant) -> str:
     if x.bounds:
         return f"{x.dtype.name}({x.value})"
-    held = dtypes.computed_as(x.dtype)
-    number = np.array(x.value, f"u{held.itemsize}").view(held)
+    number = expressions.value_of(x)
     # Unlike `str`, this does not depend on NumPy's print options.
     text = hex(x.value) if np.isnan(number) else repr(number.item())
     return f"{x.dtype.name}({text})"

@@ -4,13 +4,11 @@ import collections
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import polynomials
 from iree.jax.compiler.ir.polynomials import Atom, Polynomial, Size
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.steps import Call, Launch, Loop, Plan, Steps
-
-# For ranking its kernels, a loop whose data decides when it ends counts as so many iterations.
-_ASSUMED_ITERATIONS = 10
 
 
 @dataclass
@@ -37,7 +35,7 @@ def of_kernels(plan: Plan, values: Mapping[str, int]) -> dict[str, Usage]:
                     usage, time = found[plan.kernels[kernel].name], at(step.time or 0, values)
                     usage.launches += count
                     usage.time += count * time
-                    usage.rank += count * time * _ASSUMED_ITERATIONS**open_loops
+                    usage.rank += count * time * choices.GUESSED_ITERATIONS**open_loops
                     usage.is_in_open_loop |= open_loops > 0
                 case Call(name):
                     visit(plan.subroutines[name].steps, count, open_loops)

@@ -15,7 +15,7 @@ from iree.jax.compiler.kernels import dtypes, elementwise, shuffles, statements,
 from iree.jax.compiler.kernels.indices import clamped, lane_count
 from iree.jax.compiler.kernels.statements import Variable
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
-from iree.jax.compiler.loops import indices, nodes, rewriting
+from iree.jax.compiler.loops import expressions, indices, nodes, rewriting
 from iree.jax.compiler.loops.nodes import (
     Apply,
     Array,
@@ -113,7 +113,7 @@ class Scope:
             case Load():
                 return self._load(node)
             case Constant():
-                return _constant(node)
+                return values.constant(number := expressions.value_of(node), number.dtype)
             case IndexValue(dtype, index):
                 return _number(known[index], dtype)
             case Clamp(value, limit):
@@ -163,12 +163,6 @@ def _lies_in_blocks(array: Array, position: Index, stride: Any) -> bool:
     return is_whole and isinstance(position.constant, int)
 
 
-def _constant(x: Constant) -> Value:
-    held = dtypes.computed_as(x.dtype)
-    number = x.value if x.bounds else np.array(x.value, f"u{held.itemsize}").view(held)
-    return values.constant(number, held)
-
-
 def _number(step: Number, dtype: np.dtype[Any]) -> Any:
     if not isinstance(step, Lanes):
         return values.convert(values.constant(step), dtype)
@@ -177,10 +171,8 @@ def _number(step: Number, dtype: np.dtype[Any]) -> Any:
 
 
 def _divided(node: Quotient | Remainder, x: Number) -> Number:
-    divisor, divide = (
-        node.divisor,
-        operator.mod if isinstance(node, Remainder) else operator.floordiv,
-    )
+    divisor = node.divisor
+    divide = operator.mod if isinstance(node, Remainder) else operator.floordiv
     if isinstance(x, int) and isinstance(divisor, int):
         return divide(x, divisor)
     if isinstance(x, Lanes) and isinstance(x.step, int) and x.step == 1:

@@ -35,7 +35,7 @@ class Interface(NamedTuple):
 
 def write(fused: Fused, target: Target, polls: bool) -> Interface:
     """With `polls`, a loop that may run long ends once the stop flag is set."""
-    block, (first, *others) = fused.block, fused.block.statements
+    block, inputs, (first, *others) = fused.block, fused.block.inputs, fused.block.statements
     if isinstance(first, Compute) and not others and fused.count is None:
         return _write_in_parallel(block, first, target)
     cut = None
@@ -44,18 +44,13 @@ def write(fused: Fused, target: Target, polls: bool) -> Interface:
         assert batch
         cut = strips.choose(batch, frozenset(block.results), target.lanes)
         block = dataclasses.replace(block, statements=batch.statements)
-        # Simplifying may have changed the order in which the nests load them.
-        vars(block)["inputs"] = fused.block.inputs
     common = set(block.results).difference(cut.batch.layouts) if cut else ()
-    program = Program(block, cut.nbytes if cut else lambda array: array.nbytes, common)
-    operands = [
-        *program.donated,
-        *(i for i, _ in enumerate(block.inputs) if i not in program.donated),
-    ]
+    program = Program(block, inputs, cut.nbytes if cut else lambda array: array.nbytes, common)
+    operands = list(dict.fromkeys([*program.donated, *range(len(inputs))]))
     results = list(dict.fromkeys([*program.donated.values(), *range(len(block.results))]))
     arrays = Arrays(cut)
     for position in operands:
-        arrays.bind(program.inputs[position], block.inputs[position])
+        arrays.bind(program.inputs[position], inputs[position])
     flag = statements.next_binding(np.dtype(np.int32), 1) if polls else None
     for position in results[len(program.donated) :]:
         arrays.bind(program.results[position], block.results[position])

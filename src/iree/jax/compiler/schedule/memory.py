@@ -14,23 +14,27 @@ from iree.jax.compiler.plan.steps import Buffer, Copy, Launch, Port, Procedure, 
 
 
 class Program:
-    """`nbytes` gives the memory that an array needs at a time.
+    """A block as placed steps. `nbytes` gives the memory that an array needs at a time.
 
     Every workgroup computes all of the `common` results, so it must do so in memory of its own.
     `donated` pairs inputs with the results that take their memory, by their positions.
     """
 
     def __init__(
-        self, block: Block, nbytes: Callable[[Array], Size], common: Container[Array] = ()
+        self,
+        block: Block,
+        inputs: Sequence[Array],
+        nbytes: Callable[[Array], Size],
+        common: Container[Array] = (),
     ) -> None:
-        self._block, self._nbytes, self._common = block, nbytes, common
+        self._block, self._inputs, self._nbytes, self._common = block, inputs, nbytes, common
         self.donated = self._find_heirs()
         # A result that cannot take its input's memory must not seem to.
         while lost := self._place():
             self.donated = {i: j for i, j in self.donated.items() if i not in lost}
 
     def _find_heirs(self) -> dict[int, int]:
-        inputs = {x: position for position, x in enumerate(self._block.inputs)}
+        inputs = {x: position for position, x in enumerate(self._inputs)}
         origins = _origins(self._block.statements)
         found: dict[int, int] = {}
         for position, result in enumerate(self._block.results):
@@ -49,10 +53,10 @@ class Program:
         self._unread = set(block.results).difference(*(x.inputs for x in block.statements))
         self._unread.difference_update(x for s in block.statements if s.blocks for x in s.results)
         roles = (
-            Role.DONATED if i in self.donated else Role.ARGUMENT for i, _ in enumerate(block.inputs)
+            Role.DONATED if i in self.donated else Role.ARGUMENT for i in range(len(self._inputs))
         )
-        self.inputs = list(map(self._buffer, block.inputs, roles))
-        self.buffers.update(zip(block.inputs, self.inputs, strict=True))
+        self.inputs = list(map(self._buffer, self._inputs, roles))
+        self.buffers.update(zip(self._inputs, self.inputs, strict=True))
         self.results = [self._buffer(x, Role.RESULT) for x in block.results]
         self.steps = (*self._steps(block), *self._copies(block.results, self.results))
         ports = (

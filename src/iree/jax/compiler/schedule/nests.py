@@ -90,27 +90,24 @@ class _Writer:
 
     def share(self, time_of_a_step: float) -> tuple[_Share | None, Size]:
         """What each workgroup takes, and their number."""
-        found, serial = (
-            self._order.dimensions,
-            {*self._nest.ordered, self._scan and self._scan.along},
-        )
-        tiled = self._order.vector, self._order.partner
-        choices_ = []
+        found, tiled = self._order.dimensions, (self._order.vector, self._order.partner)
+        serial = {*self._nest.ordered, self._scan and self._scan.along}
+        parallel = []
         for number, dimension in enumerate(found):
             if dimension.axis in serial:
                 break
-            choices_.append(number)
+            parallel.append(number)
             if dimension in tiled:
                 break
-        if not choices_:
+        if not parallel:
             return None, 1
 
         def steps(split: int) -> int:
             inner = math.prod(x.typical for x in found[split + 1 :])
             return int(choices.WORKGROUP / (time_of_a_step * inner))
 
-        dynamic = [n for n in choices_ if not isinstance(found[n].size, int)]
-        split = max([next(filter(steps, choices_), choices_[-1]), *dynamic])
+        dynamic = [n for n in parallel if not isinstance(found[n].size, int)]
+        split = max([next(filter(steps, parallel), parallel[-1]), *dynamic])
         size, unit = found[split].size, self._order.width if found[split] in tiled else 1
         part = max(steps(split), 1)
         if isinstance(size, int):
@@ -127,11 +124,8 @@ class _Writer:
             if share is None:
                 self._loops(scope, 0, None)
                 return
-            outer, size = (
-                self._order.dimensions[: share.split],
-                self._order.dimensions[share.split].size,
-            )
-            if (parts := polynomials.ceil_divide(size, share.part)) != 1:
+            *outer, split = self._order.dimensions[: share.split + 1]
+            if (parts := polynomials.ceil_divide(split.size, share.part)) != 1:
                 start = (workgroup % parts if outer else workgroup) * share.part
                 self._bounds[share.split] = start, start + share.part
             scope.hoist(self._roots)

@@ -19,9 +19,6 @@ from iree.jax.compiler.loops.statements import Nest
 from iree.jax.compiler.schedule import costs, shaping
 from iree.jax.compiler.schedule.target import Target
 
-# A step of a reduction waits for the one before it.
-_LATENCY = 3
-
 
 @dataclass(frozen=True)
 class Dimension:
@@ -169,7 +166,7 @@ def _cost(nest: Nest, order: Order, target: Target) -> float:
         is_masked = axis in store.guard.axes and each > 1
         step += 1 if each <= 1 else 2 if is_joined or each == 2 else lanes * (2 + 3 * is_masked)
     for reduce in nest.reductions:
-        each = max(_steps(_inside([reduce]), axis, lanes), _LATENCY * lanes // order.width)
+        each = max(_steps(_inside([reduce]), axis, lanes), choices.LATENCY * lanes // order.width)
         step += each * indices.typical_count(reduce.over)
     return step * _share(order.vector, lanes)
 
@@ -180,7 +177,7 @@ def of_reductions(
     """For reductions over the same axes that give one result each. Also gives their cost."""
     over, nodes, lanes = reductions[0].over, _inside(reductions), target.lanes
     found, count = dimensions(over, nodes, ragged), indices.typical_count(over)
-    best = Order(found), float(count * max(_steps(nodes, None, 1), _LATENCY))
+    best = Order(found), float(count * max(_steps(nodes, None, 1), choices.LATENCY))
     totals = [x for reduce in reductions for x in reduce.terms]
     for vector in found if all(map(expressions.operations_of, reductions)) else ():
         cost = count * _steps(nodes, vector.axis, lanes) * _share(vector, lanes)
