@@ -7,6 +7,7 @@ shuffles. So are the tangents of a Jacobian, of which a formula takes a few comp
 import collections
 import functools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from iree.jax.compiler import choices
@@ -24,7 +25,8 @@ class Layout(NamedTuple):
     last: int
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True)
+class Place:
     """An element of the array that lies in `home`."""
 
     home: Hashable
