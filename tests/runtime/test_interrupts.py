@@ -94,6 +94,13 @@ def test_a_loop_over_weights_still_runs_only_at_load():
     assert_close(module(MEDIUM), 1 + climb(normal(40_000), 5))
 
 
+def test_an_endless_loop_over_weights_in_a_branch_is_not_run_at_load():
+    def function(x):
+        return lax.cond(x[0] < 0, lambda: climb(jnp.asarray(normal(40_000)), np.inf), lambda: x)
+
+    assert_close(ij.export(function, MEDIUM).load()(MEDIUM), MEDIUM)
+
+
 def test_a_function_whose_calls_were_short_still_ends_or_is_stopped(press, monkeypatch):
     monkeypatch.setattr(interrupts, "_SHORT_SECONDS", np.inf)
     monkeypatch.setattr(interrupts, "_LEASE_SECONDS", 0.002)

@@ -213,7 +213,7 @@ LARGEST_RECOMPUTED_CONSTANT = 64
 # So few integers may be sizes, which the host would have to read back.
 LONGEST_LIST_OF_SIZES = 16
 # Nothing can stop the loading of a module, so a longer loop is left to each call.
-LONGEST_AT_LOAD = 100_000 * MICROSECOND
+LONGEST_AT_LOAD = 10**6 * MICROSECOND
 
 # The length of the code.
 

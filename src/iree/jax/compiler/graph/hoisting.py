@@ -31,7 +31,10 @@ _FREE = (
     *("stablehlo.reshape", "builtin.unrealized_conversion_cast", "tensor.empty", globals_.LOAD),
 )
 # An update is worth more in place, and the others may have effects.
-_STAYS_IN_LOOP = ("stablehlo.custom_call", "stablehlo.dynamic_update_slice", "stablehlo.return")
+_STAYS_IN_LOOP = (
+    *("stablehlo.custom_call", "stablehlo.dynamic_update_slice", "stablehlo.return"),
+    *(WHILE, *BRANCHES),
+)
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,7 @@ def hoist_invariants(module: ir.Module) -> None:
     for loop in ops.find(module.operation, WHILE):
         blocks = [region.blocks[0] for region in loop.regions]
         for op in (op.operation for block in blocks for op in list(block.operations)):
-            may_move = op.name in table.TRAITS and op.name not in (
-                *_STAYS_IN_LOOP,
-                WHILE,
-                *BRANCHES,
-            )
+            may_move = op.name in table.TRAITS and op.name not in _STAYS_IN_LOOP
             if may_move and not any(ops.home(value) in blocks for value in ops.inputs(op)):
                 op.move_before(loop)
 
@@ -115,11 +114,17 @@ def _operations(
 
 
 def _is_brief(root: ir.Operation, mutable: Container[str]) -> bool:
-    """Whether a loop or a branch has no effect, and is sure to end soon."""
-    time = estimates.of(root)
+    """Whether a loop or a branch has no effect, and should end soon.
+
+    A loop of unknown length counts only if every call runs it. In a branch, it may never end.
+    """
+    time, is_always_run = estimates.of(root), root.parent.name == "func.func"
     for op in ops.find(root):
         if op.name == WHILE:
-            if not isinstance(count := control_flow.recorded_iterations(op), int):
+            count = control_flow.recorded_iterations(op)
+            if count is None and is_always_run:
+                count = choices.GUESSED_ITERATIONS
+            if not isinstance(count, int):
                 return False
             time *= max(count, 1)
         elif op.name not in (*BRANCHES, "stablehlo.return") and not _is_pure(op, mutable):
