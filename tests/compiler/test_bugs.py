@@ -55,7 +55,7 @@ def test_if_fusion_fails_each_operation_gets_a_kernel(owner, name, patch_compile
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (sorting, "_stable_order"),
+        (sorting, "_sorted_values"),
         (low_precision, "widen"),
         (placing, "place"),
         (host, "module"),

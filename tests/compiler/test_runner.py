@@ -21,7 +21,7 @@ def test_a_kernel_is_compiled_once_for_all_modules(empty_cache, monkeypatch):
         return original(machine, missing)
 
     monkeypatch.setattr(objects, "_compile", compile_)
-    x, w = normal(64, 256), normal(256, 256)
+    x, w = normal(2048, 256), normal(256, 256)
     for activation in (jnp.tanh, jnp.abs):
         assert_matches_jax(lambda x, f=activation: f(jnp.sort(x @ w)), x, tolerance=1e-4)
     assert {"runner", "matmul", "map"} < set(batches[0])

@@ -190,6 +190,33 @@ LARGEST_WHOLE_FFT_TABLE = 2**10
 # Up to here, a butterfly of quadratic time is faster than Bluestein's method and as accurate.
 LARGEST_FFT_RADIX = 251
 
+# Sorts.
+
+# A vector of words takes this long for each halving of its row.
+SORT_STEP = 2500
+# Up to so many elements in all, the scalar merge sort takes under 1 µs, and compiles faster.
+MOST_SORTED_AS_SCALARS = 64
+# A network sorts a row of up to the first length whole, and a longer one in runs of the second.
+LONGEST_NETWORK, SORTED_RUN = 512, 256
+# A merge takes so many vectors at a time, which hides the latency of finding where it goes on.
+MERGED_VECTORS = 8
+# A merge of blocks prefetches so many such steps ahead, which saves a tenth of a long sort.
+MERGES_PREFETCHED = 4
+# The bytes of a block that one workgroup sorts. It and its copy stay in the second-level cache.
+LARGEST_SORTED_BLOCK = 2**18
+# A row of dynamic length is cut in half at most so often. Each cut is a launch, even if it is idle.
+MOST_DYNAMIC_CUTS = 5
+# This bounds the scratch memory of short rows.
+MOST_SORT_WORKGROUPS = 64
+# In `top_k`, an element's way into the sorted list of the largest, and its step past another.
+INSERTION, INSERTION_STEP = 40 * NANOSECOND, NANOSECOND
+# With a longer list, a sort is about as fast as insertions are on their worst input.
+MOST_INSERTED = 128
+# A `top_k` that takes less in all gets no faster method, since that would take longer to compile.
+SHORTEST_TUNED_TOP_K = 20 * MICROSECOND
+# The extremes of shorter groups take about as long to find as the sort that they would save.
+SHORTEST_TOP_K_GROUP = 8
+
 # Decompositions and triangular solves.
 
 # The columns of a panel: whole cache lines, and whole tiles. With 1,000 rows of float64, it takes

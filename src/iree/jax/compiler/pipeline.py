@@ -53,7 +53,7 @@ from iree.jax.compiler.repairs import (
     spirv,
     vmvx,
 )
-from iree.jax.compiler.templates import fft_kernel
+from iree.jax.compiler.templates import fft_kernel, sort_kernel
 from iree.jax.compiler.toolchain import cache, diagnostics, driver
 from iree.jax.compiler.toolchain.driver import Compiled, Repair
 from iree.jax.compiler.unit import DUMP_DIR, RegionKey, Unit
@@ -118,6 +118,7 @@ _FOR_CPUS = (
     Pass("remove-empty-operands", _on_module(empty_operands.remove)),
     Pass("simplify-algebra", algebra.simplify),
     Pass("remove-dead-code", _on_module(dead_code.remove)),
+    Pass("schedule-sorts", sort_kernel.schedule),
     Pass("mark-batched-loops", _on_module(batched_loops.mark)),
     Pass("cut-view-chains", _on_module(view_chains.cut)),
     Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),

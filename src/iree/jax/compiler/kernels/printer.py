@@ -151,6 +151,11 @@ class Printer:
                 return f"vector.insert {scalar}, {vector}[{lane}] : {source} into {target}"
             case "any_lane":
                 return f"vector.reduction <or>, {given} : {source} into {target}"
+            case "first_lane":
+                name, bits = self.name(result), f"i{operands[0].lanes}"
+                self._lines.append(f"{name}_mask = llvm.bitcast {given} : {source} to {bits}")
+                self._lines.append(f"{name}_count = math.cttz {name}_mask : {bits}")
+                return f"arith.index_castui {name}_count : {bits} to index"
             case "sum_lanes":
                 return f"vector.reduction <add>, {given} fastmath<reassoc> : {source} into {target}"
         return f"{_FOR_ANY_TYPE[opcode]} {given} : {source}"

@@ -217,7 +217,9 @@ def scope() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def loop(start: Number, stop: Number, step: int = 1, *, reverse: bool = False) -> Iterator[Number]:
+def loop(
+    start: Number, stop: Number, step: Number = 1, *, reverse: bool = False
+) -> Iterator[Number]:
     """`for index in range(start, stop, step)`, or with `reverse`, from `stop - 1` down."""
     bounds = [constant(bound).var for bound in (start, stop, step)]
     index, state = Value(builder.current().new_var(nodes.INDEX), values.INDEX), _State()

@@ -222,6 +222,11 @@ def constant(number: Number, dtype: np.dtype[Any] | None = INDEX) -> Value:
     return Value(builder.current().constant(name_of(dtype), int(number)), dtype)
 
 
+def argument(number: int) -> Value:
+    """An index that the launch passes, so that launches with other numbers share the kernel."""
+    return Value(builder.current().size(number), INDEX)
+
+
 def known_float(x: Value) -> float | None:
     """Its number, if it is a constant."""
     bits, dtype = builder.current().bits_of(x.var), np.dtype(x.dtype)
