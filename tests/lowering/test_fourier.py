@@ -36,7 +36,9 @@ def test_any_length_is_accurate(dtype, sizes):
     ("dtype", "shapes"),
     [
         ("float32", [(19, 2), (19, 44), (3, 10)]),
+        ("float32", [(2, 9000)]),
         pytest.param("float64", [(70, 1024), (9, 45), (1, 9000)], marks=pytest.mark.conformance),
+        pytest.param("float64", [(3, 2**14), (1, 2 * 3**9)], marks=pytest.mark.conformance),
     ],
 )
 def test_real_transforms_are_accurate(dtype, shapes, on_either_route):
@@ -101,3 +103,20 @@ def test_a_loop_of_short_transforms_is_one_kernel():
     artifact = ij.export(diffuse, normal(256))
     assert "fft" not in kernels_of(artifact)
     assert_close(artifact.load()(normal(256)), diffuse(normal(256)))
+
+
+def test_complex_arguments_and_results_take_no_pass_of_their_own():
+    z = np.complex64(normal(37, 300) + 1j * normal(37, 300, seed=1))
+    artifact = ij.export(jnp.fft.ifft2, z)
+    assert set(kernels_of(artifact)) == {"fft"}
+    assert_close(artifact.load()(z), jnp.fft.ifft2(z))
+
+
+def test_complex_columns_and_rows_of_a_dynamic_number():
+    def transforms(z):
+        return jax.lax.fft(z, "FFT", (6,)), jax.lax.fft(z, "IFFT", (5, 6))
+
+    module = ij.export(transforms, ij.like(np.ones((2, 5, 6), "c8"), shape="n, 5, 6")).load()
+    for count in (1, 21):
+        z = np.complex64(normal(count, 5, 6) + 1j * normal(count, 5, 6, seed=1))
+        assert_close(module(z), transforms(z), 1e-4)

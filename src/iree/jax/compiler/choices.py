@@ -181,12 +181,19 @@ FFT_STEP, FFT_STEPS_OF_COPIES, FFT_STEPS_OF_TERM = 400, 20, 0.7
 FFT_WORKGROUP = 8 * MICROSECOND
 # This bounds the scratch memory.
 MOST_FFT_WORKGROUPS = 128
+# So do these bytes, since a workgroup's scratch memory is in no cache when it begins. With 16 MB
+# of it, 1,024 x 1,024 points took a quarter longer.
+FFT_SCRATCH = 2**21
+# In a matrix of so many bytes, the kernel prefetches so many rows ahead, which saves about a tenth.
+SMALLEST_PREFETCHED_FFT, FFT_ROWS_PREFETCHED = 2**22, 16
 # Where rows lie a multiple of the first apart, a task takes a run of up to the second from each,
 # within the third of scratch memory. All are bytes. With single vectors, a transform of 64x64x64
 # spent 260 µs on its first axis, and 90 µs on its second.
 CLASHING_STRIDE, LONGEST_FFT_RUN, MOST_FFT_RUN_SCRATCH = 2**11, 2**9, 2**18
 # A larger table of a transform's `turns` is a product of two, which keeps the module small.
 LARGEST_WHOLE_FFT_TABLE = 2**10
+# With so many points in all, long real lines are transformed as complex ones of half their length.
+FEWEST_HALVED_POINTS = 2**14
 # Up to here, a butterfly of quadratic time is faster than Bluestein's method and as accurate.
 LARGEST_FFT_RADIX = 251
 

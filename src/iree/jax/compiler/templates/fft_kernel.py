@@ -21,8 +21,8 @@ from iree.jax.compiler.ir.ops import Size
 from iree.jax.compiler.kernels import calls, statements, values
 from iree.jax.compiler.kernels.statements import Array, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
-from iree.jax.compiler.templates import fft_passes
-from iree.jax.compiler.templates.fft_lines import Columns, Rows
+from iree.jax.compiler.templates import fft_pairs, fft_passes
+from iree.jax.compiler.templates.fft_lines import Columns, Rows, Stored
 from iree.jax.compiler.templates.fft_passes import Points, roots_of_unity
 from iree.jax.compiler.unit import Unit
 
@@ -35,11 +35,10 @@ def schedule(unit: Unit) -> None:
     for op in ops.find_calls(unit.module.operation, FFT_CALL):
         lanes = tiles.lanes * 4 // ops.dtype(op.operands[0]).itemsize if tiles else None
         with ir.InsertionPoint(op), op.location:
-            *results, _ = _emit(op, lanes, unit.kernels).results
-            ops.replace(op, *results)
+            _replace(op, lanes, unit.kernels)
 
 
-def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -> ir.Operation:
+def _replace(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -> None:
     """The kernel's last result is its scratch memory."""
     transform, dtype = Transform.of(op), ops.dtype(op.operands[0])
     shape = ops.shape_of(op.operands[0])
@@ -49,37 +48,61 @@ def _emit(op: ir.Operation, cpu_lanes: int | None, kernels: calls.KernelTable) -
     vectors = _vectors_of_task(transform, lines, lanes, dtype.itemsize) if cpu_lanes else 1
     parts = size_math.ceil_divide(lines, vectors * lanes)
     tasks, time = size_math.apply("mul", shape[0], parts), _time_of_vector(transform.length)
-    fewest = max(choices.FFT_WORKGROUP // (vectors * time), 1) if cpu_lanes else 1
-    most = choices.MOST_FFT_WORKGROUPS if cpu_lanes else _MOST_GPU_WORKGROUPS
-    workgroups = size_math.apply("min", size_math.ceil_divide(tasks, fewest), most)
-    scratch = workgroups, vectors, 2 * fft_passes.points_needed(transform.length), lanes
+    own_scratch = vectors, 2 * fft_passes.points_needed(transform.length), lanes
+    workgroups = size_math.apply("min", tasks, _MOST_GPU_WORKGROUPS)
+    if cpu_lanes:
+        workgroups = _workgroups(tasks, vectors * time, math.prod(own_scratch) * dtype.itemsize)
+    scratch = workgroups, *own_scratch
     tables, shapes = _tables(transform, lines, lanes, dtype), transform.result_shapes(shape)
+    given = fft_pairs.before(list(op.operands)) if lanes > 1 else None
+    made = fft_pairs.after(list(op.results)) if lanes > 1 else None
+    inputs, outputs = _planes_of_each(given, len(op.operands)), _planes_of_each(made, len(shapes))
 
     def write() -> None:
-        source = [_bind(shape, dtype) for _ in op.operands]
+        source = [_bind_planes(shape, dtype, planes) for planes in inputs]
         known = {
             name: _bind(planes[0].shape, planes[0].dtype, len(planes))
             for name, planes in tables.items()
         }
-        *result, memory = [_bind(x, dtype) for x in (*shapes, scratch)]
-        own = memory[statements.workgroup()]
+        result = [_bind_planes(shapes[0], dtype, planes) for planes in outputs]
+        own = _bind(scratch, dtype)[statements.workgroup()]
         each = (values.extent(tasks) - 1) // values.extent(workgroups) + 1
         start = statements.workgroup() * each
         with loop(start, values.minimum(start + each, tasks)) as task:
             matrix, first = task // parts, task % parts * (vectors * lanes)
-            planes = ([plane[matrix] for plane in x] for x in (source, result))
-            _run_task(transform, *planes, first=first, scratch=own, tables=known)
+            stored = (
+                [Stored(x[matrix], planes) for x, planes in side] for side in (source, result)
+            )
+            _run_task(transform, *stored, first=first, scratch=own, tables=known)
 
-    # The divisor is in a table, so a transform and its inverse share their kernel.
-    traced, _ = kernels.trace(write, dataclasses.replace(transform, divisor=1), dtype, *shape)
+    # The divisor is in a table, so a transform and its inverse can share their kernel.
+    key = dataclasses.replace(transform, divisor=1), dtype, inputs, outputs, *shape
+    traced, _ = kernels.trace(write, *key)
     constants = [ops.dense(plane) for planes in tables.values() for plane in planes]
-    given = [*op.operands, *(ops.build("stablehlo.constant", x.type, value=x) for x in constants)]
-    types = [*op.results.types, ops.array_type(scratch, op.operands[0].type.element_type)]
+    operands = [given.array] if given else list(op.operands)
+    operands += (ops.build("stablehlo.constant", x.type, value=x) for x in constants)
+    replaced = [made.array] if made else list(op.results)
+    types = [*(x.type for x in replaced), ops.array_type(scratch, op.operands[0].type.element_type)]
     label = f"fft_{transform.length * (2 if transform.from_real or transform.to_real else 1)}"
-    call = kernels.call(traced, label, given, types, workgroups, shapes=[*shapes, scratch])
+    sizes = [ops.shape(made.array)] if made else shapes
+    call = kernels.call(traced, label, operands, types, workgroups, shapes=[*sizes, scratch])
     line = shape[2 if transform.from_rows else 1]
     estimates.record(call, estimates.elements(op.operands[0]) * (time // lanes // line))
-    return call
+    for old, new in zip(replaced, call.results, strict=False):
+        old.replace_all_uses_with(new)
+    fft_pairs.erase_with_users(op)
+
+
+def _workgroups(tasks: Size, time_of_task: int, scratch_bytes: int) -> Size:
+    fewest_tasks = max(choices.FFT_WORKGROUP // time_of_task, 1)
+    most = min(choices.FFT_SCRATCH // scratch_bytes, choices.MOST_FFT_WORKGROUPS)
+    most = max(most, choices.FEWEST_WORKGROUPS)
+    return size_math.apply("min", size_math.ceil_divide(tasks, fewest_tasks), most)
+
+
+def _planes_of_each(pairs: fft_pairs.Pairs | None, count: int) -> tuple[tuple[int, ...], ...]:
+    """The planes that each array holds."""
+    return (pairs.planes,) if pairs else tuple((plane,) for plane in range(count))
 
 
 def _vectors_of_task(transform: Transform, lines: Size, lanes: int, itemsize: int) -> int:
@@ -106,6 +129,10 @@ def _time_of_vector(length: int) -> int:
 def _bind(shape: Sequence[Size], dtype: np.dtype[Any], count: int = 1) -> Array:
     planes = tuple(statements.next_binding(dtype, size_math.product(shape)) for _ in range(count))
     return Array(planes, dtype, tuple(map(values.extent, shape)))
+
+
+def _bind_planes(shape: Sequence[Size], dtype: np.dtype[Any], planes: tuple[int, ...]) -> Stored:
+    return Stored(_bind((*shape[:2], size_math.apply("mul", shape[2], len(planes))), dtype), planes)
 
 
 def _tables(
@@ -143,8 +170,8 @@ def _turns(length: int, lines: int, lanes: int) -> dict[str, NDArray[np.complex1
 
 def _run_task(
     transform: Transform,
-    source: Sequence[Array],
-    result: Sequence[Array],
+    source: Sequence[Stored],
+    result: Sequence[Stored],
     *,
     first: Value,
     scratch: Array,
@@ -153,14 +180,15 @@ def _run_task(
     """Transforms the lines of one matrix from `first` on, as many as the scratch memory holds."""
     (vectors, _, lanes), slots, scale = scratch.shape, tables["slots"], tables["scale"][0]
 
-    def lines(planes: Sequence[Array], are_rows: bool) -> Rows | Columns:
-        return Rows(planes, first, lanes) if are_rows else Columns(planes, first, lanes, vectors)
+    def lines(parts: Sequence[Stored], are_rows: bool) -> Rows | Columns:
+        return Rows(parts, first, lanes) if are_rows else Columns(parts, first, lanes, vectors)
 
     def keep(vector: Number, element: Number, plane: int, value: Value) -> None:
         Points(scratch[vector], lanes).write(values.as_index(slots[element]) + plane, value)
 
     def scaled(vector: Number, element: Number, plane: int) -> Number:
-        return Points(scratch[vector], lanes).read(element * len(result) + plane) * scale
+        number = element if transform.to_real else 2 * element + plane
+        return Points(scratch[vector], lanes).read(number) * scale
 
     lines(source, transform.from_rows).read(keep)
     with loop(0, vectors) as vector:

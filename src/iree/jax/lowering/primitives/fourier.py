@@ -12,6 +12,7 @@ from jax.export import is_symbolic_dim
 from jax.extend import core
 from jaxlib.mlir import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir.fft_calls import FFT_CALL, TRANSFORM, Transform
 from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
@@ -65,6 +66,8 @@ def _from_real(x: Array) -> Array:
     """The first half of the spectrum of each row."""
     *batch, size = x.shape
     if not _can_be_halved(math.prod(batch), size):
+        if _is_worth_halving(x.size, size):
+            return _from_pairs(x)
         return _transform(lax.complex(x, jnp.zeros_like(x)))[..., : size // 2 + 1]
     transform = Transform(size // 2, from_rows=True, to_rows=True, from_real=True)
     return _by_kernel(x.reshape(1, math.prod(batch), size), transform).reshape(
@@ -76,9 +79,48 @@ def _to_real(x: Array, size: Any) -> Array:
     """The inverse of `_from_real`."""
     *batch, half = x.shape
     if not _can_be_halved(math.prod(batch), size):
+        if _is_worth_halving(math.prod(batch) * size, size):
+            return _to_pairs(x)
         return _inverse(_with_mirror_image(x, size)).real
     transform = Transform(size // 2, from_rows=True, to_rows=True, to_real=True, divisor=size)
     return _by_kernel(x.reshape(1, math.prod(batch), half), transform).reshape(*batch, size)
+
+
+def _from_pairs(x: Array) -> Array:
+    """As `_from_real`, by a transform of each row's pairs, taken as complex numbers."""
+    pairs = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)
+    z = _transform(lax.complex(*(lax.index_in_dim(pairs, i, x.ndim, False) for i in (0, 1))))
+    first = z[..., :1]
+    low, high = (
+        lax.complex(y, jnp.zeros_like(y)) for y in _sum_and_difference(first.real, first.imag)
+    )
+    return jnp.concatenate([low, _twisted(z[..., 1:], is_inverse=False), high], -1)
+
+
+def _to_pairs(x: Array) -> Array:
+    """The inverse of `_from_pairs`."""
+    first = lax.complex(*_sum_and_difference(x[..., :1].real / 2, x[..., -1:].real / 2))
+    z = _inverse(jnp.concatenate([first, _twisted(x[..., 1:-1], is_inverse=True)], -1))
+    pairs = jnp.concatenate([z.real[..., None], z.imag[..., None]], -1)
+    return pairs.reshape(*z.shape[:-1], 2 * z.shape[-1])
+
+
+def _twisted(inner: Array, is_inverse: bool) -> Array:
+    """Turns the spectrum of a signal's pairs into its own, or back, but for the ends of each."""
+    half = inner.shape[-1] + 1
+    even, odd = _sum_and_difference(inner, jnp.flip(inner, -1).conj())
+    root = _roots(jnp.arange(1, half, dtype=np.int32), 2 * half, inner.dtype)
+    twist = lax.complex(root.imag, root.real if is_inverse else -root.real)
+    return _scaled(even + twist * odd, 2)
+
+
+def _sum_and_difference(a: Array, b: Array) -> tuple[Array, Array]:
+    return a + b, a - b
+
+
+def _is_worth_halving(elements: Any, size: Any) -> bool:
+    is_even = not is_symbolic_dim(size) and size % 2 == 0 and size > 2
+    return is_even and not at_most(elements, choices.FEWEST_HALVED_POINTS - 1)
 
 
 def _can_be_halved(lines: Any, size: Any) -> bool:
@@ -135,9 +177,8 @@ def _transform(x: Array, axis: int = -1, divisor: Any = 1) -> Array:
 def _along_rows(x: Array, divisor: int) -> Array:
     count, size = x.shape
     if _fits_kernel(count, size):
-        return _by_kernel(x[None], Transform(size, from_rows=True, to_rows=True, divisor=divisor))[
-            0
-        ]
+        transform = Transform(size, from_rows=True, to_rows=True, divisor=divisor)
+        return _by_kernel(x.reshape(1, count, size), transform).reshape(x.shape)
     # The four-step method: a row is a matrix, which is transformed along both of its axes.
     height = max(d for d in range(1, min(math.isqrt(size), _LONGEST_LINE) + 1) if size % d == 0)
     width = size // height
