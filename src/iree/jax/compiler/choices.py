@@ -224,6 +224,14 @@ SHORTEST_TUNED_TOP_K = 20 * MICROSECOND
 # The extremes of shorter groups take about as long to find as the sort that they would save.
 SHORTEST_TOP_K_GROUP = 8
 
+# Long scatters.
+
+# From so many updated elements on, threads scatter into copies of the result. On two cores, a
+# million scalars then take three quarters of the time.
+FEWEST_SHARED_UPDATES = 2**18
+# A copy needs so many updates for each of its elements. With 10, the copies took up the gain.
+UPDATES_PER_COPIED_ELEMENT = 32
+
 # Decompositions and triangular solves.
 
 # The columns of a panel: whole cache lines, and whole tiles. With 1,000 rows of float64, it takes

@@ -3,13 +3,14 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import each, loops, when
 from iree.jax.lowering.kernel_call import call
@@ -121,6 +122,17 @@ COMBINERS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 }
 
 
+class _Axes(NamedTuple):
+    """The axes of a scatter's operand that an index moves along, and those that a window spans.
+
+    `batched` pairs an axis of the operand with one of the indices.
+    """
+
+    indexed: list[int]
+    spanned: list[int]
+    batched: list[list[int]]
+
+
 @rule("scatter")
 def _scatter(x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **params: Any) -> Any:
     if jnp.issubdtype(x.dtype, jax.dtypes.extended):
@@ -176,10 +188,76 @@ def _scatter_with(
     stands_for_a_slice = mode == _Mode.PROMISE_IN_BOUNDS and indices.ndim == 1 and is_dynamic(x)
     if mode == _Mode.CLIP or stands_for_a_slice:
         indices = _clamp(indices, 0, highs)
-    else:
+    elif indices.dtype != np.int32:
         indices = _clamp(indices, -1, [high + 1 for high in highs])
     batch_axes = [axis for axis in range(updates.ndim) if axis not in numbers.update_window_dims]
     updates = updates.transpose(*batch_axes, *numbers.update_window_dims)
+    batched = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    axes = _Axes(
+        list(map(int, numbers.scatter_dims_to_operand_dims)),
+        spanned,
+        [list(map(int, pair)) for pair in batched],
+    )
+    copies = _count_copies(combiner, x, indices, updates, axes)
+    if combiner and copies > 1:
+        return _scatter_into_copies(combiner, x, indices, updates, axes, copies)
+    return _scatter_in_order(combiner, x, indices, updates, axes)
+
+
+def _count_copies(
+    combiner: str | None, x: Array, indices: Array, updates: Array, axes: _Axes
+) -> int:
+    """How many threads should scatter into arrays of their own. It depends only on the shapes."""
+    # A narrow float's sum depends too much on its order.
+    is_free = x.dtype.kind in "biu" or x.dtype in (np.float32, np.float64)
+    if combiner not in ("add", "minimum", "maximum") or not is_free or axes.batched:
+        return 1
+    if is_dynamic(x, updates) or updates.size < choices.FEWEST_SHARED_UPDATES:
+        return 1
+    longest = max(indices.shape[:-1], default=1)
+    most = min(updates.size // (x.size * choices.UPDATES_PER_COPIED_ELEMENT), longest)
+    return int(min(1 << max(most.bit_length() - 1, 0), choices.FEWEST_WORKGROUPS))
+
+
+def _scatter_into_copies(
+    combiner: str, x: Array, indices: Array, updates: Array, axes: _Axes, copies: int
+) -> Array:
+    """Scatters each part of the updates into an array of its own, and then combines those."""
+    axis = int(np.argmax(indices.shape[:-1]))
+    each, rest = divmod(indices.shape[axis], copies)
+
+    def in_parts(y: Array) -> Array:
+        whole = lax.slice_in_dim(y, 0, copies * each, axis=axis)
+        return jnp.moveaxis(
+            whole.reshape(*y.shape[:axis], copies, each, *y.shape[axis + 1 :]), axis, 0
+        )
+
+    shifted = _Axes([a + 1 for a in axes.indexed], [a + 1 for a in axes.spanned], [[0, 0]])
+    blank = jnp.full((copies, *x.shape), _neutral(combiner, x.dtype), x.dtype)
+    parts = _scatter_in_order(combiner, blank, in_parts(indices), in_parts(updates), shifted)
+    x = functools.reduce(getattr(jnp, combiner), parts, x)
+    if not rest:
+        return x
+    last = (lax.slice_in_dim(y, copies * each, None, axis=axis) for y in (indices, updates))
+    return _scatter_in_order(combiner, x, next(last), next(last), axes)
+
+
+def _neutral(combiner: str, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "b":
+        return combiner == "minimum"
+    if dtype.kind == "f":
+        return {"add": -0.0, "minimum": np.inf, "maximum": -np.inf}[combiner]
+    return dtype.type(
+        {"add": 0, "minimum": np.iinfo(dtype).max, "maximum": np.iinfo(dtype).min}[combiner]
+    )
+
+
+def _scatter_in_order(
+    combiner: str | None, x: Array, indices: Array, updates: Array, axes: _Axes
+) -> Array:
+    """The updates' axes list the places, as those of the indices do, and then span windows."""
+    window = dict(zip(axes.spanned, updates.shape[indices.ndim - 1 :], strict=True))
+    highs = [x.shape[axis] - window.get(axis, 1) for axis in axes.indexed]
     has_rows = x.ndim - 1 in window
     combine = COMBINERS[combiner][x.dtype == bool] if combiner else None
 
@@ -187,11 +265,9 @@ def _scatter_with(
         with loops(indices.shape[:-1]) as item:
             corner: list[values.Number] = [0] * len(x.shape)
             inside: values.Number = values.constant(True, values.BOOL)
-            for axis, source in zip(
-                numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True
-            ):
+            for axis, source in axes.batched:
                 corner[axis] = item[source]
-            for k, axis in enumerate(numbers.scatter_dims_to_operand_dims):
+            for k, axis in enumerate(axes.indexed):
                 corner[axis] = values.as_index(indices[*item, k])
                 inside &= (corner[axis] >= 0) & (corner[axis] <= highs[k])
             sizes = list(map(values.extent, window.values()))
@@ -202,14 +278,7 @@ def _scatter_with(
                     new = updates[*item, *steps.values()]
                     x[at] = combine(x[at], new) if combine else new
 
-    batched = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
-    meaning = {
-        "kind": "scatter",
-        "combiner": combiner,
-        "indexed": list(map(int, numbers.scatter_dims_to_operand_dims)),
-        "spanned": spanned,
-        "batched": [list(map(int, pair)) for pair in batched],
-    }
+    meaning = {"kind": "scatter", "combiner": combiner, **axes._asdict()}
     mixes_parts = is_complex(x) and combiner not in (None, "add", "subtract")
     (result,) = call(
         scatter, [x, indices, updates], updates=1, meaning=None if mixes_parts else meaning
