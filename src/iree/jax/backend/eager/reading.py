@@ -30,6 +30,8 @@ _PADDINGS = "edge_padding_low", "edge_padding_high", "interior_padding"
 _NEVER_ROUND = "abs", "clamp", "maximum", "minimum", "negate", "select"
 # A matmul does so many multiplications in the time that others take for an element.
 _MULTIPLICATIONS, _NARROWEST_MATMUL = 16, 16
+# An element of the scalar merge sort takes as long as so many others.
+_SORTED_ELEMENT = 256
 _MATMUL = (
     "#stablehlo.dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], "
     "lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]>"
@@ -128,8 +130,9 @@ class _Reader:
         kernel, sizes = _for_any_size(nodes.deserialize(op.attributes[calls.SERIALIZED].value))
         *arrays, _ = operands
         results[:count] = map(recorder.copy, arrays[:count])
-        recorder.count(sum(x.size for x in arrays))
-        recorder.roundings += 2 * any(map(_is_float, results))
+        is_sort = kernel.label == "sort"
+        recorder.count(sum(x.size for x in arrays) * (_SORTED_ELEMENT if is_sort else 1))
+        recorder.roundings += 2 * (not is_sort and any(map(_is_float, results)))
         recorder.launch(
             KernelSource(kernel.label, native.code(kernel)),
             [x.buffer for x in results[:count]],
