@@ -43,6 +43,8 @@ def record(call: ir.Operation, time: Size) -> None:
 def of_operation(op: ir.Operation) -> Size:
     if _ESTIMATE in op.attributes:
         return polynomials.read(op.attributes[_ESTIMATE].value)[0]
+    if calls.TIME in op.attributes:
+        return int(op.attributes[calls.TIME].value)
     if not op.name.startswith("stablehlo.") or not op.results or op.name in _HANDS_ON:
         return 0
     sizes = list(map(elements, (*op.operands, *op.results)))

@@ -36,12 +36,17 @@ def call(
     updates: int = 0,
     shared: Sequence[jax.Array] = (),
     meaning: Mapping[str, Any] | None = None,
+    parts: Any = 1,
+    time: Any = None,
 ) -> list[jax.Array]:
     """Runs `kernel(*inputs, *shared, *outputs)` on each item of a batch, in parallel.
 
     The inputs begin with the axes of `batch`, and the `shared` ones do not. The kernel may change
     the first `updates` inputs, which are returned before the outputs. Outputs start undefined. It
     sees booleans as uint8. With a `meaning` that `loops.pieces` knows, a CPU does without it.
+
+    Each item has `parts` workgroups, which must write different elements. `time` is that of all
+    the work, in picoseconds. Without it, or if it is symbolic, it is guessed from the sizes.
     """
     count = math.prod(batch)
     given = [(x.shape[len(batch) :], x.dtype) for x in inputs]
@@ -52,7 +57,7 @@ def call(
         ]
 
     with builder.building() as traced:
-        item = statements.workgroup()
+        item = statements.workgroup() // values.extent(parts)
         arrays = [_bind(type_, count, item) for type_ in given]
         arrays += [_bind((x.shape, x.dtype), 1, 0) for x in shared]
         arrays += [_bind(type_, count, item) for type_ in outputs]
@@ -77,8 +82,9 @@ def call(
             kernel=traced.finish(getattr(kernel, "__name__", "kernel").strip("_")),
             results=tuple(results),
             updates=sum(len(_plane_dtypes(dtype)) for _, dtype in given[:updates]),
-            sizes=(count, *dynamic, *traced.sizes),
+            sizes=(count * parts, *dynamic, *traced.sizes),
             meaning=meaning and json.dumps(meaning),
+            time=time if isinstance(time, int) else None,
         )
     )
     joined = [
@@ -97,6 +103,8 @@ def lower(ctx: Any, *operands: Any, kernel: nodes.Kernel, updates: int, **params
     }
     if params["meaning"]:
         attributes[calls.MEANING] = ir.StringAttr.get(params["meaning"])
+    if params["time"] is not None:
+        attributes[calls.TIME] = mlir.i64_attr(params["time"])
     sizes = internals.sizes_as_array(ctx, params["sizes"])
     return custom_call(ctx, calls.KERNEL_CALL, [*operands, sizes], attributes)
 

@@ -22,6 +22,8 @@ KERNEL_CALL = "iree_jax.kernel"
 SERIALIZED = "serialized"
 # The attribute, in JSON, with which such a call says that it is a scatter or a scan.
 MEANING = "meaning"
+# The attribute with which such a call gives its time, in picoseconds.
+TIME = "picoseconds"
 _STANDS_ALONE = "stands_alone"
 
 
