@@ -117,3 +117,9 @@ def test_what_is_traced_without_a_traceback_has_no_frames():
 
     (equation,) = jax.make_jaxpr(negative)(1.0).eqns
     assert not equation.source_info.traceback.frames
+
+
+def test_an_equation_is_evaluated_alone():
+    (equation,) = jax.make_jaxpr(lambda x: lax.add(x, x))(X).eqns
+    (result,) = internals.evaluate(equation, [X, 2 * X])
+    assert (result == 3 * X).all()

@@ -6,13 +6,18 @@ from typing import Any
 from iree.jax.backend import callbacks
 from iree.jax.errors import CompileError
 from iree.jax.lowering import internals
-from iree.jax.lowering.primitives import RULES
+from iree.jax.lowering.primitives import RULES, sparse
 from iree.jax.lowering.primitives.registry import Unsupported
 
 
-@functools.cache
 def all_rules() -> dict[Any, internals.Rule]:
-    ours = {primitive: functools.partial(_apply, rule) for primitive, rule in RULES.items()}
+    return _all_rules(*sparse.rules().items())
+
+
+@functools.cache
+def _all_rules(*optional: tuple[Any, internals.Rule]) -> dict[Any, internals.Rule]:
+    listed = *RULES.items(), *optional
+    ours = {primitive: functools.partial(_apply, rule) for primitive, rule in listed}
     return ours | callbacks.rules()
 
 

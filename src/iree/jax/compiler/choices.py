@@ -244,6 +244,25 @@ LARGEST_FACTORED_WHOLE = 2 * PANEL_COLUMNS
 # takes about 10 µs either way, and panels take 0.2 s longer to compile.
 MOST_PLAIN_SOLVE_ROWS, MOST_PLAIN_SOLVE_PRODUCTS = 96, 2**18
 
+# Sparse matrices.
+
+# An entry times one cache line of the dense operand.
+SPARSE_LINE = 500
+# The cache lines of a result's row that are summed at once. They take half of AVX's or NEON's
+# registers.
+SPARSE_SUM_LINES = 4
+# The rows of a workgroup, where sizes do not say how long they take.
+DYNAMIC_SPARSE_ROWS = 128
+# Up to so many bytes in a row of the result, unsorted entries are added to it as they come.
+WIDEST_SCATTERED_ROW = 64
+# Threads then add into copies of the result. A copy needs so many entries for each of its rows, and
+# so many in all, to repay clearing and summing it.
+ENTRIES_PER_PARTIAL_ROW, FEWEST_ENTRIES_OF_A_PART, MOST_SPARSE_PARTS = 3, 2**13, 16
+# The gradient of a sparse matrix's values has a kernel of its own if its sums are longer.
+LONGEST_UNSAMPLED_SUM = 15
+# What a front of a sparse solve costs, and each element that it hands on, in multiplications.
+FRONT_COST, HANDED_ON_COST = 1000, 10
+
 # Constants that are computed when the module is loaded.
 
 # How many more bytes such a constant may take than the weights that it comes from.

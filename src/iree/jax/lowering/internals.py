@@ -71,6 +71,16 @@ def stock_twin(name: str) -> Primitive:
     return twin
 
 
+def evaluate(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    """The results of one equation of a jaxpr."""
+    given = [core.Var(atom.aval) for atom in equation.invars]
+    alone = equation.replace(invars=given)
+    about = core.DebugInfo("iree-jax", "evaluate", None, None)
+    return core.eval_jaxpr(
+        core.Jaxpr([], given, alone.outvars, [alone], debug_info=about), [], *operands
+    )
+
+
 def user_frames(equation: Any) -> list[tuple[str, int, str]]:
     """The file, line and function of each frame that led to an equation, from the inside out."""
     frames = source_info_util.user_frames(equation.source_info.traceback)

@@ -25,7 +25,7 @@ from iree.jax.lowering import (
 )
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.math.expand import expand
-from iree.jax.lowering.primitives import RULES, sizes, symbolic
+from iree.jax.lowering.primitives import RULES, sizes, sparse, symbolic
 from iree.jax.lowering.primitives.registry import Unsupported
 from iree.jax.lowering.primitives.sliding import is_dynamic
 
@@ -61,6 +61,10 @@ def lower(closed: Any) -> Lowered:
             f"The function closes over a jax.Ref, {ref}, which a module cannot share with Python. "
             "Keep state in a Program, or read the Ref before exporting."
         )
+    try:
+        closed = sparse.with_known_patterns(closed)
+    except Unsupported as error:
+        raise _refusal(closed.jaxpr, error) from error
     jaxprs = list(_nested(closed.jaxpr, list(closed.consts)))
     weights = list({id(c): c for _, consts in jaxprs for c in consts if _is_weight(c)}.values())
     indices = {id(weight): index for index, weight in enumerate(weights)}
@@ -86,7 +90,7 @@ def lower(closed: Any) -> Lowered:
         return _load_weight(indices[id(array)], jax.typeof(array))
 
     dropped: set[str] = set()
-    rules = RULES | callbacks.rules(dropped)
+    rules = RULES | sparse.rules() | callbacks.rules(dropped)
     rules |= {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
     saved = internals.primitives()["call_exported"]
     rules[saved] = functools.partial(rules[saved], load_weight=load_saved_weight)
