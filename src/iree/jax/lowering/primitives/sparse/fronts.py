@@ -137,7 +137,8 @@ def _turns(rows: Integers, columns: Integers, size: int) -> Any:
     from scipy import sparse
     from scipy.sparse import csgraph, linalg
 
-    pattern = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size))
+    places = rows.astype(np.int32), columns.astype(np.int32)
+    pattern = sparse.csr_array((np.ones(len(rows)), places), (size, size))
     on_diagonal = csgraph.maximum_bipartite_matching(pattern, "row")
     if (on_diagonal < 0).any():
         return None

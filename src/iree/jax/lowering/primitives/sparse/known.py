@@ -70,15 +70,10 @@ class _Rewriter:
         def read(atoms: Sequence[Any]) -> _Facts:
             return [_constant(x.val) if type(x) is core.Literal else facts.get(x) for x in atoms]
 
-        equations, earlier = [], dict[tuple[int, ...], Any]()
+        equations = []
         for equation in jaxpr.eqns:
             new, results = self._equation(equation, read(equation.invars))
             facts.update(zip(equation.outvars, results, strict=False))
-            if new is not equation and equation.primitive.name in self._specialists:
-                # The gradient of a solve repeats it, and no later pass merges calls of kernels.
-                first = earlier.setdefault(tuple(map(id, (new.params, *new.invars))), new)
-                if first is not new and not isinstance(first.outvars[0], core.DropVar):
-                    new = new.replace(primitive=jax.lax.copy_p, params={}, invars=first.outvars)
             equations.append(new)
         if not _are_same(equations, jaxpr.eqns):
             jaxpr = jaxpr.replace(eqns=equations)

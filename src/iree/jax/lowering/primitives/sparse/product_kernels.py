@@ -5,7 +5,8 @@ the matrix is dropped, and one whose column is outside is multiplied by zeros.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 from jax.core import max_dim, min_dim
 
 from iree.jax.compiler import choices
-from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels import shuffles, statements, values
 from iree.jax.compiler.kernels.indices import clamped
 from iree.jax.compiler.kernels.statements import Array, Variable, each, loop, when
 from iree.jax.compiler.kernels.values import Complex, Lanes, Number, Value, as_index, minimum
@@ -53,13 +54,14 @@ def times_rows(matrix: Rows, x: jax.Array) -> jax.Array:
         with loop(*share()) as i:
             bounds = starts[i], starts[i + 1]
             start, stop = (as_index(b) if matrix.is_sound else clamped(b, count) for b in bounds)
-            for j in each(0, x.shape[1], _widths(x, width)):
-                total = Variable(x.zero(j.lanes))
+            for spans in _passes(x, width):
+                totals = [Variable(x.zero(j.lanes)) for j in spans]
                 with loop(start, stop) as entry:
-                    column = as_index(columns[entry])
-                    term = x[column, j] if matrix.is_sound else _row_or_zeros(x, column, j)
-                    total.value = add_product(total.value, data[entry], term)
-                out[i, j] = total.value
+                    terms = _read(x, as_index(columns[entry]), spans, matrix.is_sound)
+                    for total, term in zip(totals, terms, strict=True):
+                        total.value = add_product(total.value, data[entry], term)
+                for j, total in zip(spans, totals, strict=True):
+                    out[i, j] = total.value
 
     result = ((height, width), x.dtype)
     return call(sparse_matmul, [*matrix[:3], x], [result], parts=workgroups, time=time)[0]
@@ -84,8 +86,9 @@ def times_entries(matrix: Entries, x: jax.Array) -> jax.Array:
             row, column = (as_index(places[entry, matrix.side ^ k]) for k in (0, 1))
 
             def add(i: Value) -> None:
-                for j in each(0, x.shape[1], _widths(x, width)):
-                    out[i, j] = add_product(out[i, j], data[entry], _row_or_zeros(x, column, j))
+                for spans in _passes(x, width):
+                    for j, term in zip(spans, _read(x, column, spans), strict=True):
+                        out[i, j] = add_product(out[i, j], data[entry], term)
 
             _if_inside(row, out.shape[0], add)
 
@@ -106,10 +109,8 @@ def sorted_into_rows(matrix: Entries) -> Rows:
         def move(entry: Value, i: Value) -> None:
             place = ends[i + 1]
             ends[i + 1] = place + 1
-            moved[as_index(place)], to[as_index(place)] = (
-                data[entry],
-                places[entry, 1 - matrix.side],
-            )
+            moved[as_index(place)] = data[entry]
+            to[as_index(place)] = places[entry, 1 - matrix.side]
 
         def for_entries(action: Callable[[Value, Value], None]) -> None:
             with loop(0, count) as entry:
@@ -131,15 +132,17 @@ def sorted_into_rows(matrix: Entries) -> Rows:
 
 def sampled(a: jax.Array, b: jax.Array, places: jax.Array) -> jax.Array:
     """The elements of `a @ b.T` at some places."""
-    time = _time(2 * places.shape[0], a)
+    width, time = a.shape[1], _time(2 * places.shape[0], a)
     workgroups, share = _shared(places.shape[0], time)
 
     def sampled_matmul(a: Array, b: Array, places: Array, out: Array) -> None:
         with loop(*share()) as entry:
             i, k = (as_index(places[entry, side]) for side in (0, 1))
-            out[entry] = statements.total(
-                0, a.shape[1], a.zero(), lambda j: _row_or_zeros(a, i, j) * _row_or_zeros(b, k, j)
-            )
+            total = Variable(a.zero())
+            for spans in _passes(a, width):
+                pairs = zip(_read(a, i, spans), _read(b, k, spans), strict=True)
+                total.value += sum(_sum_of_lanes(left * right) for left, right in pairs)
+            out[entry] = total.value
 
     result = (places.shape[:1], a.dtype)
     return call(sampled_matmul, [a, b, places], [result], parts=workgroups, time=time)[0]
@@ -149,15 +152,25 @@ def add_product(total: Number, a: Number, b: Number) -> Number:
     return total + a * b if isinstance(total, Complex) else values.multiply_add(a, b, total)
 
 
-def _row_or_zeros(x: Array, i: Value, j: Lanes) -> Number:
+def _sum_of_lanes(x: Number) -> Number:
+    if isinstance(x, Complex):
+        return Complex(_sum_of_lanes(x.real), _sum_of_lanes(x.imag))
+    return shuffles.across(x, operator.add)
+
+
+def _read(x: Array, i: Value, spans: Sequence[Lanes], is_inside: bool = False) -> list[Number]:
+    """Some vectors of a row, or zeros if there is no such row."""
+    if is_inside:
+        return [x[i, j] for j in spans]
     with statements.scope():
-        found = Variable(x.zero(j.lanes))
+        found = [Variable(x.zero(j.lanes)) for j in spans]
 
         def read(i: Value) -> None:
-            found.value = x[i, j]
+            for variable, j in zip(found, spans, strict=True):
+                variable.value = x[i, j]
 
         _if_inside(i, x.shape[0], read)
-    return found.value
+    return [variable.value for variable in found]
 
 
 def _if_inside(index: Value, size: Number, action: Callable[[Value], None]) -> None:
@@ -168,12 +181,17 @@ def _if_inside(index: Value, size: Number, action: Callable[[Value], None]) -> N
         action(index + size)
 
 
-def _widths(x: Array, width: Any) -> Sequence[int]:
-    """The vectors that cover a row, each of which takes one pass over the row's entries."""
-    widest = choices.SPARSE_SUM_LINES * x.per_cache_line // len(x.planes)
-    if not isinstance(width, int):
-        return widest, widest // 4
-    return [n for n in (widest, width % widest) if 1 < n <= width]
+def _passes(x: Array, width: Any) -> Iterator[list[Lanes]]:
+    """Covers a row of `x`, each time with as many vectors as can stay in registers."""
+    most = choices.SPARSE_SUM_LINES * x.per_cache_line // len(x.planes)
+    if isinstance(width, int):
+        widths = [n for n in (most, width % most) if 1 < n <= width]
+    else:
+        widths = [most, most // 4]
+    for j in each(0, x.shape[1], widths):
+        # Across a branch, LLVM takes a vector apart into scalars unless its length is a power of 2.
+        lengths = [1 << bit for bit in range(j.lanes.bit_length()) if j.lanes >> bit & 1]
+        yield [Lanes(j.start + j.lanes // (2 * n) * 2 * n, n) for n in lengths]
 
 
 def _time(steps: Any, x: jax.Array) -> Any:
