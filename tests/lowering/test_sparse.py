@@ -119,13 +119,23 @@ def test_other_layouts(layout):
 
 
 @either_pattern
-@pytest.mark.parametrize("width", [(), *slow((40,))], ids=str)
+@pytest.mark.parametrize("width", [(), (40,)], ids=str)
 def test_threads_share_a_product(width, is_known, patch_compiler):
     patch_compiler(choices, "WORKGROUP", 9 * choices.SPARSE_LINE)
     patch_compiler(choices, "FEWEST_ENTRIES_OF_A_PART", 1)
     patch_compiler(choices, "ENTRIES_PER_PARTIAL_ROW", 1)
+    patch_compiler(choices, "SMALLEST_SORTED_RESULT", 0)
     function = product_and_gradients(sparse.BCOO)
     check(function, (PLACES,), numbers(150), numbers(23, *width), is_known=is_known)
+
+
+def test_no_array_holds_all_the_products(plans):
+    def function(data, places, x):
+        return sparse.BCOO((data, places), shape=(50, 50)) @ x
+
+    for width in (), (24,):
+        ij.export(function, numbers(40_000), np.zeros((40_000, 2), "i4"), numbers(50, *width))
+        assert sum(plans["main"].regions) < 4 * 40_000 * np.prod(width) / 4
 
 
 def test_row_starts_outside_the_entries_read_no_other_memory():
@@ -293,7 +303,8 @@ def everything(data, x):
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("target", ["vmvx", ij.Target("host", cpu="haswell")], ids=str)
-def test_other_targets(target):
+def test_other_targets(target, patch_compiler):
+    patch_compiler(choices, "SMALLEST_SORTED_RESULT", 0)
     assert_matches_jax(everything, numbers(150), numbers(23, 70), tolerance=2e-4, target=target)
 
 

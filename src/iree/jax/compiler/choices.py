@@ -253,11 +253,13 @@ SPARSE_LINE = 500
 SPARSE_SUM_LINES = 4
 # The rows of a workgroup, where sizes do not say how long they take.
 DYNAMIC_SPARSE_ROWS = 128
-# Up to so many bytes in a row of the result, unsorted entries are added to it as they come.
-WIDEST_SCATTERED_ROW = 64
-# Threads then add into copies of the result. A copy needs so many entries for each of its rows, and
-# so many in all, to repay clearing and summing it.
+# Up to so many bytes in a row of the result, threads add unsorted entries into copies of it.
+WIDEST_PARTIAL_ROW = 32
+# A copy needs so many entries for each of its rows, and so many in all, to repay its sum.
 ENTRIES_PER_PARTIAL_ROW, FEWEST_ENTRIES_OF_A_PART, MOST_SPARSE_PARTS = 3, 2**13, 16
+# From so many bytes in a row and in the result, the entries are first sorted into rows, at 3 ns
+# each. For 10,000 rows of 20 entries, that gains a third at 64 columns, and nothing at 17.
+NARROWEST_SORTED_ROW, SMALLEST_SORTED_RESULT = 128, 2**20
 # The gradient of a sparse matrix's values has a kernel of its own if its sums are longer.
 LONGEST_UNSAMPLED_SUM = 15
 # What a front of a sparse solve costs, and each element that it hands on, in multiplications.

@@ -121,10 +121,15 @@ def _by_entries(places: Array, params: dict[str, Any]) -> Callable[[Array, Array
     side, height, _ = _kept(params)
 
     def multiply(data: Array, x: Array) -> Array:
-        matrix = Entries(data, places, side, height)
-        if at_most(x.shape[1] * x.dtype.itemsize, choices.WIDEST_SCATTERED_ROW):
+        matrix, row_bytes = Entries(data, places, side, height), x.shape[1] * x.dtype.itemsize
+        if at_most(row_bytes, choices.WIDEST_PARTIAL_ROW):
             return kernels.times_entries(matrix, x)
-        return kernels.times_rows(kernels.sorted_into_rows(matrix), x)
+        is_wide = at_most(choices.NARROWEST_SORTED_ROW, row_bytes)
+        if is_wide and at_most(choices.SMALLEST_SORTED_RESULT, height * row_bytes):
+            return kernels.times_rows(kernels.sorted_into_rows(matrix), x)
+        # The compiler fuses this lookup into the scatter.
+        terms = data[:, None] * x.at[places[:, 1 - side]].get(mode="fill", fill_value=0)
+        return jnp.zeros((height, x.shape[1]), x.dtype).at[places[:, side]].add(terms, mode="drop")
 
     return multiply
 
