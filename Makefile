@@ -6,6 +6,8 @@ PINS ?=
 PART ?= 1/1
 # The folders that `make test` runs.
 TESTS ?= tests
+# The tables that `make bench` measures, if not all.
+TABLES ?=
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
@@ -42,7 +44,7 @@ lint: $(VENV)/installed
 	$(VENV)/bin/lint-imports
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/compare.py --write-docs
+	.venv-bench/bin/python benchmarks/run.py --write-docs $(TABLES)
 
 target-check: $(VENV)/installed
 	$(VENV)/bin/python tools/target_check/build.py $(TARGET) build/check-$(TARGET) $(CHECK_OPTIONS)

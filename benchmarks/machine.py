@@ -1,29 +1,29 @@
-"""What this machine can do at best, to set the contests' times against."""
+"""Says what the figures were measured on."""
 
 import os
 import platform
 import re
+from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-import timing
+_FEATURES = {"avx2": "AVX2", "avx512f": "AVX-512", "avx512_vnni": "VNNI", "amx_tile": "AMX"}
 
-_TRIES = 9
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    found = listing.exists() and re.search(r"model name\s*: (.*)", listing.read_text())
-    return f"{os.cpu_count()} cores of {found[1] if found else platform.processor()}"
+    """Its name, numbers and features. A virtual machine may give several generations one name."""
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text()))
+    numbers = ("cpu family", "model", "CPU implementer", "CPU part")
+    details = [f"{key.removeprefix('cpu ')} {facts[key]}" for key in numbers if key in facts]
+    details += (name for flag, name in _FEATURES.items() if flag in facts.get("flags", "").split())
+    name = facts.get("model name", platform.machine())
+    return f"{cores()} cores of {name} ({', '.join(details)})"
 
 
-def gigabytes_per_second() -> float:
-    """BLAS on all cores, reading a matrix that no cache holds."""
-    matrix, vector = np.ones((2**16, 2**12), np.float32), np.ones(2**12, np.float32)
-    return matrix.nbytes / min(timing.seconds(lambda: matrix @ vector) for _ in range(_TRIES)) / 1e9
-
-
-def sgemm_gigaflops() -> float:
-    size = 2048
-    matrix = np.ones((size, size), np.float32)
-    return 2 * size**3 / min(timing.seconds(lambda: matrix @ matrix) for _ in range(_TRIES)) / 1e9
+def software() -> str:
+    names = {"JAX": "jax", "IREE": "iree-base-runtime", "NumPy": "numpy", "SciPy": "scipy"}
+    names |= {"ONNX Runtime": "onnxruntime", "llama-cpp-python": "llama-cpp-python"}
+    return ", ".join(f"{name} {version(package)}" for name, package in names.items())

@@ -1,10 +1,12 @@
 """ONNX Runtime as a peer, and GPT-2 in its fused operators."""
 
 import itertools
-import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax2onnx
+import machine
 import numpy as np
 import onnx
 import onnxruntime
@@ -16,11 +18,22 @@ _FUSED = "com.microsoft"
 
 def session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = os.cpu_count()
+    options.intra_op_num_threads = machine.cores()
     # Its threads spin during a call, as by default, but not on into the next rival's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def converted(model: Callable[[Any], Any], x: np.ndarray) -> Callable[[Any], Any] | None:
+    """The same function in ONNX Runtime, if jax2onnx can convert it."""
+    try:
+        loaded = session(jax2onnx.to_onnx(lambda x: model(x), [x.shape]))
+    except Exception as error:  # Its plugins raise what they like.
+        print(f"jax2onnx cannot convert it: {str(error)[:200]}", file=sys.stderr)
+        return None
+    name = loaded.get_inputs()[0].name
+    return lambda x: loaded.run(None, {name: x})[0]
 
 
 class Gpt2:

@@ -1,24 +1,18 @@
-"""The models of the benchmark, written as their users write them."""
+"""Neural networks and a filter, as their users write them, beside `jax.jit` and ONNX Runtime."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import flax.linen as nn
+import gpt2_contests
 import jax
 import jax.numpy as jnp
-import numpy as np
+import minilm
+import onnx_peer
+from contest import Table, Work, normal, weights_for
 from jax import Array, lax
-
-
-@dataclass(frozen=True)
-class Inference:
-    """`apply(weights, x)` is what is timed."""
-
-    apply: Callable[[Any, Any], Any]
-    weights: Any
-    x: np.ndarray
+from page import ONNX
 
 
 class Mlp(nn.Module):
@@ -90,31 +84,28 @@ def kalman_filter(model: dict[str, Array], measurements: Array) -> Array:
     return lax.scan(step, (jnp.zeros(6), jnp.eye(6)), measurements)[1]
 
 
-def normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
+def initialized(model: nn.Module, *shape: int) -> Work:
+    x = normal(*shape)
+    return Work(model.apply, (x,), jax.device_put(weights_for(model, x)), tolerance=1e-4)
 
 
-def initialized(model: nn.Module, *shape: int) -> Inference:
-    """With every weight disturbed, so that no compiler finds a zero bias or a scale of one."""
-    x, rng = normal(*shape), np.random.default_rng(1)
-    weights = jax.tree.map(
-        lambda w: jnp.asarray(w + rng.uniform(-0.01, 0.01, w.shape).astype(np.float32)),
-        jax.jit(model.init)(jax.random.key(0), x),
-    )
-    return Inference(model.apply, weights, x)
-
-
-def _kalman() -> Inference:
+def _kalman() -> Work:
     model = {
         "motion": jnp.eye(6) + 0.1 * jnp.eye(6, k=3),
         "sensor": jnp.eye(3, 6),
         "motion_noise": 0.01 * jnp.eye(6),
         "sensor_noise": 0.25 * jnp.eye(3),
     }
-    return Inference(kalman_filter, model, normal(100, 3))
+    return Work(kalman_filter, (normal(100, 3),), model, tolerance=1e-4)
 
 
-INFERENCE: dict[str, Callable[[], Inference]] = {
+def _with_onnx(make: Callable[[], Work]) -> Work:
+    work = make()
+    peer = onnx_peer.converted(work.model, *work.arguments)
+    return dataclasses.replace(work, peers={ONNX: peer}) if peer else work
+
+
+MODELS: dict[str, Callable[[], Work]] = {
     "MLP, batch 1": functools.partial(initialized, Mlp(), 1, 784),
     "MLP, batch 64": functools.partial(initialized, Mlp(), 64, 784),
     "Transformer encoder": functools.partial(initialized, Encoder(), 1, 128, 256),
@@ -124,3 +115,16 @@ INFERENCE: dict[str, Callable[[], Inference]] = {
     "Control policy": functools.partial(initialized, Mlp((64, 64, 6), nn.tanh), 1, 17),
     "Kalman filter, 100 steps": _kalman,
 }
+
+TABLE = Table()
+TABLE.add("GPT-2 decode", gpt2_contests.decode, 1)
+TABLE.add("GPT-2 decode, float16 weights", gpt2_contests.decode, 1, "float16")
+TABLE.add("GPT-2 decode, int8 weights", gpt2_contests.decode, 1, "int8")
+TABLE.add("GPT-2 decode, batch 4", gpt2_contests.decode, 4)
+TABLE.add("GPT-2 prefill, 64 tokens", gpt2_contests.prefill)
+TABLE.add("GPT-2, new process to first token", gpt2_contests.cold_start)
+TABLE.add("MiniLM, 13 tokens", minilm.work, 1, 13)
+TABLE.add("MiniLM, 16 x 128 tokens", minilm.work, 16, 128)
+TABLE.add("MiniLM, 128 tokens, int8", minilm.work, 1, 128, True)
+for _name, _make in MODELS.items():
+    TABLE.add(_name, _with_onnx, _make)
