@@ -11,6 +11,7 @@ from jax.experimental.sparse.linalg import spsolve
 
 import iree.jax as ij
 from iree.jax.compiler import choices
+from iree.jax.lowering import internals
 from iree.jax.lowering.primitives.sparse import fronts
 
 from helpers import (
@@ -18,7 +19,6 @@ from helpers import (
     assert_close,
     assert_matches_jax,
     call_in_new_process,
-    kernels_of,
     needs_vulkan,
     normal,
     slow,
@@ -40,12 +40,11 @@ def numbers(*shape, dtype=np.float32, seed=0):
 
 
 def check(function, pattern, *args, is_known, **options):
-    """`function` takes the pattern first. Returns the names of the kernels."""
+    """`function` takes the pattern first."""
     if is_known:
         function, pattern = (lambda _, *args, f=function, p=pattern: f(p, *args)), ()
     artifact = ij.export(function, pattern, *args, **options)
     assert_close(artifact.load()(pattern, *args), jax.jit(function)(pattern, *args), 2e-4)
-    return set(kernels_of(artifact))
 
 
 def product_and_gradients(kind):
@@ -73,7 +72,7 @@ def test_a_product_and_its_gradients(kind, width, is_known):
 
 
 @either_pattern
-@pytest.mark.parametrize("dtype", ["complex64", *slow("int32", "uint8", "float64", "complex128")])
+@pytest.mark.parametrize("dtype", slow("complex64", "complex128", "float64", "int32", "uint8"))
 def test_other_dtypes(dtype, is_known):
     def function(pattern, data, x):
         matrix = sparse.BCOO((data, *pattern), shape=SHAPE)
@@ -102,6 +101,7 @@ def test_what_is_not_finite_reaches_only_its_own_rows(is_known):
     check(product_and_gradients(sparse.BCOO), (PLACES,), data, x, is_known=is_known)
 
 
+@pytest.mark.conformance
 @either_pattern
 def test_vmap_and_a_dense_operand_on_the_left(is_known):
     def function(pattern, data, xs):
@@ -167,12 +167,12 @@ def test_a_pattern_is_known_inside_calls_loops_and_solvers():
 
     seen = []
 
-    def spy(traced, rules, lower=ij.lowering.internals.lower_with_rules):
+    def spy(traced, rules, lower=internals.lower_with_rules):
         seen.append(str(module := lower(traced, rules)))
         return module
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ij.lowering.internals, "lower_with_rules", spy)
+        patch.setattr(internals, "lower_with_rules", spy)
         check(function, (PLACES,), numbers(150), numbers(23), is_known=True)
     assert "sparse_matmul" in seen[0] and "sparse_scatter" not in seen[0]
 
@@ -211,7 +211,7 @@ def solution_and_gradients(pattern, data, b):
 
 def check_solve(a, is_known, function=solution, **options):
     b = numbers(a.shape[0], dtype=a.dtype)
-    return check(function, (a.indices, a.indptr), a.data, b, is_known=is_known, **options)
+    check(function, (a.indices, a.indptr), a.data, b, is_known=is_known, **options)
 
 
 @either_pattern
