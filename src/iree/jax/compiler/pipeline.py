@@ -40,6 +40,7 @@ from iree.jax.compiler.graph import (
 from iree.jax.compiler.graph.dynamic import naming
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.locations import Frame
+from iree.jax.compiler.kernels import variants
 from iree.jax.compiler.link import checks, declarations, imports, stops, subroutines, waits
 from iree.jax.compiler.link.linker import add_manifest
 from iree.jax.compiler.machines import Machine
@@ -98,6 +99,7 @@ def _runs_shaders(unit: Unit) -> object:
 
 _FOR_ALL = (
     Pass("inline-subroutines", _on_module(subroutines.inline_all), lambda x: not _is_on_cpu(x)),
+    Pass("choose-variants", lambda unit: variants.choose(unit.module, unit.machine)),
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("merge-weights", declarations.merge_equal, _is_on_cpu),
     Pass("simplify", _on_module(simplify.simplify)),
