@@ -3,6 +3,7 @@
 Kernels hold a matrix transposed wherever they work on its columns, so that vectors run along rows.
 """
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -58,6 +59,23 @@ def diagonal(a: Array, offset: int = 0) -> Array:
 
 def identity_like(a: Array, rows: int, columns: int) -> Array:
     return jnp.broadcast_to(jnp.eye(rows, columns, dtype=a.dtype), (*a.shape[:-2], rows, columns))
+
+
+def padded(a: Array, *sizes: int) -> Array:
+    """The array with its last axes cut to these sizes, or filled up with zeros."""
+    shape = (*a.shape[: a.ndim - len(sizes)], *sizes)
+    margins = [(0, new - old, 0) for new, old in zip(shape, a.shape, strict=True)]
+    return lax.pad(a, np.zeros((), a.dtype), margins)
+
+
+def planes(x: Matrix) -> list[Matrix]:
+    """The real parts of an array, and its imaginary parts if it has them."""
+    return [dataclasses.replace(x, planes=(plane,)) for plane in x.planes]
+
+
+def shifted(x: Matrix, elements: Number) -> Matrix:
+    """An array of the same shape that begins so many elements later."""
+    return dataclasses.replace(x, offset=x.offset + elements)
 
 
 def dot(left: Row, right: Row, start: Number, stop: Number) -> Number:

@@ -10,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.core import min_dim
-from jax.export import is_symbolic_dim
 
 from iree.jax.compiler import choices
 from iree.jax.compiler.kernels.statements import Variable, each, loop, when
-from iree.jax.compiler.kernels.values import Number, as_index, listed, minimum, size, sqrt, where
+from iree.jax.compiler.kernels.values import Lanes, Number, as_index, minimum, size, sqrt, where
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.primitives.linalg import common, panels
-from iree.jax.lowering.primitives.linalg.common import Matrix, Row, or_nan, swap_rows
-from iree.jax.lowering.primitives.linalg.panels import Panels
+from iree.jax.lowering.primitives.linalg import common, panels, vectors
+from iree.jax.lowering.primitives.linalg.common import Matrix, Row, or_nan, shifted, swap_rows
+from iree.jax.lowering.primitives.linalg.panels import Factors, Panels
 from iree.jax.lowering.primitives.linalg.substitution import solve_rows
 from iree.jax.lowering.primitives.registry import Rules, widened
 
@@ -27,11 +26,10 @@ rule = Rules()
 
 @rule("cholesky")
 def _cholesky(a: Array) -> Any:
-    columns = widened(a).mT
-    if _is_large(a):
-        columns = _cholesky_in_panels(columns)
+    if panels.is_large(*a.shape[-2:]):
+        columns = _cholesky_in_panels(widened(a))
     else:
-        (columns,) = call(_factor_cholesky, [columns], batch=a.shape[:-2], updates=1)
+        (columns,) = call(_factor_cholesky, [widened(a).mT], batch=a.shape[:-2], updates=1)
     is_definite = (common.diagonal(columns).real > 0).all(-1)
     return or_nan(is_definite, columns.mT.astype(a.dtype))
 
@@ -52,34 +50,34 @@ def _factor_cholesky(a: Matrix, rows: Number = None) -> None:
 
 
 def _cholesky_in_panels(a: Array) -> Array:
-    """The upper factor. Its columns are solutions of a system with the columns before them."""
+    """The transposed factor. Its columns are solutions of a system with the columns before them."""
     layout, n = Panels.of(a), a.shape[-1]
 
-    def factor_cholesky(x: Matrix, a: Matrix, finished: Matrix, step: Row) -> None:
+    def factor_cholesky(x: Matrix, a: Matrix, finished: Matrix, step: Row, corner: Matrix) -> None:
         (item, first), stop = layout.own(), as_index(step[0]) * choices.PANEL_COLUMNS
-        start, end = stop - choices.PANEL_COLUMNS, minimum(first + choices.PANEL_COLUMNS, n)
+        start, count = stop - choices.PANEL_COLUMNS, minimum(n - first, choices.PANEL_COLUMNS)
         with when(stop == 0):
-            panels.fill(x, a[item], first, n)
+            panels.transpose(x, a[item], first, layout.width)
         with when((stop > 0) & (first >= stop)):
-            solve_rows(x, (start, stop), lambda i, k: finished[item, k, i - start].conjugate())
+            solve_rows(x, (start, stop), Factors.adjoint(shifted(finished[item], -start)))
         with when(first == stop):
-            for tile in panels.tiles(x, first, end):
-                panels.subtract_products(
-                    x, tile, lambda i, k: x[k, i - first].conjugate(), (0, first)
-                )
-            _factor_cholesky(
-                x[first].reshape(choices.PANEL_COLUMNS, choices.PANEL_COLUMNS), end - first
+            with loop(0, count) as i:
+                vectors.copy(corner[i], x[first + i])
+            panels.subtract_products(
+                corner, (0, count), Factors.adjoint(x), x, (0, first), is_deep=True
             )
+            _factor_cholesky(corner, count)
             # As in LAPACK, the other triangle is left as it was.
-            with loop(first, end) as i, loop(first, i) as j:
-                x[i, j - first] = a[item, i, j]
+            with loop(0, count) as i:
+                for j in vectors.along(corner[i], i):
+                    x[first + i, j] = where(vectors.places(j) < i, x[first + i, j], corner[i, j])
 
     def advance(step: Array, x: Array) -> Array:
-        given = [layout.stacked(a), _before(step, x), step[None]]
-        return call(factor_cholesky, [x], batch=layout.batch, updates=1, shared=given)[0]
+        given = [layout.stacked(a), panels.before(step, x), step[None]]
+        corner = (layout.width, layout.width), x.dtype
+        return call(factor_cholesky, [x], [corner], batch=layout.batch, updates=1, shared=given)[0]
 
-    steps = np.int32(layout.per_matrix)
-    x = lax.fori_loop(np.int32(0), steps, advance, layout.zeros(n, a.dtype))
+    x = lax.fori_loop(np.int32(0), np.int32(layout.per_matrix), advance, layout.zeros(n, a.dtype))
     return layout.joined(x).reshape(a.shape)
 
 
@@ -87,12 +85,12 @@ def _cholesky_in_panels(a: Array) -> Array:
 def _lu(a: Array) -> list[Array]:
     *batch, m, n = a.shape
     order = ((m,), np.int32)
-    if _is_large(a):
+    if panels.is_large(*a.shape[-2:]):
         lu, pivots = _lu_in_panels(widened(a))
         return [lu.astype(a.dtype), pivots, *call(_permute, [pivots], [order], batch=batch)]
 
     def factor_lu(a: Matrix, pivots: Row, order: Row) -> None:
-        _eliminate(a, pivots, 0, pivots.shape[0])
+        _eliminate(a, pivots)
         _permute(pivots, order)
 
     indices = [((min_dim(m, n),), np.int32), order]
@@ -100,23 +98,54 @@ def _lu(a: Array) -> list[Array]:
     return [lu.astype(a.dtype), *permutation]
 
 
-def _eliminate(a: Matrix, pivots: Row, top: Number, count: Number) -> None:
-    """Gaussian elimination of the first columns, in the rows from `top` on."""
+def _eliminate(a: Matrix, pivots: Row) -> None:
+    """Gaussian elimination with row swaps."""
     (m, n), line = a.shape, a.per_cache_line
-    with loop(0, count) as k:
-        row = top + k
-        best, largest = Variable(row), Variable(size(a[row, k]))
-        with loop(row + 1, m) as i, when(size(a[i, k]) > largest.value):
-            best.value, largest.value = i, size(a[i, k])
-        pivots[k] = best.value
-        swap_rows(a[row], a[best.value])
-        with when(a[row, k] != 0), loop(row + 1, m) as i:
-            factor = a[i, k] / a[row, k]
+    with loop(0, pivots.shape[0]) as k:
+        pivots[k] = best = _find_pivot(a, k, k)
+        swap_rows(a[k], a[best])
+        with when(a[k, k] != 0), loop(k + 1, m) as i:
+            factor = a[i, k] / a[k, k]
             # Whole vectors, with a choice in each lane, are faster than a ragged end.
             for j in each(k // line * line, n, [line]):
-                column, old = listed(j) if j.lanes > 1 else j.start, a[i, j]
-                rest = where(column > k, old - factor * a[row, j], old)
+                column, old = vectors.places(j), a[i, j]
+                rest = where(column > k, old - factor * a[k, j], old)
                 a[i, j] = where(column == k, factor, rest)
+
+
+def _find_pivot(a: Matrix, top: Number, column: Number) -> Number:
+    best, largest = Variable(top), Variable(size(a[top, column]))
+    with loop(top + 1, a.shape[0]) as i, when(size(a[i, column]) > largest.value):
+        best.value, largest.value = i, size(a[i, column])
+    return best.value
+
+
+def _eliminate_panel(x: Matrix, pivots: Row, top: Number, count: Number) -> None:
+    """Eliminates the first columns in the rows from `top` on, a cache line of columns at a time."""
+    m, line = x.shape[0], x.per_cache_line
+    with loop(0, count, line) as left:
+        right = minimum(left + line, count)
+        with loop(left, right) as k:
+            row = top + k
+            pivots[k] = best = _find_pivot(x, row, k)
+            vectors.swap(x[row], x[best])
+            pivot = x[row, k]
+            with when(pivot != 0):
+                for lanes in vectors.lanes(x):
+                    columns = [Lanes(left + j, lanes) for j in range(0, line, lanes)]
+                    parts = [x[row, j] for j in columns]
+                    with loop(row + 1, m) as i:
+                        factor = x[i, k] / pivot
+                        for j, part in zip(columns, parts, strict=True):
+                            column, old = vectors.places(j), x[i, j]
+                            rest = where(column > k, old - factor * part, old)
+                            x[i, j] = where(column == k, factor, rest)
+        with loop(top + left + 1, m) as i:
+            for j in vectors.along(x, left + line):
+                rest = Variable(x[i, j])
+                with loop(left, minimum(right, i - top)) as k:
+                    rest.value = vectors.add_product(rest.value, -x[i, k], x[top + k, j])
+                x[i, j] = rest.value
 
 
 def _permute(pivots: Row, order: Row) -> None:
@@ -137,23 +166,19 @@ def _lu_in_panels(a: Array) -> tuple[Array, Array]:
     ) -> None:
         (item, first), top = layout.own(), as_index(step[0]) * choices.PANEL_COLUMNS
         start, stop = top - choices.PANEL_COLUMNS, minimum(top, rank)
-
-        def lower(i: Number, k: Number) -> Number:
-            return finished[item, i, k - start]
-
+        lower = Factors(shifted(finished[item], -start))
         with when(top == 0):
             panels.fill(x, a[item], first, m)
         with when((top > 0) & (first != start)), loop(start, stop) as i:
-            swap_rows(x[i], x[as_index(swaps[item, i - start])])
+            vectors.swap(x[i], x[as_index(swaps[item, i - start])])
         with when((top > 0) & (first >= top)):
             solve_rows(x, (start, stop), lower, unit_diagonal=True, first_solved=start)
-            for tile in panels.tiles(x, stop, m):
-                panels.subtract_products(x, tile, lower, (start, stop))
+            panels.subtract_products(x, (stop, m), lower, x, (start, stop), is_deep=False)
         with when(first == top):
-            _eliminate(x, pivots, top, minimum(rank - top, choices.PANEL_COLUMNS))
+            _eliminate_panel(x, pivots, top, minimum(rank - top, choices.PANEL_COLUMNS))
 
     def advance(step: Array, state: list[Array]) -> list[Array]:
-        given = [layout.stacked(a), *(_before(step, x) for x in state), step[None]]
+        given = [layout.stacked(a), *(panels.before(step, x) for x in state), step[None]]
         return call(factor_lu, state, batch=layout.batch, updates=2, shared=given)
 
     # One more step hands the last panel's swaps to the others.
@@ -162,14 +187,3 @@ def _lu_in_panels(a: Array) -> tuple[Array, Array]:
     x, pivots = lax.fori_loop(np.int32(0), steps, advance, state)
     pivots = pivots.reshape(*a.shape[:-2], layout.per_matrix * choices.PANEL_COLUMNS)[..., :rank]
     return layout.joined(x).reshape(a.shape), pivots
-
-
-def _is_large(a: Array) -> bool:
-    sizes = a.shape[-2:]
-    return not any(map(is_symbolic_dim, sizes)) and min(sizes) > choices.LARGEST_FACTORED_WHOLE
-
-
-def _before(step: Array, x: Array) -> Array:
-    """A copy of what the step before has finished, of each matrix. The first step ignores it."""
-    panel: Array = lax.dynamic_index_in_dim(x, jnp.maximum(step - 1, 0), 1, keepdims=False)
-    return panel

@@ -1,17 +1,18 @@
 """Solving with triangular matrices."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator
 
 from jax import Array
 from jax.export import is_symbolic_dim
 
 from iree.jax.compiler import choices
 from iree.jax.compiler.kernels.statements import Variable, each, loop
-from iree.jax.compiler.kernels.values import Number
+from iree.jax.compiler.kernels.values import Number, constant, minimum, where
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.linalg import panels
 from iree.jax.lowering.primitives.linalg.common import Matrix
-from iree.jax.lowering.primitives.linalg.panels import Elements, Panels
+from iree.jax.lowering.primitives.linalg.panels import Factors, Panels, Range
 from iree.jax.lowering.primitives.registry import Rules, at_most, widened
 
 rule = Rules()
@@ -33,7 +34,12 @@ def _triangular_solve(
     options = {"lower": lower != is_transposed, "unit_diagonal": unit_diagonal}
 
     def substitute(x: Matrix, a: Matrix) -> None:
-        _substitute(x, (0, x.shape[0]), lambda i, k: a[i, k], (32, 8), **options)
+        with loop(0, x.shape[0], reverse=not options["lower"]) as i:
+            for j in each(0, x.shape[1]):
+                rest = Variable(x[i, j])
+                with loop(*_solved((0, x.shape[0]), i, options["lower"])) as k:
+                    rest.value -= a[i, k] * x[k, j]
+                x[i, j] = rest.value if unit_diagonal else rest.value / a[i, i]
 
     if _is_large(*x.shape[-2:]):
         x = _solve_in_panels(a, x, is_transposed, **options)
@@ -60,7 +66,7 @@ def _solve_in_panels(a: Array, b: Array, is_transposed: bool, **options: bool) -
     def substitute(a: Matrix, b: Matrix, x: Matrix) -> None:
         item, first = layout.own()
         panels.fill(x, b[item], first, n)
-        solve_rows(x, (0, n), lambda i, k: a[item][(k, i) if is_transposed else (i, k)], **options)
+        solve_rows(x, (0, n), Factors(a[item], is_transposed), **options)
 
     panel, given = ((n, layout.width), b.dtype), [layout.stacked(x) for x in (a, b)]
     (x,) = call(substitute, [], [panel], batch=layout.batch, shared=given)
@@ -69,33 +75,46 @@ def _solve_in_panels(a: Array, b: Array, is_transposed: bool, **options: bool) -
 
 def solve_rows(
     x: Matrix,
-    rows: tuple[Number, Number],
-    a: Elements,
+    rows: Range,
+    a: Factors,
     *,
     lower: bool = True,
     unit_diagonal: bool = False,
     first_solved: Number = 0,
 ) -> None:
     """Solves for a range of a panel's rows. With `lower`, those from `first_solved` are done."""
-    for tile in panels.tiles(x, *rows, reverse=not lower):
-        solved = (first_solved, tile[0]) if lower else (tile[1], rows[1])
-        panels.subtract_products(x, tile, a, solved)
-        _substitute(x, tile, a, [x.per_cache_line], lower=lower, unit_diagonal=unit_diagonal)
+    with (
+        _parts(rows, choices.PANEL_COLUMNS, lower) as block,
+        _parts(block, panels.tile_rows(x), lower) as tile,
+    ):
+        # Before a block's first tile, all its rows take in those that other blocks have solved.
+        is_first = tile[0] == block[0] if lower else tile[1] == block[1]
+        outside = (first_solved, block[0]) if lower else (block[1], rows[1])
+        inside = (block[0], tile[0]) if lower else (tile[1], block[1])
+        targets, terms = (
+            (where(is_first, first[0], later[0]), where(is_first, first[1], later[1]))
+            for first, later in ((block, tile), (outside, inside))
+        )
+        panels.subtract_products(x, targets, a, x, terms, is_deep=True)
+        with loop(*tile, reverse=not lower) as i:
+            panels.combine_rows(
+                x,
+                i,
+                _solved(tile, i, lower),
+                lambda k: -a[i, k],
+                lambda rest: rest if unit_diagonal else rest / a[i, i],
+            )
 
 
-def _substitute(
-    x: Matrix,
-    rows: tuple[Number, Number],
-    a: Elements,
-    widths: Sequence[int],
-    *,
-    lower: bool,
-    unit_diagonal: bool,
-) -> None:
-    """Solves with the square of `a` that a range of rows has on the diagonal."""
-    with loop(*rows, reverse=not lower) as i:
-        for j in each(0, x.shape[1], widths):
-            rest = Variable(x[i, j])
-            with loop(*((rows[0], i) if lower else (i + 1, rows[1]))) as k:
-                rest.value -= a(i, k) * x[k, j]
-            x[i, j] = rest.value if unit_diagonal else rest.value / a(i, i)
+def _solved(rows: Range, row: Number, lower: bool) -> Range:
+    """Those of the rows that are solved before this one."""
+    return (rows[0], row) if lower else (row + 1, rows[1])
+
+
+@contextlib.contextmanager
+def _parts(rows: Range, length: int, is_forward: bool) -> Iterator[Range]:
+    """Loops over the parts of a range, of which the last may be shorter."""
+    count = (constant(rows[1] - rows[0]) + (length - 1)) // length
+    with loop(0, count, reverse=not is_forward) as part:
+        start = rows[0] + part * length
+        yield start, minimum(start + length, rows[1])
