@@ -243,6 +243,18 @@ LARGEST_FACTORED_WHOLE = 2 * PANEL_COLUMNS
 # Up to so many rows and multiplications, a solve has no panels. With 96 rows and 32 columns, it
 # takes about 10 µs either way, and panels take 0.2 s longer to compile.
 MOST_PLAIN_SOLVE_ROWS, MOST_PLAIN_SOLVE_PRODUCTS = 96, 2**18
+# Up to this size, eigenvalues and singular values come from QR sweeps. At 72, divide and conquer
+# takes 0.12 ms for their 0.29 ms, and 0.7 s longer to compile.
+LARGEST_SWEPT = 64
+# QR factors are found in blocks from so many reflections on, and above so many elements. With
+# 20,000 rows, blocks are a third as fast for 16 columns, and 1.2 times as fast for 40.
+FEWEST_BLOCKED_REFLECTIONS, MOST_UNBLOCKED_QR_ELEMENTS = 40, 96**2
+# From so many times more rows than columns on, an SVD begins with a QR factorization, which does
+# in matmuls what the reduction would do with a pass for each column.
+TALL_RATIO = 1.5
+# Two workgroups share a reduction from twice so many bytes on, which then stay in their caches.
+# Each adds up the partial products of all, so their number grows with the root of the bytes.
+REDUCED_BYTES_PER_WORKGROUP, MOST_REDUCING_WORKGROUPS = 2**18, 8
 
 # Sparse matrices.
 

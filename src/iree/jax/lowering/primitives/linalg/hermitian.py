@@ -1,15 +1,16 @@
-"""Eigenvalues of Hermitian matrices: tridiagonal form, then implicitly shifted QR sweeps."""
+"""Eigenvalues of Hermitian matrices: tridiagonal form, then divide and conquer or QR sweeps."""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels.statements import Variable, loop, when
 from iree.jax.compiler.kernels.values import Number
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.indexing import take_along
-from iree.jax.lowering.primitives.linalg import common, householder
+from iree.jax.lowering.primitives.linalg import common, householder, merging, panels, qr, reductions
 from iree.jax.lowering.primitives.linalg.common import Matrix, Row
 from iree.jax.lowering.primitives.linalg.iteration import BUDGET_LEFT, until_converged
 from iree.jax.lowering.primitives.registry import Rules
@@ -27,14 +28,34 @@ def _eigh(
     a, scale, is_finite = common.normalized(
         householder.hermitian_from_lower(a if lower else a.mT.conj())
     )
+    solve = _by_merging if panels.is_large(n, n, choices.LARGEST_SWEPT) else _by_sweeps
+    vectors, values, converged = solve(a)
+    kept = slice(*subset_by_index) if subset_by_index else slice(None)
+    values = values[..., kept] * scale[..., None]
+    return common.or_nan(is_finite & converged, vectors[..., kept], values)
+
+
+def _by_merging(a: Array) -> tuple[Array, Array, Array]:
+    """The eigenvectors, the ascending eigenvalues, and whether they converged."""
+    d, e, reflections = reductions.to_tridiagonal(a)
+    values, vectors = merging.of_tridiagonal(d, e)
+    vectors = qr.multiply_panels(*reflections, vectors.astype(a.dtype), offset=1)
+    return (
+        panels.Panels.of(a).joined(vectors).reshape(a.shape),
+        values,
+        jnp.isfinite(values).all(-1),
+    )
+
+
+def _by_sweeps(a: Array) -> tuple[Array, Array, Array]:
+    *batch, n, _ = a.shape
     columns, taus = householder.to_hessenberg(a, is_hermitian=True)
     vectors = householder.basis(columns, taus, n, offset=1)
     inputs = [*householder.diagonals(columns), vectors]
     values, _, vectors, budget = call(_diagonalize, inputs, [BUDGET_LEFT], batch=batch, updates=3)
-    order = jnp.argsort(values)[..., slice(*(subset_by_index or (n,)))]
-    values = take_along(values, order, -1) * scale[..., None]
+    order = jnp.argsort(values)
     vectors = take_along(vectors, order[..., None], -2)
-    return common.or_nan(is_finite & (budget[..., 0] > 0), vectors.mT, values)
+    return vectors.mT, take_along(values, order, -1), budget[..., 0] > 0
 
 
 def _diagonalize(d: Row, e: Row, vectors: Matrix, budget_left: Row) -> None:

@@ -22,7 +22,7 @@ from iree.jax.compiler.kernels.values import (
     with_sign,
 )
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.primitives.linalg import common
+from iree.jax.lowering.primitives.linalg import common, panels, qr, reductions
 from iree.jax.lowering.primitives.linalg.common import (
     Matrix,
     Row,
@@ -31,7 +31,7 @@ from iree.jax.lowering.primitives.linalg.common import (
     subtract_multiple,
     swap_rows,
 )
-from iree.jax.lowering.primitives.registry import Rules
+from iree.jax.lowering.primitives.registry import Rules, at_most
 
 rule = Rules()
 
@@ -92,8 +92,11 @@ def _qr(a: Array) -> tuple[Array, Array]:
         with loop(0, taus.shape[0]) as k:
             taus[k] = eliminate_column(columns, k, k)
 
-    outputs = [((min_dim(*a.shape[-2:]),), a.dtype)]
-    columns, taus = call(factor_qr, [a.mT], outputs, batch=a.shape[:-2], updates=1)
+    if qr.is_large(*a.shape[-2:]):
+        columns, taus = qr.factor(a)
+    else:
+        outputs = [((min_dim(*a.shape[-2:]),), a.dtype)]
+        columns, taus = call(factor_qr, [a.mT], outputs, batch=a.shape[:-2], updates=1)
     return columns.mT, taus
 
 
@@ -136,6 +139,8 @@ def basis(reflections: Array, taus: Array, count: int, offset: int = 0) -> Array
             reflect_each(rows, k + offset, vs[k], taus[k], k + offset)
 
     *_, stored, length = reflections.shape
+    if qr.is_large(length, taus.shape[-1]) and at_most(1, count):
+        return qr.first_columns(reflections, taus, count, offset).mT
     vs = jnp.where(jnp.eye(stored, length, offset, dtype=bool), 1, reflections)
     start = identity_like(vs, count, length)
     return call(accumulate, [start, vs, taus], batch=vs.shape[:-2], updates=1)[0]
@@ -179,5 +184,11 @@ def _tridiagonal(a: Array, *, lower: bool) -> list[Array]:
     if not lower:
         reduced, *vectors = _tridiagonal(jnp.flip(a, (-2, -1)), lower=True)
         return [jnp.flip(reduced, (-2, -1)), *(jnp.flip(vector, -1) for vector in vectors)]
-    columns, taus = to_hessenberg(hermitian_from_lower(a), is_hermitian=True)
+    if panels.is_large(*a.shape[-2:]):
+        d, e, (vs, taus) = reductions.to_tridiagonal(hermitian_from_lower(a))
+        n = a.shape[-1]
+        columns = jnp.where(jnp.eye(n, k=1, dtype=bool), common.padded(e, n)[..., None], vs)
+        columns = jnp.where(jnp.eye(n, dtype=bool), d[..., None], columns)
+    else:
+        columns, taus = to_hessenberg(hermitian_from_lower(a), is_hermitian=True)
     return [jnp.tril(columns.mT) + jnp.triu(a, 1), *diagonals(columns), taus]

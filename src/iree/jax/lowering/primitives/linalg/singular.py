@@ -1,21 +1,31 @@
-"""The singular value decomposition: bidiagonal form, then Golub and Kahan's QR sweeps."""
+"""The singular value decomposition: bidiagonal form, then divide and conquer or QR sweeps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.kernels.statements import Variable, loop, when
 from iree.jax.compiler.kernels.values import Number, squared, where
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.indexing import take_along
-from iree.jax.lowering.primitives.linalg import common, householder
+from iree.jax.lowering.primitives.linalg import common, householder, merging, panels, qr, reductions
 from iree.jax.lowering.primitives.linalg.common import Matrix, Row
 from iree.jax.lowering.primitives.linalg.iteration import BUDGET_LEFT, Block, until_converged
 from iree.jax.lowering.primitives.registry import Rules
 
 rule = Rules()
+
+
+class Decomposition(NamedTuple):
+    """Descending singular values, and their vectors as rows."""
+
+    values: Array
+    left: Array
+    right: Array
+    converged: Array
 
 
 @rule("svd")
@@ -38,6 +48,41 @@ def _decompose_tall(a: Array, left_count: int, compute_uv: bool) -> list[Array]:
         values = jnp.zeros((*batch, n), a.real.dtype)
         return [values, common.identity_like(a, left_count, m), common.identity_like(a, n, n)]
     a, scale, is_finite = common.normalized(a)
+    values, left, right, converged = _decompose_normalized(a, left_count, compute_uv)
+    return common.or_nan(is_finite & converged, values * scale[..., None], left, right)
+
+
+def _decompose_normalized(a: Array, left_count: int, compute_uv: bool) -> Decomposition:
+    m, n = a.shape[-2:]
+    if qr.is_large(m, n) and m >= choices.TALL_RATIO * n:
+        columns, taus = qr.factor(a)
+        found = _decompose_normalized(jnp.triu(columns[..., :n].mT), n, compute_uv)
+        if not compute_uv:
+            return found
+        left = qr.multiply(columns, taus, _extended(found.left.mT, m, left_count))
+        return found._replace(left=left.mT)
+    if panels.is_large(m, n, choices.LARGEST_SWEPT):
+        return _by_merging(a, left_count)
+    return _by_sweeps(a, left_count, compute_uv)
+
+
+def _by_merging(a: Array, left_count: int) -> Decomposition:
+    d, e, from_left, from_right = reductions.to_bidiagonal(a)
+    values, left, right = merging.of_bidiagonal(d, e)
+    left = qr.multiply(*from_left, _extended(left.astype(a.dtype), a.shape[-2], left_count))
+    right = qr.multiply(*from_right, right.astype(a.dtype))
+    return Decomposition(values, left.mT, right.mT, jnp.isfinite(values).all(-1))
+
+
+def _extended(square: Array, rows: int, columns: int) -> Array:
+    """The identity, with a square matrix in its corner."""
+    n = square.shape[-1]
+    padded = common.padded(square, rows, columns)
+    return jnp.where(jnp.arange(columns) < n, padded, jnp.eye(rows, columns, dtype=square.dtype))
+
+
+def _by_sweeps(a: Array, left_count: int, compute_uv: bool) -> Decomposition:
+    *batch, m, n = a.shape
     outputs = [((n,), a.dtype), ((n - 1,), a.dtype), ((m,), a.dtype)]
     inputs = [a.mT, jnp.zeros((*batch, n, n), a.dtype)]
     columns, rows, left_taus, right_taus, _ = call(
@@ -58,11 +103,11 @@ def _decompose_tall(a: Array, left_count: int, compute_uv: bool) -> list[Array]:
     rest = jnp.broadcast_to(
         jnp.arange(n, left.shape[-2], dtype=order.dtype), (*batch, left.shape[-2] - n)
     )
-    return common.or_nan(
-        is_finite & (budget[..., 0] > 0),
-        take_along(abs(values), order, -1) * scale[..., None],
+    return Decomposition(
+        take_along(abs(values), order, -1),
         take_along(left, jnp.concatenate([order, rest], -1)[..., None], -2),
         take_along(right, order[..., None], -2),
+        budget[..., 0] > 0,
     )
 
 
