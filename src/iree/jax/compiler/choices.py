@@ -171,6 +171,28 @@ LONGEST_SCORE_CHAIN, MOST_SCORE_OPERATIONS = 64, 128
 # The widest vector in which the kernel copies a query to its stack.
 QUERY_ELEMENTS_AT_ONCE = 8
 
+# Chains of matmuls with work along the rows between them.
+
+# A smaller matrix stays in the caches, so computing it twice does not pay. At this size a chain
+# makes causal attention's gradient 1.5 times as fast. Without a mask, it needs twice the size.
+SMALLEST_CHAIN = 2**19
+# With fewer rows or columns, most of a tile would be idle.
+SHORTEST_CHAIN_AXIS = 16
+# A block of a wider operand does not stay in the first-level cache.
+WIDEST_CHAIN_OPERAND = 256
+# The vectors of rows, and the columns, that the kernel takes through its matmuls at once.
+CHAIN_BLOCK_VECTORS, CHAIN_CHUNK = 2, 64
+# This bounds the scratch memory.
+MOST_CHAIN_WORKGROUPS = 32
+# A loop over blocks of rows aims at so many elements in a block.
+CHAIN_BLOCK_ELEMENTS = 2**20
+# With fewer rows, a block spends its time adding to the sums over all rows.
+FEWEST_CHAIN_BLOCK_ROWS = 256
+# A loop that computes its matrix twice is slower than one that is stored, up to this size.
+SMALLEST_RECOMPUTED_MATRIX = 2**25
+# The longest path through a chain, and the operations that may wait for a chain's last result.
+DEEPEST_CHAIN, MOST_DELAYED_OPERATIONS = 100, 256
+
 # Fourier transforms.
 
 # A vector of lines takes this long for each point and each halving of its length. Its copies count

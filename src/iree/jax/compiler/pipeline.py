@@ -15,6 +15,7 @@ from iree.compiler import ir
 
 from iree.jax.compiler import bugs, settings, snapshots
 from iree.jax.compiler.fusion import attention, partitioner, passes, patterns
+from iree.jax.compiler.fusion.chains.pattern import Chains
 from iree.jax.compiler.graph import (
     algebra,
     batched_loops,
@@ -125,6 +126,7 @@ _FOR_CPUS = (
     Pass("cut-view-chains", _on_module(view_chains.cut)),
     Pass("hoist-invariants", _on_module(hoisting.hoist_invariants), _is_tuned),
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
+    Pass("fuse-chains", _fuse(Chains), _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
     Pass("hoist-packing", _on_module(hoisting.hoist_invariants), _is_tuned),
     _HOIST := Pass("hoist-constants", hoisting.hoist_constants),

@@ -68,17 +68,13 @@ class Attention(Pattern):
         for side, weights in enumerate(seed.operands):
             softmax = None if support.unsupported(*seed.operands) else find_softmax(weights)
             if softmax and (found := _product_behind(softmax.scores, softmax.reduced)):
-                # A short loop is better fused whole, which this kernel inside it would prevent.
-                loops = (x for x in ops.holders(seed).values() if x.name == WHILE)
-                if any(
-                    costs.is_under(estimates.of(x), choices.SHORTEST_ATTENTION_LOOP) for x in loops
-                ):
+                if is_in_short_loop(seed):
                     return None
                 self._attention = self._read(seed, side, softmax, *found)
                 return Region([seed])
         return None
 
-    def emit(self, region: Region) -> ir.Operation:
+    def emit(self, region: Region) -> list[ir.Operation]:
         found = self._attention
         plan, result = found.plan, found.result
         given = [*(view.base for view in found.views), *found.given]
@@ -107,7 +103,7 @@ class Attention(Pattern):
             call, estimates.of_matmul(pairs * (plan.depth.size + plan.columns.size), 4 * pairs)
         )
         result.replace_all_uses_with(call.result)
-        return call
+        return [call]
 
     def _read(
         self,
@@ -230,6 +226,12 @@ class _Scoring:
         places = dict(zip(self.attention.order, index, strict=True))
         whole = tuple(places.get(axis, 0) for axis in range(array.type.rank))
         return self.given.read(array, whole, own=product)
+
+
+def is_in_short_loop(op: ir.Operation) -> bool:
+    """Whether a loop around it is better fused whole, which a kernel inside it would prevent."""
+    loops = (x for x in ops.holders(op).values() if x.name == WHILE)
+    return any(costs.is_under(estimates.of(x), choices.SHORTEST_ATTENTION_LOOP) for x in loops)
 
 
 def _in_result(dot: ir.Operation, side: int) -> dict[int, int]:

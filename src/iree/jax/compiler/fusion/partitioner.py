@@ -51,8 +51,8 @@ class Pattern(abc.ABC):
         """
 
     @abc.abstractmethod
-    def emit(self, region: Region) -> ir.Operation:
-        """Replaces the region by a call of a kernel, which it returns."""
+    def emit(self, region: Region) -> list[ir.Operation]:
+        """Replaces the region, and returns the calls of kernels that it has inserted."""
 
     def finish(self) -> None:  # noqa: B027 (most have nothing left to do)
         """Runs after the last region."""
@@ -81,8 +81,9 @@ def fuse(kind: type[Pattern], unit: Unit) -> None:
             before = locations.primitive(region.cut.op)
             unit.remark(seed, f"is not fused with `{before}` after it: {region.cut.reason}")
         with seed.location, _reporting_bugs(key):
-            call = pattern.emit(region)
-        unit.regions.setdefault(call.attributes["kernel"], []).append(key)
+            emitted = pattern.emit(region)
+        for call in emitted:
+            unit.regions.setdefault(call.attributes["kernel"], []).append(key)
     pattern.finish()
     ops.erase_unused(unit.module.operation, *_LEFTOVERS)
 

@@ -43,11 +43,11 @@ class Matmuls(Pattern):
         grown = regions.with_consumers(root, objection, 1 + choices.MOST_EPILOGUE_OPERATIONS)
         return _with_one_output(grown)
 
-    def emit(self, region: Region) -> ir.Operation:
+    def emit(self, region: Region) -> list[ir.Operation]:
         root, *steps = region.operations
         own = {op.result for op in region.operations}
         inputs = [x for op in steps for x in op.operands if x not in own]
-        return self._planner.emit(self._matmul, Epilogue(root.result, steps, inputs))
+        return [self._planner.emit(self._matmul, Epilogue(root.result, steps, inputs))]
 
     def finish(self) -> None:
         for gather in self._embeddings:

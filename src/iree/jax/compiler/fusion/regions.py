@@ -2,7 +2,7 @@
 
 import functools
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ def _compare(a: ir.Operation, b: ir.Operation) -> int:
 
 
 # A key that orders operations as their block does. Its `obj` is the operation.
-_IN_ORDER: Any = functools.cmp_to_key(_compare)
+in_order: Any = functools.cmp_to_key(_compare)
 
 
 class Cut(NamedTuple):
@@ -39,18 +39,26 @@ class Region:
 
 def with_consumers(seed: ir.Operation, objection: Objection, most: int) -> Region:
     """The region of `seed` and its consumers, up to the first operation that cannot join."""
-    members, seen = [seed], {seed}
-    waiting: list[Any] = []
-    while True:
-        for user in set(_users(members[-1])) - seen:
-            seen.add(user)
-            heapq.heappush(waiting, _IN_ORDER(user))
-        if not waiting:
-            return Region(members)
-        op = heapq.heappop(waiting).obj
+    members = [seed]
+    for op in followers([seed]):
         if reason := objection(op) or (len(members) == most and f"it has {most} operations"):
             return Region(members, Cut(op, reason))
         members.append(op)
+    return Region(members)
+
+
+def followers(seeds: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
+    """The operations of their block that follow from `seeds`, in the block's order."""
+    seen: set[ir.Operation] = set()
+    waiting: list[Any] = []
+    while True:
+        for user in {user for op in seeds for user in _users(op)} - seen:
+            seen.add(user)
+            heapq.heappush(waiting, in_order(user))
+        if not waiting:
+            return
+        seeds = [heapq.heappop(waiting).obj]
+        yield seeds[0]
 
 
 def _users(op: ir.Operation) -> list[ir.Operation]:

@@ -7,6 +7,7 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops, shapes, view_axes
+from iree.jax.compiler.ir.reductions import combines_with
 from iree.jax.compiler.templates.packing import FLOATS
 
 _REDUCE, _TRANSPOSE = "stablehlo.reduce", "stablehlo.transpose"
@@ -77,7 +78,7 @@ def _spread_reduction(spread: ir.Value, array: ir.Value, name: str, start: float
     if not op or op.name != _REDUCE or len(op.results) != 1 or len(ops.users(spread)) != 1:
         return None
     (reduced, first), (along, *more) = op.operands, list(op.attributes["dimensions"]) or [0, 0]
-    if more or ops.splat_value(first) != start or not _combines_with(op, name):
+    if more or ops.splat_value(first) != start or not combines_with(op, name):
         return None
     # For each axis of what is reduced, that of `array`.
     places, maker = list(range(array.type.rank)), ops.producer(array)
@@ -88,14 +89,3 @@ def _spread_reduction(spread: ir.Value, array: ir.Value, name: str, start: float
     long, axis = shapes.long_axes(ops.shape(array)), places.pop(along)
     is_alike = all(a == b for a, b in zip(axes, places, strict=True) if b in long)
     return Softmax(array, axis, reduced, ops.dtype(array)) if is_alike and axis in long else None
-
-
-def _combines_with(reduce: ir.Operation, name: str) -> bool:
-    body = reduce.regions[0].blocks[0]
-    *steps, end = (step.operation for step in body.operations)
-    is_named = [step.name for step in steps] == [f"stablehlo.{name}"]
-    return (
-        is_named
-        and {*steps[0].operands} == {*body.arguments}
-        and end.operands[0] == steps[0].result
-    )

@@ -1,0 +1,1 @@
+"""Finds chains in StableHLO. `templates.chains` says what they are, and runs them."""
