@@ -193,6 +193,13 @@ SMALLEST_RECOMPUTED_MATRIX = 2**25
 # The longest path through a chain, and the operations that may wait for a chain's last result.
 DEEPEST_CHAIN, MOST_DELAYED_OPERATIONS = 100, 256
 
+# What a gradient computes again.
+
+# The operations that a matmul's epilogue may repeat, in place of loading their results.
+MOST_RECOMPUTED_OPERATIONS = 32
+# An array that waits for the backward pass shares the caches with about so many of its size.
+WAITING_ARRAYS = 16
+
 # Fourier transforms.
 
 # A vector of lines takes this long for each point and each halving of its length. Its copies count

@@ -5,7 +5,7 @@ import functools
 from iree.compiler import ir
 
 from iree.jax.compiler import choices
-from iree.jax.compiler.fusion import regions
+from iree.jax.compiler.fusion import recomputing, regions
 from iree.jax.compiler.fusion.partitioner import Declined, Pattern
 from iree.jax.compiler.fusion.regions import Cut, Region
 from iree.jax.compiler.ir import ops, table, view_axes
@@ -45,8 +45,7 @@ class Matmuls(Pattern):
 
     def emit(self, region: Region) -> list[ir.Operation]:
         root, *steps = region.operations
-        own = {op.result for op in region.operations}
-        inputs = [x for op in steps for x in op.operands if x not in own]
+        inputs = recomputing.inputs(root, steps)
         return [self._planner.emit(self._matmul, Epilogue(root.result, steps, inputs))]
 
     def finish(self) -> None:
