@@ -200,6 +200,15 @@ MOST_RECOMPUTED_OPERATIONS = 32
 # An array that waits for the backward pass shares the caches with about so many of its size.
 WAITING_ARRAYS = 16
 
+# Scans.
+
+# A total with fewer elements stays in the first-level cache, so adding to it costs little.
+SMALLEST_DEFERRED_SUM = 2**11
+# How many times the size of its other operand a deferred matmul may stack. An LSTM needs 4.
+MOST_STACK_GROWTH = 8
+# Filling fewer bytes takes under a microsecond.
+SMALLEST_UNSET_STACK = 2**16
+
 # Fourier transforms.
 
 # A vector of lines takes this long for each point and each halving of its length. Its copies count
