@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from iree.jax.compiler.kernels import statements
-from iree.jax.compiler.kernels.statements import Variable, loops
-from iree.jax.compiler.kernels.values import where
+from iree.jax.compiler.kernels import statements, values
+from iree.jax.compiler.kernels.statements import Variable, each, loops
+from iree.jax.compiler.kernels.values import Number, where
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.primitives.registry import Rules, is_complex, is_float, widened
+from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex, is_float, widened
 from iree.jax.lowering.primitives.sliding import sliding_windows
 
 rule = Rules()
@@ -114,23 +114,55 @@ def _scatter_to_selected(
     is_max = select_prim is lax.ge_p
     padded = lax.pad(x, _extreme(x.dtype, is_max), [(low, high, 0) for low, high in padding])
     skipped = int(x.ndim > 1 and window_dimensions[0] == window_strides[0] == 1)
-    window, strides = window_dimensions[skipped:], window_strides[skipped:]
-    places = [math.prod(padded.shape[axis + 1 :]) for axis in range(skipped, x.ndim)]
+    # The last axes that windows do not span are channels, across which vectors lie.
+    end = x.ndim
+    while end > skipped + 1 and window_dimensions[end - 1] == window_strides[end - 1] == 1:
+        end -= 1
+    window, strides = window_dimensions[skipped:end], window_strides[skipped:end]
+    places = [math.prod(padded.shape[axis + 1 :]) for axis in range(skipped, end)]
 
     def scatter_to_selected(*arrays: statements.Array) -> None:
-        result, source, x = arrays[0].reshape(-1), arrays[1], arrays[2].reshape(-1)
-        with loops(source.shape) as item:
+        result, x = arrays[0].reshape(-1), arrays[2].reshape(-1)
+        source = arrays[1].reshape(*arrays[1].shape[: len(window)], values.extent(places[-1]))
+
+        def add_at(place: Number, new: Number) -> None:
+            result[place] = result[place] | new if is_bool else result[place] + new
+
+        with loops(source.shape[:-1]) as item:
             corner = sum(i * (s * p) for i, s, p in zip(item, strides, places, strict=True))
-            best = Variable(corner)
-            with loops(window) as steps:
-                place = corner + sum(i * p for i, p in zip(steps, places, strict=True))
-                old, new = x[best.value], x[place]
-                best.value = where(old >= new if is_max else old <= new, best.value, place)
-            new = source[*item]
-            result[best.value] = result[best.value] | new if is_bool else result[best.value] + new
+            for channels in [0] if places[-1] == 1 else each(0, source.shape[-1], (16, 4)):
+                with statements.scope():
+                    best = _first_extreme(x, channels + corner, window, places, is_max)
+                new = source[*item, channels]
+                if best.lanes == 1:
+                    add_at(channels + corner + values.as_index(best), new)
+                    continue
+                with loops(window) as steps:
+                    offset = _offset(steps, places)
+                    is_best = best == values.convert(offset, best.dtype)
+                    add_at(channels + corner + offset, where(is_best, new, 0))
 
     is_bool = x.dtype == bool
     operands = [widened(array) for array in (jnp.zeros_like(padded), source, padded)]
     (result,) = call(scatter_to_selected, operands, batch=padded.shape[:skipped], updates=1)
     crop = [(-low, -high, 0) for low, high in padding]
     return lax.pad(result, result.dtype.type(0), crop).astype(x.dtype)
+
+
+def _first_extreme(
+    x: statements.Array, corner: Number, window: Sequence[int], places: Sequence[Any], is_max: bool
+) -> Number:
+    """How far from a window's corner its first extreme lies, in each lane."""
+    is_near = at_most(window[0] * places[0], 2**31 - 1)
+    dtype, top = np.dtype(np.int32) if is_near else values.INDEX, Variable(x[corner])
+    best = Variable(values.filled(0, dtype, top.value.lanes))
+    with loops(window) as steps:
+        new = x[corner + (offset := _offset(steps, places))]
+        keeps = top.value >= new if is_max else top.value <= new
+        top.value = where(keeps, top.value, new)
+        best.value = where(keeps, best.value, values.convert(offset, dtype))
+    return best.value
+
+
+def _offset(steps: Sequence[Number], places: Sequence[Any]) -> Number:
+    return sum(i * p for i, p in zip(steps, places, strict=True))
