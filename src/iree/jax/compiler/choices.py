@@ -206,6 +206,8 @@ WAITING_ARRAYS = 16
 SMALLEST_DEFERRED_SUM = 2**11
 # How many times the size of its other operand a deferred matmul may stack. An LSTM needs 4.
 MOST_STACK_GROWTH = 8
+# A stacked output is computed again if it lies so few additions or products from the others.
+DEEPEST_RESIDUAL = 2
 # Filling fewer bytes takes under a microsecond.
 SMALLEST_UNSET_STACK = 2**16
 

@@ -9,6 +9,13 @@ from iree.jax.compiler.ir import control_flow, ops, size_math, view_axes
 _LONGEST_INDEX = 16
 
 
+def without_views(value: ir.Value) -> ir.Value:
+    """The array that `value` only gives another shape."""
+    while (op := ops.producer(value)) and view_axes.keeps_order(op):
+        value = op.operands[0]
+    return value
+
+
 @dataclass(frozen=True)
 class Scan:
     """A loop that runs `count` times, while the carry `counter` counts up from `start`."""
@@ -40,11 +47,19 @@ class Scan:
             return None
         return op if ops.users(old) == [op] else None
 
+    def stacking(self, position: int) -> ir.Operation | None:
+        """The update of a carry, if the loop writes each of its slices and reads none."""
+        update, stack = self.only_step(position), self.body.arguments[position]
+        if not update or update.name != "stablehlo.dynamic_update_slice" or not stack.type.rank:
+            return None
+        return update if update.operands[0] == stack and self.covers(*update.operands[:3]) else None
+
     def source(self, value: ir.Value) -> tuple[ir.Value, ir.Value] | None:
         """The stack from outside the loop and the index in it, if `value` is each slice in turn."""
-        while (op := ops.producer(value)) and view_axes.keeps_order(op):
-            value = op.operands[0]
+        op = ops.producer(value := without_views(value))
         if not op or op.name != "stablehlo.dynamic_slice" or op.block != self.body:
+            return None
+        if not value.type.rank:
             return None
         stack, index = op.operands[:2]
         is_fixed = ops.home(stack) != self.body

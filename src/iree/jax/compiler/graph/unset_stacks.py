@@ -24,10 +24,7 @@ def leave(unit: Unit) -> None:
 
 
 def _is_overwritten(scan: Scan, position: int) -> bool:
-    update, stack = scan.only_step(position), scan.body.arguments[position]
-    if not update or update.name != "stablehlo.dynamic_update_slice" or support.unsupported(stack):
-        return False
-    if update.operands[0] != stack or not scan.covers(*update.operands[:3]):
+    if not scan.stacking(position) or support.unsupported(stack := scan.body.arguments[position]):
         return False
     return bool(ops.size(stack) * ops.dtype(stack).itemsize >= choices.SMALLEST_UNSET_STACK)
 
