@@ -111,6 +111,8 @@ def _scatter_to_selected(
     """Adds each element of `source` at the first extreme of its window."""
     if not source.size:
         return jnp.zeros_like(x)
+    if not x.ndim:
+        return source
     is_max = select_prim is lax.ge_p
     padded = lax.pad(x, _extreme(x.dtype, is_max), [(low, high, 0) for low, high in padding])
     skipped = int(x.ndim > 1 and window_dimensions[0] == window_strides[0] == 1)
