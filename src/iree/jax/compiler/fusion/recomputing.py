@@ -37,7 +37,9 @@ def inputs(matmul: ir.Operation, steps: Sequence[ir.Operation]) -> list[ir.Value
         op = max(makers, key=regions.in_order)
         arithmetic += _time_of(op)
         loaded = formulas.sources([*(x for x in loaded if x != op.result), *op.operands])
-        if (time := arithmetic + _time_in_memory(loaded)) < lowest:
+        # One array in place of another gains nothing if other readers still need the first.
+        is_fewer = sum(x.type.rank > 0 for x in loaded) < sum(x.type.rank > 0 for x in best)
+        if is_fewer and (time := arithmetic + _time_in_memory(loaded)) < lowest:
             best, lowest = loaded, time
     return best
 
