@@ -160,6 +160,15 @@ LONGEST_UNSHARED_SUM = 2**16
 # With fewer outputs in a convolution's group, vectors had better run across the groups.
 FEWEST_GROUP_OUTPUTS = 4
 
+# Convolutions with a dilated input.
+
+# Each run of phases is a kernel to compile. An axis that would make more keeps its inserted zeros.
+MOST_PHASE_RUNS = 16
+# Up to so many phases of a grouped convolution are each a convolution of their own.
+MOST_PHASES_APART = 8
+# In a longer output, one more period costs under an eighth, and may save half of the kernels.
+FEW_PERIODS = 8
+
 # Attention.
 
 # With fewer queries, vectors lie across keys rather than across queries.

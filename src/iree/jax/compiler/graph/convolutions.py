@@ -34,7 +34,10 @@ def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
         strides=strides,
         dilations=dilations,
     )
-    kernel = stablehlo.reshape(kernel, [*window, inputs, groups, columns])
+    if is_ours and groups == 1:
+        kernel = _with_outputs_apart(kernel)
+    else:
+        kernel = stablehlo.reshape(kernel, [*window, inputs, groups, columns])
     places, group = list(range(spatial + 1)), spatial + 1
     if (
         is_ours
@@ -55,6 +58,19 @@ def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
     if groups > 1:
         product = stablehlo.transpose(product, [*range(1, group + 1), 0, group + 1])
     return stablehlo.reshape(product, shape)
+
+
+def _with_outputs_apart(kernel: ir.Value) -> ir.Value:
+    """The kernel with an axis for its one group, before any reshape merged the axes of its outputs.
+
+    Lowering merges phases into the outputs so. Unmerged, they are still a view of a weight.
+    """
+    last, op = kernel.type.rank - 1, ops.producer(kernel)
+    if op and op.name == "stablehlo.reshape" and not ops.is_unknown(kernel):
+        is_merge = ops.shape(op.operands[0])[:last] == ops.shape(kernel)[:last]
+        kernel = op.operands[0] if is_merge else kernel
+    shape = ops.shape_of(kernel)
+    return stablehlo.reshape(kernel, [*shape[:last], 1, *shape[last:]])
 
 
 def _sum(x: ir.Value, kept: int) -> ir.Value:

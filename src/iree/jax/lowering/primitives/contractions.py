@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from iree.jax.lowering.primitives import phases
 from iree.jax.lowering.primitives.long_sums import (
     BLOCK,
     LONGEST_SUM,
@@ -97,22 +98,24 @@ def _real_convolution(x: Array, kernel: Array, **params: Any) -> Array:
     batch, feature, *space = numbers.lhs_spec
     outputs, inputs, *window = numbers.rhs_spec
     x, kernel = x.transpose(batch, *space, feature), kernel.transpose(*window, inputs, outputs)
-    pads = [
-        (low, high, d - 1)
-        for (low, high), d in zip(params["padding"], params["lhs_dilation"], strict=True)
-    ]
-    x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *pads, (0, 0, 0)])
     groups = params["feature_group_count"]
     if (batch_groups := params["batch_group_count"]) > 1:
         # Groups of the batch become groups of features.
         x = jnp.moveaxis(x.reshape(batch_groups, x.shape[0] // batch_groups, *x.shape[1:]), 0, -2)
         x, groups = lax.collapse(x, x.ndim - 2), batch_groups
-    convolution = _Convolution(params["window_strides"], params["rhs_dilation"], groups)
-    if any(map(jax.export.is_symbolic_dim, jax.tree.leaves(convolution))):
+    steps = [params[name] for name in ("window_strides", "rhs_dilation", "lhs_dilation")]
+    if any(map(jax.export.is_symbolic_dim, (*steps[0], *steps[1], groups))):
         raise Unsupported("its strides, dilations and groups must be static")
-    at_once = functools.partial(convolution.at_once, x, kernel)
-    in_blocks = functools.partial(convolution.in_blocks, x, kernel)
-    y = long_sum(math.prod(kernel.shape[:-1]) if is_float(x) else 0, at_once, in_blocks)
+    padding = zip(*params["padding"], strict=True)
+    axes = list(map(phases.Axis, x.shape[1:-1], kernel.shape[:-2], *padding, *steps))
+
+    def plain(x: Array, kernel: Array, strides: Sequence[int], dilations: Sequence[int]) -> Array:
+        convolution = _Convolution(tuple(strides), tuple(dilations), groups)
+        at_once = functools.partial(convolution.at_once, x, kernel)
+        in_blocks = functools.partial(convolution.in_blocks, x, kernel)
+        return long_sum(math.prod(kernel.shape[:-1]) if is_float(x) else 0, at_once, in_blocks)
+
+    y = phases.convolve(plain, x, kernel, axes, groups)
     return jnp.transpose(y, [_channels_last(spatial)[i] for i in np.argsort(numbers.out_spec)])
 
 
