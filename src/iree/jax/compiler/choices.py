@@ -141,7 +141,9 @@ ROW_BLOCK_ELEMENTS, FEWEST_BLOCK_ROWS = 2**16, 64
 WORKGROUP_MULTIPLICATIONS, QUANTIZED_PER_WORKGROUP = 2**19, 2**14
 # With more rows, a packed copy of the whole right operand is a small part of the work.
 MOST_STAGED_ROWS = 256
-# With fewer, the kernel packs one part at a time, which stays in the first-level cache.
+# A staged strip is one workgroup, so more than a block of rows is staged only with so many strips.
+FEWEST_STAGED_STRIPS = 16
+# With fewer rows, the kernel packs one part at a time, which stays in the first-level cache.
 STAGED_PART_BYTES = 2**14
 # How far ahead of a stream of weights the kernel prefetches into the second-level cache.
 PREFETCHED_BYTES_AHEAD = 2048
@@ -159,6 +161,11 @@ WEIGHTS_PACKED_AT_ONCE = 2**16
 LONGEST_UNSHARED_SUM = 2**16
 # With fewer outputs in a convolution's group, vectors had better run across the groups.
 FEWEST_GROUP_OUTPUTS = 4
+
+# Convolutions in integers.
+
+# Each place's channels are padded to whole groups. If they fill less, floats are as fast on AVX2.
+LEAST_FILLED_GROUPS = 0.75
 
 # Convolutions with a dilated input.
 

@@ -12,7 +12,8 @@ from iree.jax.compiler.ir import ops, table, view_axes
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.loops import support
 from iree.jax.compiler.templates import embeddings
-from iree.jax.compiler.templates.matmul import Epilogue, Matmul, Planner
+from iree.jax.compiler.templates.matmul import Matmul, Planner
+from iree.jax.compiler.templates.matmul_call import Epilogue
 from iree.jax.compiler.templates.packing import Weights
 from iree.jax.compiler.unit import Unit
 
@@ -51,6 +52,8 @@ class Matmuls(Pattern):
     def finish(self) -> None:
         for gather in self._embeddings:
             embeddings.rewrite(gather, self._weights)
+        # Matmuls that share an operand have each packed or quantised it.
+        ops.run_passes(self.unit.module, "cse")
 
 
 def _without_epilogue(root: ir.Operation, reason: str) -> Region:

@@ -18,7 +18,7 @@ from iree.jax.compiler.templates.quantizing import INT4_OFFSET
 from iree.jax.compiler.templates.views import Axis
 
 # The terms in a block of a sum. Between two blocks, the whole tile passes through memory.
-_BLOCK = 256
+BLOCK = 256
 
 
 class Panels(NamedTuple):
@@ -103,20 +103,20 @@ class FloatTile:
         plan, group, panel = self._plan, self._panels.group, self._plan.tiles.packed_panel
         *outer, run = shape = [axis.size for axis in plan.depth[0]]
         if not self._scales:
-            with summation.loops(shape, [x for row in tile for x in row], _BLOCK) as index:
-                yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), []
+            with summation.loops(shape, [x for row in tile for x in row], BLOCK) as index:
+                yield offset_at(index, plan.depth[0]), offset_at(index, plan.depth[1]), []
             return
         # Blocks would gain nothing beside the error of quantised weights.
         with statements.loops(outer) as index, loop(0, run, group) as start:
             groups = views.row_major([*outer, ceil_divide(run, group)], panel)
             stride = groups[0].size * groups[0].stride
             first = self._item * ceil_divide(plan.columns, panel) * stride
-            first += _dot([*index, start // group], groups)
+            first += offset_at([*index, start // group], groups)
             starts = (first + self._first(column, x, stride) + x.start % panel for x in spans)
             scales = [self._scales[Lanes(n, x.lanes)] for n, x in zip(starts, spans, strict=True)]
             with loop(start, values.minimum(start + group, run)) as step:
                 index.append(step)
-                yield _dot(index, plan.depth[0]), _dot(index, plan.depth[1]), scales
+                yield offset_at(index, plan.depth[0]), offset_at(index, plan.depth[1]), scales
 
 
 def _interleaved(totals: list[Value], paired: int) -> list[Value]:
@@ -129,8 +129,8 @@ def _interleaved(totals: list[Value], paired: int) -> list[Value]:
 
 
 def offset_of(position: Number, axes: Sequence[Axis]) -> Number:
-    return _dot(indices.unravel(position, [axis.size for axis in axes]), axes)
+    return offset_at(indices.unravel(position, [axis.size for axis in axes]), axes)
 
 
-def _dot(index: Sequence[Number], axes: Sequence[Axis]) -> Number:
+def offset_at(index: Sequence[Number], axes: Sequence[Axis]) -> Number:
     return sum(i * axis.stride for i, axis in zip(index, axes, strict=True))

@@ -1,10 +1,10 @@
-"""Matmuls of quantised weights and activations, which are summed in integers.
+"""Matmuls and convolutions of quantised weights and activations, which are summed in integers.
 
 Each group of a row gets a scale when the row is quantised, as each group of a weight has one.
 """
 
+import dataclasses
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,19 +12,24 @@ from typing import Any
 import numpy as np
 from iree.compiler import ir
 
-from iree.jax.compiler import choices, estimates
-from iree.jax.compiler.ir import fingerprints, ops, polynomials
-from iree.jax.compiler.kernels import calls, dtypes, indices, shuffles, statements, values
-from iree.jax.compiler.kernels.calls import KernelTable
+from iree.jax.compiler import choices
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.kernels import indices, shuffles, statements, values
 from iree.jax.compiler.kernels.statements import Array, Variable, loop
 from iree.jax.compiler.kernels.values import Lanes, Number, Value
 from iree.jax.compiler.machines import Tiles
-from iree.jax.compiler.schedule import formulas
-from iree.jax.compiler.schedule.formulas import Formulas
+from iree.jax.compiler.templates import activations, arranging, dot_products, matmul_call, views
 from iree.jax.compiler.templates.dot_products import WORD, DotProduct, interleave
-from iree.jax.compiler.templates.matmul_kernel import nibbles
+from iree.jax.compiler.templates.float_matmul import offset_at, offset_of
+from iree.jax.compiler.templates.matmul_call import Epilogue
+from iree.jax.compiler.templates.matmul_kernel import Plan, Stages, in_one_stage, nibbles
+from iree.jax.compiler.templates.matmul_operands import Operand, in_memory_order
+from iree.jax.compiler.templates.packing import Weights
 from iree.jax.compiler.templates.prefetching import Prefetcher, Upcoming
+from iree.jax.compiler.templates.quantizing import INT8
 from iree.jax.compiler.templates.quantizing import SHORT_GROUP as GROUP
+from iree.jax.compiler.templates.views import Axis
+from iree.jax.compiler.unit import Unit
 
 _FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _FEWEST_ACCUMULATORS, _STEPS = 8, GROUP // WORD
@@ -32,7 +37,53 @@ _FEWEST_ACCUMULATORS, _STEPS = 8, GROUP // WORD
 _Steps = Iterator[tuple[Number, list[Value]]]
 
 
-def tiles_for(tiles: Tiles) -> Tiles:
+def takes(left: Operand) -> bool:
+    """Whether a matmul of this operand and a quantised weight gains from integers."""
+    if left.size(left.batch) != 1:
+        return False
+    if not left.is_windows:
+        return True
+    channels = left.shape(left.depth)[-1]
+    return bool(channels >= choices.LEAST_FILLED_GROUPS * GROUP * math.ceil(channels / GROUP))
+
+
+def multiply(
+    unit: Unit, weights: Weights, tiles: Tiles, left: Operand, right: Operand, epilogue: Epilogue
+) -> ir.Operation:
+    """Inserts the kernels that quantise `left` and multiply it by a weight. Returns the second."""
+    weight, tiles = weights.find(right.view.base), _tiles_for(tiles)
+    assert weight and unit.machine
+    dot = dot_products.choose(unit.machine.features, tiles.lanes, weights.dtype_for(weight))
+    if not left.is_windows:
+        left, right = in_memory_order(left, right)
+    records = activations.quantize(left, dot, unit.kernels)
+    layout = arranging.layout_of(right, tiles.packed_panel, records.run)
+    panels, scales, _ = weights.pack(right.view, layout._replace(terms=WORD, offset=dot.offset))
+    assert scales
+    stacked = (arranging.in_stack(x, right.view.choices, []) for x in (panels, scales))
+    one, along = (views.merged([]),) * 2, ((Axis(left.size(left.depth), 1),),) * 2
+    plan = Plan(tiles, right.size(right.free), records.rows, one, along)
+
+    def stages_of(arrays: Sequence[Array], _: Value) -> Stages:
+        words, packed, steps = arrays
+        dtype, shape = ops.dtype(records.array), (-1, dot.words + 2)
+        operands = _Operands(
+            dot,
+            plan,
+            records.groups,
+            panels.type.shape[-1],
+            weights.are_cached,
+            dataclasses.replace(words, dtype=dtype, shape=shape),
+            dataclasses.replace(packed, dtype=INT8),
+            steps,
+        )
+        return in_one_stage(operands.tile)
+
+    given, kind = [views.whole(records.array), *stacked], (dot, records.groups)
+    return matmul_call.insert(unit.kernels, plan, given, stages_of, epilogue, kind)
+
+
+def _tiles_for(tiles: Tiles) -> Tiles:
     """The tiles of an integer matmul, given those for float32.
 
     They are smaller, since each accumulator of a group needs another for the sum of the groups.
@@ -42,63 +93,17 @@ def tiles_for(tiles: Tiles) -> Tiles:
     return Tiles(tiles.lanes, panel, accumulators * tiles.lanes // panel, tiles.weight_panel)
 
 
-def quantize(matrix: ir.Value, dot: DotProduct, kernels: KernelTable) -> ir.Value:
-    """Inserts the kernel that quantises a matrix of activations, and returns its records.
-
-    The record of each group of each row has its words, its scale, and the term that undoes the
-    weights' offset.
-    """
-    (rows, depth), given = ops.shape(matrix), formulas.sources([matrix])
-    groups, each = math.ceil(depth / GROUP), math.ceil(choices.QUANTIZED_PER_WORKGROUP / depth)
-    shape = rows, groups, dot.words + 2
-    type_ = ops.array_type(shape, ir.IntegerType.get_signless(32))
-
-    def write() -> None:
-        source, records = Formulas(given), dtypes.bind(_INT32, shape)
-        first = statements.workgroup() * each
-        with loop(first, values.minimum(first + each, rows)) as row:
-            for span in indices.cover(depth, GROUP):
-                found = values.filled(source.read(matrix, (row, span)), _FLOAT32, 2)
-                # A short group repeats itself, and the weights there are zero.
-                whole, scale = _in_steps(
-                    shuffles.shuffled(found, np.array(dot.order) % found.lanes)
-                )
-                record = records[row, indices.start_of(span) // GROUP]
-                words = values.reinterpreted(values.convert(whole, dot.dtype), _INT32)
-                record[Lanes(0, dot.words)], record[dot.words] = (
-                    words,
-                    values.bitcast(scale, _INT32),
-                )
-                record[dot.words + 1] = shuffles.across(whole, operator.add) * -dot.offset
-
-    traced, _ = kernels.trace(write, fingerprints.of([matrix], given), dot)
-    label, workgroups = calls.label("quantize", [rows, depth]), polynomials.ceil_divide(rows, each)
-    call = kernels.call(traced, label, given, [type_], workgroups)
-    estimates.record(call, estimates.of_matmul(0, 3 * rows * depth))
-    return call.result
-
-
-def _in_steps(group: Value) -> tuple[Value, Number]:
-    """Rounds a group to integers, and returns them with their scale.
-
-    A NaN or an infinity gives a scale that makes the row's results NaN.
-    """
-    # Magnitudes are ordered as their bits are, with NaN above all.
-    top = shuffles.across(values.bitcast(abs(group), _INT32), values.maximum)
-    scale = values.maximum(values.bitcast(top, _FLOAT32) / 127, np.finfo(np.float32).tiny)
-    steps = values.where(scale < np.inf, group * (1 / scale), 0)
-    return values.convert(values.apply("round_half_even", steps), _INT32), scale
-
-
 @dataclass(frozen=True)
-class Operands:
-    """What `quantize` has made, and a weight's flat panels with their scales.
+class _Operands:
+    """The records of the activations, and a weight's flat panels with their scales.
 
-    A panel is stored `width` columns wide, which for int4 is half of them.
+    A sum runs through the records along `groups`. A panel is stored `width` columns wide, which for
+    int4 is half of them.
     """
 
     dot: DotProduct
-    tiles: Tiles
+    plan: Plan
+    groups: tuple[Axis, ...]
     width: int
     are_cached: bool
     records: Array
@@ -112,15 +117,17 @@ class Operands:
         spans: Sequence[Lanes],
         upcoming: Upcoming | None,
     ) -> Any:
-        dot, groups, panel = self.dot, self.records.shape[1], self.tiles.packed_panel
+        dot, tiles, shape = self.dot, self.plan.tiles, [axis.size for axis in self.groups]
+        groups, panel = math.prod(shape), tiles.packed_panel
+        firsts = [offset_of(row, self.plan.rows) for row in rows]
         panels = [column // panel + span.start // panel for span in spans]
         within = [Lanes(span.start % panel, dot.lanes) for span in spans]
         tile = [[Variable(self.scales.zero(dot.lanes)) for _ in spans] for _ in rows]
-        stride, step, streams = groups * GROUP * self.width, self.width * WORD, self.tiles.streams
+        stride, step, streams = groups * GROUP * self.width, self.width * WORD, tiles.streams
         prefetcher = Prefetcher(self.weights, stride, step, streams, upcoming, 0, self.are_cached)
-        with loop(0, groups) as group:
-            starts = [number * groups + group for number in panels]
-            records = [self.records[row, group] for row in rows]
+        with statements.loops(shape) as index:
+            starts = [number * groups + indices.ravel(index, shape) for number in panels]
+            records = [self.records[first + offset_at(index, self.groups)] for first in firsts]
             sums = self._sum_group(records, self._steps(starts, within, prefetcher), len(spans))
             scales = [self.scales[x + n * panel] for x, n in zip(within, starts, strict=True)]
             for record, totals, found in zip(records, tile, sums, strict=True):
@@ -139,7 +146,7 @@ class Operands:
     ) -> _Steps:
         for step in self._step_numbers():
             firsts = [(start * _STEPS + step) * self.width * WORD for start in starts]
-            prefetcher.step(firsts[:: self.tiles.packed_panel // self.dot.lanes])
+            prefetcher.step(firsts[:: self.plan.tiles.packed_panel // self.dot.lanes])
             yield (
                 step,
                 [self._read(first, span) for first, span in zip(firsts, within, strict=True)],
@@ -162,7 +169,7 @@ class Operands:
             place = Lanes(first + lanes.start * WORD, lanes.lanes * WORD)
             return values.reinterpreted(self.weights[place], _INT32)
 
-        panel = self.tiles.packed_panel
+        panel = self.plan.tiles.packed_panel
         return read(span) if self.width == panel else nibbles(read, span, panel, 0x0F0F0F0F)
 
     def _sum_group(self, records: Sequence[Array], steps: _Steps, spans: int) -> list[list[Value]]:

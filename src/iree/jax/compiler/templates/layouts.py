@@ -24,9 +24,9 @@ from iree.jax.format.arrays import Array, ArraySpec, Deferred, is_frozen
 class Layout(NamedTuple):
     """How a weight is packed: the merged axes of its view, and the width of a panel.
 
-    A `group` of weights shares a scale, within a `run` of the last summed axis. For sums in
-    integers, a column has `terms` adjacent weights, in whole groups. `offset` is added to each
-    integer. With int4, a byte also holds the column that lies half a panel further.
+    A `group` of weights shares a scale, within a `run` of the last summed axis. For a CPU's dot
+    products, a column has `terms` adjacent weights, and integers come in whole groups. `offset` is
+    added to each integer. With int4, a byte also holds the column that lies half a panel further.
     """
 
     batch: tuple[Axis, ...]
@@ -133,7 +133,7 @@ def _chunks(matrices: Array, layout: Layout) -> Iterator[tuple[tuple[int, slice]
 
 def _as_stored(panels: Array, dtype: np.dtype[Any], layout: Layout, path: str) -> list[Array]:
     if dtype == panels.dtype:
-        return [panels]
+        return [_in_terms(panels, layout)]
     wide = np.ascontiguousarray(panels, np.float32)
     if dtype in (INT4, INT8):
         if np.isfinite(wide).all():
@@ -142,11 +142,18 @@ def _as_stored(panels: Array, dtype: np.dtype[Any], layout: Layout, path: str) -
         with np.errstate(over="ignore"):
             rounded = wide.astype(dtype)
         if np.array_equal(np.isinf(rounded), np.isinf(wide)):
-            return [rounded]
+            return [_in_terms(rounded, layout)]
     raise CompileError(
         f"The weight {path} reaches {float(np.abs(wide).max()):g}, which "
         f"{dtype.name} cannot hold. Export it with weight_dtype='float32'."
     )
+
+
+def _in_terms(panels: Array, layout: Layout) -> Array:
+    """Makes the `terms` of each column adjacent. The last axis still counts as a panel's."""
+    if not layout.terms:
+        return panels
+    return panels.reshape(-1, layout.terms, layout.panel).swapaxes(1, 2).reshape(panels.shape)
 
 
 def _quantized(panels: Array, dtype: np.dtype[Any], layout: Layout) -> list[Array]:
@@ -156,11 +163,12 @@ def _quantized(panels: Array, dtype: np.dtype[Any], layout: Layout) -> list[Arra
         runs = np.pad(runs, [(0, 0), (0, rest), (0, 0)])
     steps, scales = quantizing.quantize(runs.reshape(-1, layout.group, panel), dtype)
     if layout.terms:
-        steps = steps.reshape(-1, layout.terms, panel).swapaxes(1, 2)
+        steps = _in_terms(steps, layout)
     else:
         steps = steps.reshape(runs.shape)[:, : layout.run].reshape(-1, panel)
     stored: Array = steps.view(np.uint8) + np.uint8(layout.offset)
     if dtype == INT4:
+        stored = stored.reshape(-1, panel, layout.terms or 1)
         stored = stored[:, : panel // 2] | stored[:, panel // 2 :] << 4
     width = panel * quantizing.bits(dtype) // 8
     return [stored.reshape(count, -1, width).view(np.int8), scales.reshape(count, -1, panel)]

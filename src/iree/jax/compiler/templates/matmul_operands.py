@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from iree.jax.compiler.ir import contractions, ops, polynomials
+from iree.jax.compiler import choices
+from iree.jax.compiler.ir import contractions, ops, polynomials, stablehlo
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.templates import views
 from iree.jax.compiler.templates.views import Axis, View
@@ -43,6 +44,25 @@ class Operand:
         """Whether it is the input of a convolution, which would grow if it were copied."""
         op = ops.producer(self.value)
         return bool(op and op.name == ops.WINDOWS)
+
+    @property
+    def spans_far(self) -> bool:
+        """Whether one of its sums reaches over more memory than stays in the cache."""
+        depth = ([polynomials.typical(n) for n in axis] for axis in self.axes(self.depth))
+        reach = sum((size - 1) * abs(stride) for size, stride in depth)
+        return reach > choices.CACHED_OPERAND_ELEMENTS
+
+    @property
+    def has_adjacent_columns(self) -> bool:
+        (size, stride), *others = views.merged(self.axes(self.free))
+        return not others and stride == 1 and isinstance(size, int)
+
+    def copied(self) -> "Operand":
+        """The operand in memory of its own, with the summed axes last."""
+        value = stablehlo.transpose(self.value, [*self.batch, *self.free, *self.depth])
+        free, depth, rank = len(self.batch), len(self.batch) + len(self.free), value.type.rank
+        axes = range(free), range(free, depth), range(depth, rank)
+        return Operand(value, views.whole(value), *axes)
 
 
 def of_dot(dot: ir.Operation, side: int) -> Operand:

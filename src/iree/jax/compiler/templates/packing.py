@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from iree.compiler import ir
 
+from iree.jax.compiler import choices
 from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.globals import Global
@@ -56,6 +57,8 @@ class Weights:
     def __init__(self, unit: Unit) -> None:
         self._declared, self._packings, self._dtype = unit.globals, unit.packings, unit.weight_dtype
         self._packed = unit.packed
+        # Whether all of them stay in the caches between calls.
+        self.are_cached = unit.weight_bytes <= choices.CACHED_WEIGHT_BYTES
         # A table is also a language model's head, whose errors reach the logits undamped.
         has_floats = self._dtype == INT8 and unit.activation_dtype != INT8
         self._table_dtype = np.dtype(np.float16) if has_floats else max(self._dtype, INT8, key=bits)

@@ -78,7 +78,7 @@ def of(value: ir.Value) -> View:
     # What a broadcast repeats is better computed once.
     if op.name == "stablehlo.broadcast_in_dim" and ops.size(value) != ops.size(op.operands[0]):
         return whole(value)
-    return _rearranged(of(op.operands[0]), found, ops.shape(value)) or whole(value)
+    return rearranged(of(op.operands[0]), found, ops.shape(value)) or whole(value)
 
 
 def bind_flat(value: ir.Value, dtype: np.dtype[Any] = _FLOAT32) -> statements.Array:
@@ -113,7 +113,8 @@ def merged_alike(*sides: Sequence[Axis]) -> tuple[tuple[Axis, ...], ...]:
     return tuple(zip(*kept, strict=True)) or ((Axis(1, 1),),) * len(sides)
 
 
-def _rearranged(view: View, found: Sequence[Origin], shape: Shape) -> View | None:
+def rearranged(view: View, found: Sequence[Origin], shape: Shape) -> View | None:
+    """The view of an operation that reads `view` from these origins, if strides can express it."""
     axes, offset, choices = [Axis(1, 1)] * len(shape), view.offset, list(view.choices)
     for origin, old in zip(found, view.axes, strict=True):
         offset += origin.start * old.stride

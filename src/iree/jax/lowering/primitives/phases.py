@@ -180,7 +180,9 @@ def _taps(kernel: Array, axis: int, step: int, run: _Run) -> Array:
     if run.phases == 1:
         return lax.slice_in_dim(kernel, run.first_tap, end, step, axis)[..., None, :]
     reached = lax.slice_in_dim(kernel, run.first_tap, end, axis=axis)
-    return jnp.flip(sliding_windows(reached, [axis], [run.phases], [step], [1]), -1).swapaxes(-1, -2)
+    return jnp.flip(sliding_windows(reached, [axis], [run.phases], [step], [1]), -1).swapaxes(
+        -1, -2
+    )
 
 
 def _joined(parts: dict[_Run, Array], runs: Sequence[_Run], windows: int, phases: int) -> Array:
