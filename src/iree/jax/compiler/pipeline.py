@@ -20,6 +20,7 @@ from iree.jax.compiler.graph import (
     algebra,
     batched_loops,
     blocks,
+    channels_last,
     complex_boundaries,
     complex_parts,
     convolutions,
@@ -116,6 +117,7 @@ _FOR_ALL = (
     Pass("name-sizes", _on_module(naming.name_sizes), _is_on_cpu),
     Pass("read-complex-as-pairs", _on_module(complex_boundaries.read_as_pairs), _is_on_cpu),
     Pass("multiply-masks", masks.multiply_as_xla_does),
+    Pass("sink-transposes", _on_module(channels_last.sink_transposes), _is_on_cpu),
     Pass("convert-convolutions", convolutions.convert),
     Pass("schedule-ffts", fft_kernel.schedule),
 )
