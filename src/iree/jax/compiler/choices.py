@@ -162,6 +162,11 @@ LONGEST_UNSHARED_SUM = 2**16
 # With fewer outputs in a convolution's group, vectors had better run across the groups.
 FEWEST_GROUP_OUTPUTS = 4
 
+# Weights that matmuls read in two ways.
+
+# One of fewer bytes is stored in both, which saves compiling a kernel that repacks it at load.
+SMALLEST_REPACKED_WEIGHT = 2**16
+
 # Convolutions in integers.
 
 # Each place's channels are padded to whole groups. If they fill less, floats are as fast on AVX2.

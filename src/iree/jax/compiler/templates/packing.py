@@ -14,7 +14,7 @@ from iree.jax.compiler import choices
 from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.globals import Global
-from iree.jax.compiler.templates import layouts, views
+from iree.jax.compiler.templates import layouts, repacking, views
 from iree.jax.compiler.templates.layouts import Joined, Layout, Packing, Source
 from iree.jax.compiler.templates.quantizing import (
     INT4,
@@ -57,6 +57,8 @@ class Weights:
     def __init__(self, unit: Unit) -> None:
         self._declared, self._packings, self._dtype = unit.globals, unit.packings, unit.weight_dtype
         self._packed = unit.packed
+        # A microcontroller has more room for a second copy in its flash than in its RAM.
+        self._may_repack = bool(unit.machine and not unit.machine.is_bare_metal)
         # Whether all of them stay in the caches between calls.
         self.are_cached = unit.weight_bytes <= choices.CACHED_WEIGHT_BYTES
         # A table is also a language model's head, whose errors reach the logits undamped.
@@ -92,6 +94,11 @@ class Weights:
 
     def pack(self, view: View, layout: Layout) -> Packed:
         parts, packing = self._weight(view).parts, self._packing(view, layout)
+        if packing not in self._packings and (stored := self._stored_otherwise(packing)):
+            with ir.InsertionPoint(parts[0]):
+                panels = globals_.load(self._declared[self._packings[stored][0]])
+                repacked = repacking.repack(panels, stored.layout, packing.layout)
+            return Packed(repacked, None, packing.layout)
         if packing not in self._packings:
             sources = [self._declared[globals_.symbol_of(part)] for part in parts]
             arrays = enumerate(layouts.pack(packing, self._declared, self._packed))
@@ -102,6 +109,17 @@ class Weights:
         with ir.InsertionPoint(parts[0]):
             loaded, *scales = (globals_.load(self._declared[x]) for x in self._packings[packing])
         return Packed(loaded, scales[0] if scales else None, packing.layout)
+
+    def _stored_otherwise(self, wanted: Packing) -> Packing | None:
+        """Another packing of the same weights, from which a module can make this one as it loads.
+
+        A gradient reads a frozen weight both ways, and would otherwise store it twice.
+        """
+        for stored, (symbol, *_) in self._packings.items():
+            is_large = self._declared[symbol].spec.nbytes >= choices.SMALLEST_REPACKED_WEIGHT
+            if is_large and self._may_repack and repacking.can_repack(stored, wanted):
+                return stored
+        return None
 
     def _weight(self, view: View) -> Weight:
         weight = self.find(view.base)
