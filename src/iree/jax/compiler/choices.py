@@ -158,7 +158,11 @@ EPILOGUE_VECTORS = 2
 # So many weights are packed or quantised at a time, within the second-level cache.
 WEIGHTS_PACKED_AT_ONCE = 2**16
 # A matmul with longer sums is cut into blocks of terms, which threads can share.
-LONGEST_UNSHARED_SUM = 2**16
+LONGEST_UNSHARED_SUM, TERMS_OF_A_SHARE = 2**16, 2**12
+# With more terms, a strip leaves the second-level cache, so the sum is cut into parts.
+LONGEST_CACHED_SUM, TERMS_OF_A_PART = 2**11, 2**10
+# Each part has a result to write and read again, which must be small beside the operands.
+LARGEST_MATMUL_IN_PARTS = 2**19
 # With fewer outputs in a convolution's group, vectors had better run across the groups.
 FEWEST_GROUP_OUTPUTS = 4
 

@@ -59,7 +59,7 @@ from iree.jax.compiler.repairs import (
     spirv,
     vmvx,
 )
-from iree.jax.compiler.templates import fft_kernel, sort_kernel
+from iree.jax.compiler.templates import fft_kernel, long_matmuls, sort_kernel
 from iree.jax.compiler.toolchain import cache, diagnostics, driver
 from iree.jax.compiler.toolchain.driver import Compiled, Repair
 from iree.jax.compiler.unit import DUMP_DIR, RegionKey, Unit
@@ -134,6 +134,7 @@ _FOR_CPUS = (
     Pass("defer-sums", _on_module(deferred_sums.defer), _is_tuned),
     Pass("fuse-attention", _fuse(attention.Attention), _is_tuned),
     Pass("fuse-chains", _fuse(Chains), _is_tuned),
+    Pass("split-long-matmuls", long_matmuls.split, _is_tuned),
     Pass("fuse-matmuls", _fuse(patterns.Matmuls), _is_tuned),
     Pass("hoist-packing", _on_module(hoisting.hoist_invariants), _is_tuned),
     _HOIST := Pass("hoist-constants", hoisting.hoist_constants),

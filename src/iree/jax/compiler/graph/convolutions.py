@@ -52,7 +52,7 @@ def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
             stablehlo.broadcast(kernel, terms, [*within, group + 2, group, group + 1]),
         )
         products = ops.build("stablehlo.multiply", factors[0].type, *factors)
-        return stablehlo.reshape(_sum(products, kept=group + 2), shape)
+        return stablehlo.reshape(stablehlo.summed(products, range(group + 2, len(terms))), shape)
     left = Axes([group], places, [*range(group + 2, group + 2 + spatial), group + 1])
     product = contractions.dot([windows, kernel], [left, Axes([group], [group + 1], places)])
     if groups > 1:
@@ -71,14 +71,3 @@ def _with_outputs_apart(kernel: ir.Value) -> ir.Value:
         kernel = op.operands[0] if is_merge else kernel
     shape = ops.shape_of(kernel)
     return stablehlo.reshape(kernel, [*shape[:last], 1, *shape[last:]])
-
-
-def _sum(x: ir.Value, kept: int) -> ir.Value:
-    zero = stablehlo.splat(ops.reshaped_type(x, []), 0)
-    result = ops.reshaped_type(x, ops.shape(x)[:kept])
-    attributes = {"dimensions": ops.ints(range(kept, x.type.rank))}
-    op = ir.Operation.create("stablehlo.reduce", [result], [x, zero], attributes, regions=1)
-    with ir.InsertionPoint(body := op.regions[0].blocks.append(zero.type, zero.type)):
-        added = ops.build("stablehlo.add", zero.type, *body.arguments)
-        ir.Operation.create("stablehlo.return", operands=[added])
-    return op.result

@@ -4,12 +4,9 @@ The form in blocks is for IREE, which adds term after term and so loses precisio
 in blocks themselves, and take that form only where it lets threads share one sum.
 """
 
-import math
-
 from iree.compiler import ir
 
-from iree.jax.compiler import choices
-from iree.jax.compiler.ir import contractions, ops, shapes
+from iree.jax.compiler.ir import ops, shapes
 from iree.jax.compiler.unit import Unit
 
 # A custom call, whose operands are the plain form and the one in blocks.
@@ -27,28 +24,13 @@ def choose(unit: Unit) -> None:
 
 def _is_best_whole(op: ir.Operation) -> bool:
     """Whether blocks would not make a sum faster in our kernels."""
-    if op.name == "stablehlo.convolution":
+    # `long_matmuls` cuts these itself, without copies.
+    if op.name in ("stablehlo.convolution", "stablehlo.dot_general"):
         return True
-    if op.name == "stablehlo.dot_general":
-        sizes = [op.operands[0].type.shape[axis] for axis in contractions.axes(op, 0).depth]
-        is_long = min(sizes) > 0 and math.prod(sizes) > choices.LONGEST_UNSHARED_SUM
-        return not is_long or _may_end_attention(op)
     last = shapes.last_long_axis(op.operands[0].type.shape)
     # A single row would have one thread.
     has_rows = shapes.last_long_axis(op.result.type.shape) is not None
     return has_rows and list(op.attributes["dimensions"]) == [last]
-
-
-def _may_end_attention(dot: ir.Operation) -> bool:
-    """Whether an operand looks like a softmax. Blocks would hide it from the attention kernel."""
-    producers = map(_before_converting, dot.operands)
-    powers = (ops.producer(x.operands[0]) for x in producers if x and x.name == "stablehlo.divide")
-    return any(x and x.name == "stablehlo.exponential" for x in powers)
-
-
-def _before_converting(value: ir.Value) -> ir.Operation | None:
-    op = ops.producer(value)
-    return _before_converting(op.operands[0]) if op and op.name == "stablehlo.convert" else op
 
 
 def _erase_unused(value: ir.Value) -> None:

@@ -58,6 +58,17 @@ def pad_with_zeros(value: ir.Value, padded: Sequence[Size]) -> ir.Value:
     return _with_amounts("pad", "dynamic_pad", ops.reshaped_type(value, padded), operands, amounts)
 
 
+def summed(value: ir.Value, axes: Sequence[int]) -> ir.Value:
+    zero = splat(ops.reshaped_type(value, []), 0)
+    kept = [size for axis, size in enumerate(ops.shape(value)) if axis not in axes]
+    result, attributes = ops.reshaped_type(value, kept), {"dimensions": ops.ints(axes)}
+    op = ir.Operation.create("stablehlo.reduce", [result], [value, zero], attributes, regions=1)
+    with ir.InsertionPoint(body := op.regions[0].blocks.append(zero.type, zero.type)):
+        added = ops.build("stablehlo.add", zero.type, *body.arguments)
+        ir.Operation.create("stablehlo.return", operands=[added])
+    return op.result
+
+
 def padding(pad: ir.Operation) -> list[list[int]]:
     """The amounts before, after and between the elements."""
     return [list(pad.attributes[name]) for name in _PADDING]

@@ -90,7 +90,7 @@ class Arranger:
     def arrange(self, left: Operand, right: Operand, terms: int = 0) -> Arranged:
         """Packs the right operand unless it is ready. A column may get `terms` adjacent ones."""
         places, scales, group = right.view.choices, None, 0
-        tiles = dataclasses.replace(self.tiles, weight_panel=self._weight_panel(right, terms))
+        tiles = dataclasses.replace(self.tiles, weight_panel=self._packed_panel(right, terms))
         panel = tiles.packed_panel
         if self.is_weight(right):
             run = views.merged(left.axes(left.depth))[-1].size
@@ -116,9 +116,13 @@ class Arranger:
             None if scales is None else in_stack(scales, places, right.shape(right.batch)),
         )
 
-    def _weight_panel(self, right: Operand, terms: int) -> int:
+    def _packed_panel(self, right: Operand, terms: int) -> int:
+        """The width of the operand's panels, or zero if it is that of a tile."""
         if (dtype := self.weight_dtype(right)) is None:
-            return 0
+            # Fewer columns than a panel's are padded only to whole vectors.
+            columns, lanes = right.size(right.free), self.tiles.lanes
+            is_narrow = isinstance(columns, int) and columns < self.tiles.panel
+            return math.ceil(columns / lanes) * lanes if is_narrow else 0
         # Memory serves several streams of whole cache lines faster than one.
         if dtype == self._dtype or terms:
             return min(self.tiles.panel, self._line_panel)

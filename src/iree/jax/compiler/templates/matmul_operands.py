@@ -13,6 +13,9 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.templates import views
 from iree.jax.compiler.templates.views import Axis, View
 
+# How `long_matmuls` takes an operand apart.
+_CUTS = "stablehlo.reshape", "stablehlo.slice", "stablehlo.real_dynamic_slice"
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -43,6 +46,8 @@ class Operand:
     def is_windows(self) -> bool:
         """Whether it is the input of a convolution, which would grow if it were copied."""
         op = ops.producer(self.value)
+        while op and op.name in _CUTS:
+            op = ops.producer(op.operands[0])
         return bool(op and op.name == ops.WINDOWS)
 
     @property

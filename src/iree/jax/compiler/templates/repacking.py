@@ -24,7 +24,9 @@ def can_repack(stored: Packing, wanted: Packing) -> bool:
     """Whether both hold the same stretch of a weight, each element once and without scales."""
     is_alike = (stored.source, stored.dtype) == (wanted.source, wanted.dtype)
     stretch = _stretch(stored)
-    return is_alike and not stored.layout.run and stretch is not None and stretch == _stretch(wanted)
+    return (
+        is_alike and not stored.layout.run and stretch is not None and stretch == _stretch(wanted)
+    )
 
 
 def repack(panels: ir.Value, stored: Layout, wanted: Layout) -> ir.Value:
