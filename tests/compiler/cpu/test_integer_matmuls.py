@@ -23,7 +23,20 @@ def in_whole_steps(*shape, seed):
     return np.float32(steps * 2.0 ** rng.integers(-9, -6, (*shape[:-1], 1)))
 
 
-W, X = in_whole_steps(45, 150, seed=0), in_whole_steps(19, 150, seed=1)
+def in_whole_pairs(*shape, seed):
+    """Activations that stay exact even where a CPU limits the sum of two adjacent ones."""
+    rng = np.random.default_rng(seed)
+    pairs = np.array([(127, -127), (-127, 3), (63, 63), (-1, -125), (0, 126), (0, 0)])
+    steps = rng.choice(pairs, (*shape[:-1], shape[-1] // 2)).reshape(shape)
+    steps[..., ::32], steps[..., 1::32] = 127, -2
+    return np.float32(steps * 2.0 ** rng.integers(-9, -6, (*shape[:-1], 1)))
+
+
+def at_level(level):
+    return ij.Target(cpu=level if cpu.architecture() == "x86_64" else None)
+
+
+W, X = in_whole_steps(45, 150, seed=0), in_whole_pairs(19, 150, seed=1)
 
 
 def layer(x):
@@ -32,12 +45,58 @@ def layer(x):
 
 @pytest.mark.parametrize("level", ["x86-64-v2", "x86-64-v3", "host"])
 def test_sums_are_exact_with_each_dot_product(level):
-    target = ij.Target(cpu=level if cpu.architecture() == "x86_64" else None)
-    artifact = ij.export(layer, *ij.like((X,), shape="n, _"), target=target, **INTEGERS)
+    artifact = ij.export(layer, *ij.like((X,), shape="n, _"), target=at_level(level), **INTEGERS)
     assert kernels_of(artifact) == ["quantize", "matmul"]
     module = artifact.load()
     for x in (X, X[:1]):
         assert_close(module(x), layer(x), 1e-4)
+    # The largest products of one sign would overflow 16 bits, unless they are scaled down.
+    for x in (np.ones_like(X), -np.ones_like(X)):
+        assert_close(module(x), layer(x), 1e-4)
+
+
+def convolve(x, kernel, stride=1, padding="SAME", **options):
+    numbers = "NHWC", "OHWI", "NHWC"
+    return lax.conv_general_dilated(
+        x, kernel, (stride,) * 2, padding, None, None, numbers, **options
+    )
+
+
+@pytest.mark.parametrize(("level", "shape"), [("host", None), ("x86-64-v3", "n, h, _, _")])
+def test_convolutions_are_summed_in_integers(level, shape):
+    x = in_whole_pairs(2, 8, 7, 56, seed=2)
+    wide, point = in_whole_steps(21, 3, 2, 56, seed=3), in_whole_steps(70, 1, 1, 56, seed=4)
+
+    def network(x):
+        return (
+            jax.nn.relu(convolve(x, wide) + 1),
+            convolve(x, wide, 2, [(2, 1), (-1, 1)]),
+            convolve(x, point, 2),
+            lax.conv_transpose(
+                x, wide, (3, 2), "VALID", dimension_numbers=("NHWC", "OHWI", "NHWC")
+            ),
+        )
+
+    examples = ij.like((x,), shape=shape) if shape else (x,)
+    artifact = ij.export(network, *examples, target=at_level(level), **INTEGERS)
+    assert kernels_of(artifact).count("quantize") >= 3
+    module = artifact.load()
+    for given in (x, x[:1, :3]) if shape else (x,):
+        assert_close(module(given), network(given), 1e-4)
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it_and_few_channels_stay_floats():
+    x, kernel = in_whole_pairs(1, 6, 6, 32, seed=5), in_whole_steps(8, 3, 3, 32, seed=6)
+    x[0, 1, 4, 9] = np.nan
+
+    def channels_first(x):
+        return lax.conv(x, kernel.transpose(0, 3, 1, 2), (1, 1), "VALID")
+
+    given = x.transpose(0, 3, 1, 2)
+    module = ij.export(channels_first, given, **INTEGERS).load()
+    assert_close(module(given), channels_first(given), 1e-4)
+    few = ij.export(lambda x: convolve(x, kernel[..., :3]), x[..., :3], **INTEGERS)
+    assert "quantize" not in kernels_of(few)
 
 
 def test_stacked_layers_stay_near_float32_and_a_nan_stays_in_its_row():

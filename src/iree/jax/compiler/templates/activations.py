@@ -153,8 +153,7 @@ class _Quantizer:
         dot, whole, each = self._dot, Lanes(0, GROUP), Lanes(0, self._dot.lanes)
         with loop(0, count) as number:
             self._groups[number, whole] = group = self._read(first + number)
-            # Magnitudes are ordered as their bits are, with NaN above all.
-            self._note(number, values.bitcast(abs(group), _INT32), values.maximum)
+            self._note(number, self._magnitudes(group), values.maximum)
         top = values.bitcast(self._combined(values.maximum), _FLOAT32)
         scales = values.maximum(top / 127, np.finfo(np.float32).tiny)
         self._factors[each] = 1 / scales
@@ -162,8 +161,7 @@ class _Quantizer:
         with loop(0, count) as number:
             rounded = self._groups[number, whole] * self._factors[number] + _ROUNDER
             steps = values.bitcast(rounded, _INT32) - int(_ROUNDER.view(_INT32))
-            ordered = shuffles.shuffled(values.convert(steps, dot.dtype), dot.order)
-            words = values.reinterpreted(ordered, _INT32)
+            words = values.reinterpreted(values.convert(steps, dot.dtype), _INT32)
             self._records[first + number, Lanes(0, dot.words)] = words
             self._note(number, steps, operator.add)
         self._endings[1, each] = self._combined(operator.add) * -dot.offset
@@ -192,6 +190,15 @@ class _Quantizer:
                     short = values.filled(self._source[Lanes(first, rest)], _FLOAT32, 2)
                     group.value = shuffles.shuffled(short, np.arange(GROUP) % short.lanes)
         return group.value
+
+    def _magnitudes(self, group: Value) -> Value:
+        """The bits of what must become at most 127. They are in order, with NaN above all."""
+        own = values.bitcast(abs(group), _INT32)
+        if not self._dot.limits_pairs:
+            return own
+        # A pair gets 126 steps, so that two equal numbers are exact.
+        pairs = (group + shuffles.shuffled(group, np.arange(GROUP) ^ 1)) * (127 / 126)
+        return values.maximum(own, values.bitcast(abs(pairs), _INT32))
 
     def _note(self, number: Value, group: Value, combine: Callable[..., Any]) -> None:
         """Combines a group's elements down to one vector, which it keeps."""

@@ -23,6 +23,7 @@ class DotProduct(NamedTuple):
 
     It wants `offset` added to each weight. One that `accumulates` adds to its first operand. One
     that has a `widening` intrinsic sums in 16 bits, which a group of int4 weights cannot overflow.
+    With int8 weights it `limits_pairs`.
     A `matrix` intrinsic multiplies two rows by two columns, with eight terms.
     """
 
@@ -40,6 +41,14 @@ class DotProduct(NamedTuple):
         return np.dtype(f"i{WORD // self.terms}")
 
     @property
+    def limits_pairs(self) -> bool:
+        """Whether two adjacent activations must add up to at most 128, or 16 bits could overflow.
+
+        That costs them a third of a bit on average, and saves a third of the instructions.
+        """
+        return bool(self.widening) and self.offset != INT4_OFFSET
+
+    @property
     def parts(self) -> int:
         """The words of activations that meet one lane of weights."""
         return WORD // self.terms
@@ -49,14 +58,8 @@ class DotProduct(NamedTuple):
         """How many words of 32 bits a group's activations take."""
         return GROUP // self.terms
 
-    @property
-    def order(self) -> Sequence[int]:
-        """The order of a group's activations, which is that in which `split` gives the weights."""
-        places = np.arange(GROUP).reshape(-1, self.terms, self.parts)
-        return list(places.swapaxes(1, 2).ravel())
-
     def start(self, correction: Value) -> Value:
-        if self.widening:
+        if self.widening and not self.limits_pairs:
             return values.filled(0, _INT16, 2 * self.lanes)
         return values.filled(correction if self.offset else 0, _INT32, self.lanes)
 
@@ -78,7 +81,8 @@ class DotProduct(NamedTuple):
         pair = weights, values.reinterpreted(words, self.dtype)
         if self.accumulates:
             return values.intrinsic(self.intrinsic, total, total, *pair)
-        return total + values.intrinsic(self.intrinsic, total, *pair)
+        sums = values.intrinsic(self.intrinsic, values.filled(0, _INT16, 2 * self.lanes), *pair)
+        return total + (self._widened(sums) if self.limits_pairs else sums)
 
     def add_matrices(
         self, totals: Sequence[Value], weights: Sequence[Value], words: Value
@@ -92,10 +96,11 @@ class DotProduct(NamedTuple):
         ]
 
     def finish(self, total: Value, correction: Value) -> Number:
-        if not self.widening:
-            return total
-        wide = values.filled(correction, _INT32, self.lanes)
-        return values.intrinsic(self.widening, wide, total, values.like(total, 1)) + wide
+        return total if total.dtype == _INT32 else self._widened(total) + correction
+
+    def _widened(self, sums: Value) -> Value:
+        model = values.filled(0, _INT32, self.lanes)
+        return values.intrinsic(self.widening, model, sums, values.like(sums, 1))
 
 
 def interleave(first: Value, second: Value) -> list[Value]:
@@ -104,21 +109,18 @@ def interleave(first: Value, second: Value) -> list[Value]:
     return [shuffles.shuffled(both, [n, n + 1, n + 4, n + 5]) for n in (0, 2)]
 
 
-_PAIRS = {
-    16: "llvm.x86.avx512.pmaddw.d.512",
-    8: "llvm.x86.avx2.pmadd.wd",
-    4: "llvm.x86.sse2.pmadd.wd",
-}
+def _in_16_bits(feature: str, lanes: int, products: str, widening: str) -> DotProduct:
+    first, second = (f"llvm.x86.{name}" for name in (products, widening))
+    return DotProduct(feature, lanes, 4, first, offset=128, widening=second)
+
+
 _SDOT = DotProduct("dotprod", 4, 4, "llvm.aarch64.neon.sdot", accumulates=True)
 # The best first. Those of one architecture have one offset, so that they can share weights.
 _DOT_PRODUCTS = (
     DotProduct("avx512vnni", 16, 4, "llvm.x86.avx512.vpdpbusd.512", accumulates=True, offset=128),
-    DotProduct("avx512bw", 16, 4, "llvm.x86.avx512.pmaddubs.w.512", widening=_PAIRS[16]),
-    DotProduct("avx512bw", 16, 2, _PAIRS[16], offset=128),
-    DotProduct("avx2", 8, 4, "llvm.x86.avx2.pmadd.ub.sw", widening=_PAIRS[8]),
-    DotProduct("avx2", 8, 2, _PAIRS[8], offset=128),
-    DotProduct("ssse3", 4, 4, "llvm.x86.ssse3.pmadd.ub.sw.128", widening=_PAIRS[4]),
-    DotProduct("ssse3", 4, 2, _PAIRS[4], offset=128),
+    _in_16_bits("avx512bw", 16, "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+    _in_16_bits("avx2", 8, "avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
+    _in_16_bits("ssse3", 4, "ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
     _SDOT,
 )
 
@@ -126,9 +128,7 @@ _DOT_PRODUCTS = (
 def choose(features: Container[str], lanes: int, dtype: np.dtype[Any]) -> DotProduct:
     """The best instruction among a CPU's `features` for weights of `dtype`."""
     usable = (x for x in _DOT_PRODUCTS if x.feature in features and x.lanes == lanes)
-    found = next(
-        (x for x in usable if dtype == INT4 or not x.widening), DotProduct("", lanes, 1, "")
-    )
+    found = next(usable, DotProduct("", lanes, 1, ""))
     if found == _SDOT and "i8mm" in features:
         found = found._replace(matrix="llvm.aarch64.neon.smmla")
     return found._replace(offset=INT4_OFFSET) if dtype == INT4 else found
