@@ -70,6 +70,26 @@ def test_an_arm_library_picks_its_dot_product(target, tmp_path):
         assert_close(results, layer(X))
 
 
+@needs("qemu-aarch64", "aarch64-linux-gnu-gcc")
+def test_arm_multiplies_pairs_of_bfloat16_and_convolves_in_integers(tmp_path):
+    x, kernel = in_whole_bytes(1, 9, 32), in_whole_bytes(7, 3, 32)
+
+    def products(x):
+        narrow = x[0].astype(jnp.bfloat16)
+        square = jnp.matmul(narrow.repeat(2, 0), narrow.T, preferred_element_type=jnp.float32)
+        numbers = "NWC", "OWI", "NWC"
+        return square, jax.lax.conv_general_dilated(x, kernel, (1,), "SAME", None, None, numbers)
+
+    target = ij.Target("aarch64-linux", features=["+bf16", "+dotprod", "+i8mm"])
+    options = {"target": target, "weight_dtype": "int8", "activation_dtype": "int8"}
+    library = ij.export_c(products, x, path=tmp_path / "m", **options)
+    code = run(["aarch64-linux-gnu-objdump", "-d", library.kernels])
+    assert b"\tbfdot\t" in code
+    assert b"\tsmmla\t" in code
+    system = System(["aarch64-linux-gnu-gcc"], on_aarch64("max"))
+    assert_close(results_of(library, [("main", (), (x,), products(x))], system), products(x))
+
+
 @pytest.mark.conformance
 @pytest.mark.parametrize("target", on_systems("aarch64-linux", "riscv64-linux", "wasm32"))
 def test_int8_without_a_dot_product(target, tmp_path):

@@ -140,5 +140,52 @@ def test_a_large_argument_meets_few_rows_without_a_packed_copy(left, right, dtyp
 
     given = normal(*left, dtype=dtype), normal(*right, seed=1, dtype=dtype)
     artifact = ij.export(function, *given)
-    assert kernels_of(artifact).count("map") == 2 * (dtype != "float32")
+    assert kernels_of(artifact).count("map") == (dtype != "float32")
     assert_close(artifact.load()(*given), function(*given))
+
+
+def test_long_sums_in_parts_take_each_term_once():
+    rng = random.Random(1)
+    x, y, images = whole(rng, 2, 4099, 9), whole(rng, 4099, 2, 33), whole(rng, 3, 43, 53, 5)
+
+    def products(x, y, images):
+        def convolve(kernel):
+            numbers = "NHWC", "HWIO", "NHWC"
+            return lax.conv_general_dilated(images, kernel, (1, 1), "SAME", None, None, numbers)
+
+        gradient = jax.vjp(convolve, jnp.zeros((3, 2, 5, 5)))[1](images)
+        return jnp.einsum("bkm,kbn->bmn", x, y), gradient
+
+    assert_close(ij.export(products, x, y, images).load()(x, y, images), products(x, y, images), 0)
+
+
+def test_a_network_with_channels_first_transposes_only_at_its_ends(as_if_large):
+    rng = random.Random(2)
+    x, bias, first, second = (whole(rng, *s) for s in ((2, 8, 5, 6), (8,), *[(8, 8, 1, 1)] * 2))
+
+    def network(x):
+        y = jax.nn.relu(lax.conv(x, first, (1, 1), "SAME") + bias[:, None, None])
+        return jnp.concatenate([lax.conv(y, second, (1, 1), "SAME") + y, -y], 1)
+
+    artifact = ij.export(network, x)
+    assert kernels_of(artifact)[:2] == ["matmul", "matmul"]
+    assert_close(artifact.load()(x), network(x), 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_weight_that_a_gradient_reads_both_ways_is_stored_once(dtype, tmp_path):
+    rng = random.Random(3)
+    stack, kernel = (jnp.asarray(whole(rng, *s), dtype) for s in ((2, 158, 158), (158, 158, 2)))
+
+    def model(x):
+        y = lax.scan(lambda x, w: (jnp.clip(x @ w, -1, 1), None), x, stack)[0]
+        return lax.conv(y.T[None], kernel, (1,), "SAME")
+
+    def both_ways(x):
+        y, back = jax.vjp(model, x)
+        return y, back(jnp.sign(y))
+
+    x = jnp.asarray(whole(rng, 6, 158), dtype)
+    ij.export(both_ways, x, weights="external").save(tmp_path / "m.vmfb")
+    assert (tmp_path / "m.irpa").stat().st_size < 1.4 * (stack.nbytes + kernel.nbytes)
+    assert_close(ij.load(tmp_path / "m.vmfb")(x), jax.jit(both_ways)(x), 0)

@@ -35,6 +35,7 @@ from iree.jax.compiler.graph import (
     long_sums,
     masks,
     residuals,
+    reverses,
     shaders,
     simplify,
     unset_stacks,
@@ -151,6 +152,7 @@ _FOR_CPUS = (
 )
 # Elsewhere IREE generates the kernels and plans the memory, from forms that it gets right.
 _FOR_OTHERS = (
+    Pass("expand-reverses", _on_module(reverses.expand)),
     Pass("keep-complex-results", _on_module(complex_boundaries.keep_from_folding)),
     _HOIST,
     _DROP,

@@ -54,7 +54,8 @@ def _from_windows(op: ir.Operation, is_ours: bool) -> ir.Value:
         products = ops.build("stablehlo.multiply", factors[0].type, *factors)
         return stablehlo.reshape(stablehlo.summed(products, range(group + 2, len(terms))), shape)
     left = Axes([group], places, [*range(group + 2, group + 2 + spatial), group + 1])
-    product = contractions.dot([windows, kernel], [left, Axes([group], [group + 1], places)])
+    right = Axes([group], list(range(group + 1, kernel.type.rank)), places)
+    product = contractions.dot([windows, kernel], [left, right])
     if groups > 1:
         product = stablehlo.transpose(product, [*range(1, group + 1), 0, group + 1])
     return stablehlo.reshape(product, shape)

@@ -14,7 +14,14 @@ from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import each, loops, when
 from iree.jax.lowering.kernel_call import call
-from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex, is_key, stock
+from iree.jax.lowering.primitives.registry import (
+    Rules,
+    at_most,
+    is_complex,
+    is_float,
+    is_key,
+    stock,
+)
 from iree.jax.lowering.primitives.sizes import as_int32
 from iree.jax.lowering.primitives.sliding import is_dynamic
 
@@ -73,7 +80,13 @@ def _dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Any:
 
 @rule("rev")
 def _reverse(x: Array, *, dimensions: Sequence[int]) -> Array:
-    """As a lookup: IREE's own fails on unsigned types, and after a strided slice."""
+    """As a lookup: IREE's own fails on unsigned types, and after a strided slice.
+
+    What may be a weight is left to the compiler, which can pack it if it is still a view.
+    """
+    if is_float(x) and all(isinstance(size, int) and 0 < size < 2**31 for size in x.shape):
+        reversed_: Array = stock("rev", x, dimensions=dimensions)
+        return reversed_
     for axis in dimensions:
         if not at_most(size := x.shape[axis], 1):
             places = as_int32(size - 1) - lax.iota(np.int32, size)
