@@ -3,6 +3,7 @@
 import inspect
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
@@ -129,3 +130,19 @@ def test_an_argument_of_that_name_stays_the_functions_own():
 @pytest.mark.parametrize("name", ["explain", "export", "export_c", "verify"])
 def test_a_signature_shows_it(name):
     assert inspect.signature(getattr(ij, name)).parameters["activation_dtype"].default is None
+
+
+@pytest.mark.skipif(cpu.architecture() != "x86_64", reason="Only x86 has an unsigned operand")
+@pytest.mark.parametrize("level", ["x86-64-v3", "host"])
+def test_what_comes_from_a_relu_has_eight_bits_and_nothing_else_is_taken_for_it(level):
+    pairs = np.array([(254, 0), (127, 127), (1, 253), (-9, 201)])
+    x = np.float32(np.random.default_rng(0).choice(pairs, (5, 75)).reshape(5, 150) / 256)
+    x[:, ::32], x[:, 1::32] = 254 / 256, 0
+
+    def network(x, signed):
+        pooled = lax.reduce_window(jax.nn.relu(x), -np.inf, lax.max, (1, 1), (2, 1), [(0, 0)] * 2)
+        mixed = jnp.concatenate([jax.nn.relu(0 * signed), jnp.maximum(signed, -9)])
+        return layer(pooled), layer(jax.nn.relu6(x)), layer(mixed)
+
+    module = ij.export(network, x, X, target=at_level(level), **INTEGERS).load()
+    assert_close(module(x, X), network(x, X), 1e-4)

@@ -11,7 +11,7 @@ from iree.jax.compiler.fusion.regions import Cut, Region
 from iree.jax.compiler.ir import ops, table, view_axes
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.loops import support
-from iree.jax.compiler.templates import embeddings
+from iree.jax.compiler.templates import embeddings, matmul_operands
 from iree.jax.compiler.templates.matmul import Matmul, Planner
 from iree.jax.compiler.templates.matmul_call import Epilogue
 from iree.jax.compiler.templates.packing import Weights
@@ -27,6 +27,8 @@ class Matmuls(Pattern):
         super().__init__(unit)
         self._weights = Weights(unit)
         self._embeddings = embeddings.find(unit.module, self._weights)
+        if unit.activation_dtype.kind == "i":
+            matmul_operands.note_signs(unit.module)
         self._planner: Planner
         self._matmul: Matmul
 

@@ -155,7 +155,7 @@ class _Quantizer:
             self._groups[number, whole] = group = self._read(first + number)
             self._note(number, self._magnitudes(group), values.maximum)
         top = values.bitcast(self._combined(values.maximum), _FLOAT32)
-        scales = values.maximum(top / 127, np.finfo(np.float32).tiny)
+        scales = values.maximum(top / dot.steps, np.finfo(np.float32).tiny)
         self._factors[each] = 1 / scales
         self._endings[0, each] = values.bitcast(values.where(top < np.inf, scales, np.nan), _INT32)
         with loop(0, count) as number:
@@ -164,7 +164,7 @@ class _Quantizer:
             words = values.reinterpreted(values.convert(steps, dot.dtype), _INT32)
             self._records[first + number, Lanes(0, dot.words)] = words
             self._note(number, steps, operator.add)
-        self._endings[1, each] = self._combined(operator.add) * -dot.offset
+        self._endings[1, each] = self._combined(operator.add) * -dot.offset if dot.offset else 0
         with loop(0, count) as number:
             for part in range(2):
                 self._records[first + number, dot.words + part] = self._endings[part, number]
@@ -192,12 +192,15 @@ class _Quantizer:
         return group.value
 
     def _magnitudes(self, group: Value) -> Value:
-        """The bits of what must become at most 127. They are in order, with NaN above all."""
+        """The bits of what must fit the steps. They are in order, with NaN above all."""
         own = values.bitcast(abs(group), _INT32)
         if not self._dot.limits_pairs:
             return own
-        # A pair gets 126 steps, so that two equal numbers are exact.
-        pairs = (group + shuffles.shuffled(group, np.arange(GROUP) ^ 1)) * (127 / 126)
+        # A pair gets an even number of steps, so that two equal numbers are exact.
+        steps = self._dot.steps
+        pairs = (group + shuffles.shuffled(group, np.arange(GROUP) ^ 1)) * (
+            steps / (steps - steps % 2)
+        )
         return values.maximum(own, values.bitcast(abs(pairs), _INT32))
 
     def _note(self, number: Value, group: Value, combine: Callable[..., Any]) -> None:

@@ -15,6 +15,7 @@ from iree.jax.compiler.templates.quantizing import SHORT_GROUP as GROUP
 
 # The weights in a lane.
 WORD = 4
+_SIGNED_STEPS, _UNSIGNED_STEPS = 127, 254
 _INT32, _INT16, _INT8 = map(np.dtype, (np.int32, np.int16, np.int8))
 
 
@@ -24,7 +25,8 @@ class DotProduct(NamedTuple):
     It wants `offset` added to each weight. One that `accumulates` adds to its first operand. One
     that has a `widening` intrinsic sums in 16 bits, which a group of int4 weights cannot overflow.
     With int8 weights it `limits_pairs`.
-    A `matrix` intrinsic multiplies two rows by two columns, with eight terms.
+    A `matrix` intrinsic multiplies two rows by two columns, with eight terms. Activations are
+    rounded to `steps` on either side of zero.
     """
 
     feature: str
@@ -35,6 +37,7 @@ class DotProduct(NamedTuple):
     offset: int = 0
     widening: str = ""
     matrix: str = ""
+    steps: int = _SIGNED_STEPS
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,7 +45,7 @@ class DotProduct(NamedTuple):
 
     @property
     def limits_pairs(self) -> bool:
-        """Whether two adjacent activations must add up to at most 128, or 16 bits could overflow.
+        """Whether two adjacent activations must share the `steps`, or 16 bits could overflow.
 
         That costs them a third of a bit on average, and saves a third of the instructions.
         """
@@ -79,6 +82,8 @@ class DotProduct(NamedTuple):
         if not self.intrinsic:
             return total + weights * words
         pair = weights, values.reinterpreted(words, self.dtype)
+        # On x86 the first operand is the unsigned one.
+        pair = pair[::-1] if self.steps == _UNSIGNED_STEPS else pair
         if self.accumulates:
             return values.intrinsic(self.intrinsic, total, total, *pair)
         sums = values.intrinsic(self.intrinsic, values.filled(0, _INT16, 2 * self.lanes), *pair)
@@ -125,10 +130,19 @@ _DOT_PRODUCTS = (
 )
 
 
-def choose(features: Container[str], lanes: int, dtype: np.dtype[Any]) -> DotProduct:
-    """The best instruction among a CPU's `features` for weights of `dtype`."""
+def choose(
+    features: Container[str], lanes: int, dtype: np.dtype[Any], is_unsigned: bool
+) -> DotProduct:
+    """The best instruction among a CPU's `features` for weights of `dtype`.
+
+    An instruction with an unsigned operand gives one more bit to activations that are unsigned.
+    """
     usable = (x for x in _DOT_PRODUCTS if x.feature in features and x.lanes == lanes)
     found = next(usable, DotProduct("", lanes, 1, ""))
     if found == _SDOT and "i8mm" in features:
         found = found._replace(matrix="llvm.aarch64.neon.smmla")
-    return found._replace(offset=INT4_OFFSET) if dtype == INT4 else found
+    if dtype == INT4:
+        return found._replace(offset=INT4_OFFSET)
+    return (
+        found._replace(offset=0, steps=_UNSIGNED_STEPS) if is_unsigned and found.offset else found
+    )

@@ -53,7 +53,8 @@ def multiply(
     """Inserts the kernels that quantise `left` and multiply it by a weight. Returns the second."""
     weight, tiles = weights.find(right.view.base), _tiles_for(tiles)
     assert weight and unit.machine
-    dot = dot_products.choose(unit.machine.features, tiles.lanes, weights.dtype_for(weight))
+    features, dtype = unit.machine.features, weights.dtype_for(weight)
+    dot = dot_products.choose(features, tiles.lanes, dtype, left.is_unsigned)
     if not left.is_windows:
         left, right = in_memory_order(left, right)
     records = activations.quantize(left, dot, unit.kernels)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from iree.jax.compiler import choices
-from iree.jax.compiler.ir import contractions, ops, polynomials, stablehlo
+from iree.jax.compiler.ir import contractions, ops, polynomials, signs, stablehlo
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.templates import views
 from iree.jax.compiler.templates.views import Axis, View
 
+_UNSIGNED = "iree_jax.lhs_is_unsigned", "iree_jax.rhs_is_unsigned"
 # How `long_matmuls` takes an operand apart.
 _CUTS = "stablehlo.reshape", "stablehlo.slice", "stablehlo.real_dynamic_slice"
 
@@ -21,7 +22,7 @@ _CUTS = "stablehlo.reshape", "stablehlo.slice", "stablehlo.real_dynamic_slice"
 class Operand:
     """`batch`, `free` and `depth` number the axes of `view`, of which `depth` are summed.
 
-    `value` is the array that `view` shows.
+    `value` is the array that `view` shows. If it `is_unsigned`, no finite element is negative.
     """
 
     value: ir.Value
@@ -29,6 +30,7 @@ class Operand:
     batch: Sequence[int]
     free: Sequence[int]
     depth: Sequence[int]
+    is_unsigned: bool = False
 
     def axes(self, numbers: Sequence[int]) -> list[Axis]:
         return [self.view.axes[number] for number in numbers]
@@ -67,11 +69,21 @@ class Operand:
         value = stablehlo.transpose(self.value, [*self.batch, *self.free, *self.depth])
         free, depth, rank = len(self.batch), len(self.batch) + len(self.free), value.type.rank
         axes = range(free), range(free, depth), range(depth, rank)
-        return Operand(value, views.whole(value), *axes)
+        return Operand(value, views.whole(value), *axes, self.is_unsigned)
 
 
 def of_dot(dot: ir.Operation, side: int) -> Operand:
-    return Operand(dot.operands[side], views.of(dot.operands[side]), *contractions.axes(dot, side))
+    value, is_unsigned = dot.operands[side], _UNSIGNED[side] in dot.attributes
+    return Operand(value, views.of(value), *contractions.axes(dot, side), is_unsigned)
+
+
+def note_signs(module: ir.Module) -> None:
+    """Marks the unsigned operands, since that no longer shows once their producers are fused."""
+    unsigned = signs.unsigned(module.operation)
+    for dot in ops.find(module.operation, "stablehlo.dot_general"):
+        for name, operand in zip(_UNSIGNED, dot.operands, strict=True):
+            if operand in unsigned:
+                dot.attributes[name] = ir.UnitAttr.get()
 
 
 def in_memory_order(left: Operand, right: Operand) -> tuple[Operand, Operand]:
