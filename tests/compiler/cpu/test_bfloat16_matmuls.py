@@ -7,7 +7,7 @@ from jax import lax
 
 import iree.jax as ij
 
-from helpers import assert_close, assert_matches_jax, normal
+from helpers import assert_close, assert_matches_jax, kernels_of, normal
 
 
 def whole(*shape, seed=0):
@@ -46,6 +46,17 @@ def test_convolutions_at_dynamic_sizes_with_an_infinity():
     module = ij.export(convolve, *ij.like((x,), shape="n, h, _, _")).load()
     for given in (x, x[1:, :2]):
         assert_close(module(given), jax.jit(convolve)(given), 0)
+
+
+def test_one_layer_hands_the_next_its_result_without_a_copy(as_if_large):
+    first, second, x = whole(8, 24, seed=1), whole(24, 20, seed=2), whole(15, 8)
+
+    def layers(x):
+        return product("mk,kn", jnp.sign(x @ first), second)
+
+    artifact = ij.export(layers, x)
+    assert kernels_of(artifact)[-2:] == ["matmul", "matmul"]
+    assert_close(artifact.load()(x), layers(x), 0)
 
 
 def test_a_tied_embedding_reads_the_pairs():

@@ -1,7 +1,5 @@
 """The pattern of a matmul and its epilogue."""
 
-import functools
-
 from iree.compiler import ir
 
 from iree.jax.compiler import choices
@@ -42,7 +40,10 @@ class Matmuls(Pattern):
         self._matmul, root = planned, planned.root
         if not planned.is_in_place:
             return _without_epilogue(root, "its result is rearranged first")
-        objection = functools.partial(_against_epilogue, root.result)
+
+        def objection(op: ir.Operation) -> str | None:
+            return _against_epilogue(root.result, op) or self._planner.against_fusing(op)
+
         grown = regions.with_consumers(root, objection, 1 + choices.MOST_EPILOGUE_OPERATIONS)
         return _with_one_output(grown)
 

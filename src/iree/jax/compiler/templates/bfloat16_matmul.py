@@ -51,6 +51,18 @@ def is_widened(value: ir.Value) -> bool:
     return support.is_view(op) and is_widened(op.operands[0])
 
 
+def widens_an_operand(op: ir.Operation) -> bool:
+    """Whether it converts bfloat16 for a matmul."""
+    return op.name == "stablehlo.convert" and is_widened(op.result) and _is_multiplied(op.result)
+
+
+def _is_multiplied(value: ir.Value) -> bool:
+    users = ops.users(value)
+    moves = (x for x in users if x.name == "stablehlo.pad" or support.is_view(x))
+    is_operand = any(x.name == "stablehlo.dot_general" for x in users)
+    return is_operand or any(_is_multiplied(x.result) for x in moves)
+
+
 def narrowed(operand: Operand) -> Operand:
     """An operand that `is_widened`, as bfloat16."""
     value = _narrowed(operand.value)

@@ -94,6 +94,11 @@ class Planner:
             "operand, make one of them with `jax.vmap`"
         )
 
+    def against_fusing(self, op: ir.Operation) -> str | None:
+        """Why an elementwise operation is better left to the next matmul than to an epilogue."""
+        is_read_through = self._pairs and bfloat16_matmul.widens_an_operand(op)
+        return "the next matmul reads bfloat16 as it is" if is_read_through else None
+
     def emit(self, matmul: Matmul, epilogue: Epilogue) -> ir.Operation:
         *replaced, last = matmul.root, *epilogue.steps
         with ir.InsertionPoint(last), matmul.root.location:
