@@ -11,7 +11,7 @@ from jax import lax
 import iree.jax as ij
 from iree.jax.runtime import cpu
 
-from helpers import assert_close, kernels_of, normal
+from helpers import assert_close, kernels_of, normal, slow
 
 INTEGERS = {"weight_dtype": "int8", "activation_dtype": "int8"}
 
@@ -63,7 +63,10 @@ def convolve(x, kernel, stride=1, padding="SAME", **options):
     )
 
 
-@pytest.mark.parametrize(("level", "shape"), [("host", None), ("x86-64-v3", "n, h, _, _")])
+@pytest.mark.parametrize(
+    ("level", "shape"),
+    [("host", None), pytest.param("x86-64-v3", "n, h, _, _", marks=pytest.mark.conformance)],
+)
 def test_convolutions_are_summed_in_integers(level, shape):
     x = in_whole_pairs(2, 8, 7, 56, seed=2)
     wide, point = in_whole_steps(21, 3, 2, 56, seed=3), in_whole_steps(70, 1, 1, 56, seed=4)
@@ -133,7 +136,7 @@ def test_a_signature_shows_it(name):
 
 
 @pytest.mark.skipif(cpu.architecture() != "x86_64", reason="Only x86 has an unsigned operand")
-@pytest.mark.parametrize("level", ["x86-64-v3", "host"])
+@pytest.mark.parametrize("level", ["x86-64-v3", *slow("host")])
 def test_what_comes_from_a_relu_has_eight_bits_and_nothing_else_is_taken_for_it(level):
     pairs = np.array([(254, 0), (127, 127), (1, 253), (-9, 201)])
     x = np.float32(np.random.default_rng(0).choice(pairs, (5, 75)).reshape(5, 150) / 256)
