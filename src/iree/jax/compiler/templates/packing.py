@@ -55,7 +55,8 @@ class Packed(NamedTuple):
 
 class Weights:
     def __init__(self, unit: Unit) -> None:
-        self._declared, self._packings, self._dtype = unit.globals, unit.packings, unit.weight_dtype
+        self._declared, self._dtype = unit.globals, unit.weight_dtype
+        self._packings: dict[Packing, list[str]] = unit.packings
         self._packed = unit.packed
         # A microcontroller has more room for a second copy in its flash than in its RAM.
         self._may_repack = bool(unit.machine and not unit.machine.is_bare_metal)
