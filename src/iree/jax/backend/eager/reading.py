@@ -200,6 +200,11 @@ class _Reader:
         starts, steps = (list(op.attributes[name]) for name in ("start_indices", "strides"))
         return x.window(results[0].shape, starts, steps)
 
+    def read_reverse(self, op: Any, results: list[View], x: View) -> View:
+        axes = set(op.attributes["dimensions"])
+        starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape)]
+        return x.window(x.shape, starts, [-1 if start else 1 for start in starts])
+
     def read_dynamic_slice(self, op: Any, results: list[View], x: View, *starts: View) -> View:
         shape = results[0].shape
         return self._recorder.gather(x.window(shape), self._corner(x, shape, starts))
