@@ -146,3 +146,13 @@ def test_sizes_are_read_as_jax_writes_them(size):
     parsed = sizes.parse(str(size(*symbolic_shape("a, in"))))
     for a, b in ((1, 1), (7, 3), (4, 11)):
         assert sizes.evaluate(parsed, {"a": a, "in": b}) == size(a, b)
+
+
+def test_a_formula_keeps_the_sizes_of_its_operand():
+    def signs(a):
+        return (a.real > 0).astype(a.dtype) + a
+
+    with jax.enable_x64():
+        a = np.complex128(normal(3, 100, 100))
+        module = ij.export(signs, ij.like(a, shape="b, 100, 100")).load()
+        assert_close(module(a), signs(a))

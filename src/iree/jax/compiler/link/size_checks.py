@@ -39,7 +39,9 @@ def bind(signature: Signature, function: ir.Operation) -> None:
         size_math.require(size_math.compare("!=", holds, 0), message)
     _share_sizes(signature, arguments, found)
     size_values.compute(function, values)
-    size_math.mark_shapes(list(body.arguments)[: len(values)])
+    # The formulas that replace an operation read their variables from its operand.
+    read = (op.result for op in ops.find(function, "stablehlo.get_dimension_size"))
+    size_math.mark_shapes([*list(body.arguments)[: len(values)], *read])
     for name in sorted(values):
         array = size_values.holding(name, values[name], body.arguments[0].type)
         body.arguments[0].replace_all_uses_with(array)
