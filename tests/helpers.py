@@ -37,6 +37,15 @@ def in_whole_bytes(*shape):
     return np.float32(x / 64)
 
 
+def in_whole_pairs(*shape, seed):
+    """Activations that stay exact even where a CPU limits the sum of two adjacent ones."""
+    rng = np.random.default_rng(seed)
+    pairs = np.array([(127, -127), (-127, 3), (63, 63), (-1, -125), (0, 126), (0, 0)])
+    steps = rng.choice(pairs, (*shape[:-1], shape[-1] // 2)).reshape(shape)
+    steps[..., ::32], steps[..., 1::32] = 127, -2
+    return np.float32(steps * 2.0 ** rng.integers(-9, -6, (*shape[:-1], 1)))
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     """Compares the leaves of two pytrees: floats within `tolerance`, all else exactly."""
     for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):

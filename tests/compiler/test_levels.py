@@ -13,11 +13,11 @@ import iree.jax as ij
 from iree.jax.format.trailer import Trailer
 from iree.jax.runtime import cpu
 
-from helpers import assert_close, in_sixteen_steps, in_whole_bytes, normal, slow
+from helpers import assert_close, in_sixteen_steps, in_whole_pairs, normal, slow
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86 code")
 
-W, X = in_sixteen_steps(1037, 500), in_whole_bytes(19, 500)
+W, X = in_sixteen_steps(1037, 500), in_whole_pairs(19, 500, seed=1)
 FIRST = normal(40)
 
 

@@ -11,7 +11,7 @@ from jax import lax
 import iree.jax as ij
 from iree.jax.runtime import cpu
 
-from helpers import assert_close, kernels_of, normal, slow
+from helpers import assert_close, in_whole_pairs, kernels_of, normal, slow
 
 INTEGERS = {"weight_dtype": "int8", "activation_dtype": "int8"}
 
@@ -21,15 +21,6 @@ def in_whole_steps(*shape, seed):
     rng = np.random.default_rng(seed)
     steps = rng.choice([-127, 127, 126, -125, 3, 0], shape)
     steps[..., ::32] = 127
-    return np.float32(steps * 2.0 ** rng.integers(-9, -6, (*shape[:-1], 1)))
-
-
-def in_whole_pairs(*shape, seed):
-    """Activations that stay exact even where a CPU limits the sum of two adjacent ones."""
-    rng = np.random.default_rng(seed)
-    pairs = np.array([(127, -127), (-127, 3), (63, 63), (-1, -125), (0, 126), (0, 0)])
-    steps = rng.choice(pairs, (*shape[:-1], shape[-1] // 2)).reshape(shape)
-    steps[..., ::32], steps[..., 1::32] = 127, -2
     return np.float32(steps * 2.0 ** rng.integers(-9, -6, (*shape[:-1], 1)))
 
 
