@@ -1,4 +1,3 @@
-import dataclasses
 import os
 
 import jax
@@ -8,6 +7,7 @@ import iree.jax as ij
 from iree.jax.compiler import choices, pipeline
 from iree.jax.compiler.planner import planning
 from iree.jax.compiler.toolchain import sources
+from iree.jax.program import build
 
 import programs
 from helpers import slow
@@ -21,6 +21,7 @@ HAS_VULKAN = "vulkan" in ij.devices()
 
 def pytest_addoption(parser):
     parser.addoption("--part", default="1/1", help="run only part K of N of the tests, as K/N")
+    parser.addoption("--gpu", default="vmvx", help="the target that runs a GPU's kernels in tests")
 
 
 def pytest_itemcollected(item):
@@ -74,8 +75,8 @@ def plans(monkeypatch):
     """The plan of each procedure that the test has exported, by its name. The passes always run."""
     found = {}
 
-    def planned(*args, original=planning.planned):
-        plan = original(*args)
+    def planned(*args, original=planning.planned, **options):
+        plan = original(*args, **options)
         found[plan.name] = plan
         return plan
 
@@ -91,14 +92,15 @@ def as_if_large(patch_compiler):
 
 
 @pytest.fixture
-def left_to_iree(monkeypatch):
-    """The CPU takes the route of a GPU, on which IREE generates kernels and plans memory."""
+def for_a_gpu(monkeypatch, request):
+    """What is exported for the host is exported for the target of `--gpu` instead."""
 
-    def build(link, finish, machine, *rest, original=pipeline.build, **options):
-        plain = dataclasses.replace(machine, tiles=None, is_tuned=False)
-        return original(link, finish, plain, *rest, **options)
+    def options(target="host", *rest, original=build.options, **named):
+        return original(
+            request.config.getoption("--gpu") if target == "host" else target, *rest, **named
+        )
 
-    monkeypatch.setattr(pipeline, "build", build)
+    monkeypatch.setattr(build, "options", options)
 
 
 @pytest.fixture(params=["as_if_large", *slow(None)])
@@ -107,7 +109,7 @@ def at_either_size(request):
         request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["as_if_large", *slow("left_to_iree", None)])
+@pytest.fixture(params=["as_if_large", *slow("for_a_gpu", None)])
 def on_either_route(request):
     if request.param:
         request.getfixturevalue(request.param)

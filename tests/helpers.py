@@ -1,6 +1,8 @@
+import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -64,7 +66,7 @@ def assert_matches_jax(function, *args, tolerance=1e-5, **options):
 
 
 def kernels_of(artifact):
-    """The first word of each kernel's name. IREE's own begin with a procedure's."""
+    """The first word of each kernel's name."""
     lines = Trailer(artifact._compiled).best_level(tuple).kernel_lines
     return [name.partition("_")[0] for name in lines]
 
@@ -72,6 +74,11 @@ def kernels_of(artifact):
 def slow(*cases):
     """Parameters that `make test` leaves to `make conformance`."""
     return [pytest.param(case, marks=pytest.mark.conformance) for case in cases]
+
+
+def slow_rows(*rows):
+    """As `slow`, for several parameters."""
+    return [pytest.param(*row, marks=pytest.mark.conformance) for row in rows]
 
 
 def sliced(cases, step):
@@ -118,7 +125,7 @@ def run_python(code, *args, without=(), **options):
 
 
 def call_in_new_process(artifact, arrays, folder):
-    """Here, an open device of Mesa's would keep two cores busy."""
+    """Here, an open device of Mesa's would keep two cores busy. Vulkan's validation must pass."""
     artifact.save(folder / "m.vmfb")
     (folder / "data").write_bytes(pickle.dumps([*map(np.asarray, arrays)]))
     code = """
@@ -126,9 +133,16 @@ def call_in_new_process(artifact, arrays, folder):
         data = pathlib.Path("data")
         data.write_bytes(pickle.dumps(ij.load("m.vmfb")(*pickle.loads(data.read_bytes()))))
     """
-    run = run_python(code, cwd=folder)
-    assert run.returncode == 0, run.stderr
+    layers = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+    run = run_python(code, cwd=folder, env=os.environ | layers)
+    assert (run.returncode, run.stdout) == (0, ""), run.stderr
     return pickle.loads((folder / "data").read_bytes())
+
+
+def on_vulkan(function, *args, examples=None, **options):
+    artifact = ij.export(function, *examples or args, target="vulkan", **options)
+    with tempfile.TemporaryDirectory() as folder:
+        return call_in_new_process(artifact, args, Path(folder))
 
 
 def run_command(*args, **options):

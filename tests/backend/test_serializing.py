@@ -49,7 +49,7 @@ def test_a_callback_is_refused():
 
 
 def test_damage_is_found():
-    built = GpuCode(b"code", {"w": W}, "vulkan", [], [(0, None)])
+    built = GpuCode(b"code", {"w": W}, "vulkan", [0])
     data = bytearray(serialized.dumps(serialized.Saved(b"program", [0], built)))
     assert serialized.loads(data).built.destinations == [[0, None]]
     data[len(data) // 2] ^= 1

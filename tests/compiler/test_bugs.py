@@ -9,7 +9,7 @@ import iree.jax as ij
 from iree.jax.compiler.fusion import patterns, storage
 from iree.jax.compiler.plan import placing
 from iree.jax.compiler.schedule import strips
-from iree.jax.compiler.vm import host
+from iree.jax.compiler.vm import cpu_host
 from iree.jax.lowering import low_precision
 from iree.jax.lowering.primitives import sorting
 
@@ -58,7 +58,7 @@ def test_if_fusion_fails_each_operation_gets_a_kernel(owner, name, patch_compile
         (sorting, "_sorted_values"),
         (low_precision, "widen"),
         (placing, "place"),
-        (host, "module"),
+        (cpu_host, "module"),
     ],
 )
 def test_where_no_route_is_left_the_error_names_the_line(owner, name, patch_compiler, empty_cache):

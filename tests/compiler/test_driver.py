@@ -16,9 +16,9 @@ from iree.compiler import ir
 from jax.experimental import io_callback
 
 import iree.jax as ij
-from iree.jax.compiler import machines
+from iree.jax.compiler.ir import ops
+from iree.jax.compiler.repairs import vmvx
 from iree.jax.compiler.toolchain import cache, driver, host_code, progress, sources
-from iree.jax.compiler.unit import Unit
 from iree.jax.format import code
 
 from helpers import assert_close, normal, run_python
@@ -62,7 +62,7 @@ def test_the_cache_ignores_the_order_of_a_values_uses_but_no_bit_of_a_constant()
             if reorder:
                 operands = module.body.operations[1].operands
                 operands[0] = operands[0]
-            return driver.Job(Unit(module, {}, machines.resolve(ij.Target())), ()).key
+            return ops.digest(module)
 
     assert key(0.0) == key(0.0, reorder=True) != key(-0.0)
 
@@ -136,22 +136,22 @@ def test_progress_shows_on_a_terminal_only(terminal, empty_cache, monkeypatch):
     assert ("Compiling module for host" in stream.getvalue()) == terminal
 
 
-def long_remainder(x):
-    return x % 1000003
+def count_bits(x):
+    return jax.lax.population_count(x)
 
 
-def test_a_refusal_by_iree_points_at_the_line_and_can_be_reproduced(empty_cache):
-    with jax.enable_x64(), pytest.raises(ij.CompileError) as caught:
-        ij.export(long_remainder, X.astype("i8"), target="vulkan")
+def test_a_refusal_by_iree_points_at_the_line_and_can_be_reproduced(empty_cache, patch_compiler):
+    patch_compiler(vmvx, "repair", lambda _: None)
+    with pytest.raises(ij.CompileError) as caught:
+        ij.export(lambda x: (count_bits(x), x.sum()), np.int32([3, 7]), target="vmvx")
     headline, line, *_, reproduce = str(caught.value).splitlines()
-    assert headline.startswith("IREE cannot compile `") and headline.endswith("for target vulkan.")
-    number = long_remainder.__code__.co_firstlineno + 1
-    assert line == f"  {__file__}:{number} in long_remainder: return x % 1000003"
+    assert headline.startswith("IREE cannot compile") and headline.endswith("for target vmvx.")
+    assert line == f"  test_driver.py:{count_bits.__code__.co_firstlineno + 1} in count_bits"
     tool, *arguments = shlex.split(reproduce.removeprefix("  To reproduce: "))
     run = subprocess.run(
         [Path(sys.executable).with_name(tool), *arguments], capture_output=True, text=True
     )
-    assert run.returncode and f"{__file__}:{number}" in run.stderr
+    assert run.returncode and "math.ctpop" in run.stderr
 
 
 def test_a_crash_of_the_compiler_is_a_compile_error(empty_cache, tmp_path, monkeypatch):

@@ -73,9 +73,9 @@ def test_shared_formulas_and_kernels_give_the_same_answers():
     assert_matches_jax(lambda x: lax.scan(step, x, length=2), normal(16, 16), tolerance=1e-4)
 
 
-@pytest.fixture(params=["own", "left_to_iree", "without_fma"])
+@pytest.fixture(params=["own", "for_a_gpu", "without_fma"])
 def options(request):
-    if request.param == "left_to_iree":
+    if request.param == "for_a_gpu":
         request.getfixturevalue(request.param)
     if request.param != "without_fma":
         return {}

@@ -1,8 +1,5 @@
-"""A kernel may take any number of arrays, though IREE binds 32 at most, and 16 on a GPU."""
+"""A kernel may take any number of arrays, though a launch on a GPU binds 16 at most."""
 
-import re
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -10,6 +7,7 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
+from iree.jax.compiler.plan.steps import Launch, walk
 
 from c_programs import from_c
 from helpers import (
@@ -93,9 +91,19 @@ def test_on_vulkan():
     assert run.returncode == 0, run.stderr
 
 
-@pytest.mark.parametrize("name", ["cuda", *slow("hip", "metal")])
-def test_no_kernel_of_a_gpu_binds_over_16(name, tmp_path):
-    target = ij.Target(name, flags=[f"--iree-hal-dump-executable-sources-to={tmp_path}"])
-    ij.export(jax.jit(sum), FORTY[:20], target=target)
-    (source,) = (path.read_text() for path in tmp_path.glob("*arena*"))
-    assert max(map(int, re.findall(r"binding\((\d+)\)", source))) == 15
+@pytest.mark.parametrize("name", ["a sum of arguments", "a concatenation", "a reduction"])
+def test_no_launch_on_a_gpu_binds_over_16(name, plans):
+    ij.export(*CASES[name], target="cuda")
+    launches = [step for step in walk(plans["main"].steps) if isinstance(step, Launch)]
+    assert 8 < max(len(launch.buffers) for launch in launches) <= 16
+
+
+def test_a_reduction_that_a_gpu_cannot_bind_is_refused():
+    def largest(xs):
+        def combine(a, b):
+            return [jnp.where(a[0] > b[0], x, y) for x, y in zip(a, b, strict=True)]
+
+        return lax.reduce(xs, [-np.inf] * len(xs), combine, (0,))
+
+    with pytest.raises(ij.CompileError, match="arrays at once, and a GPU binds 16"):
+        ij.export(largest, [normal(99)] * 20, target="cuda")

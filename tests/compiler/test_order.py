@@ -114,7 +114,7 @@ def random_calls(rng):
 
 
 @pytest.mark.parametrize("seed", [4, 11, *sliced(range(12, 100), 100)[1:]])
-def test_random_reads_and_updates(seed, on_either_route):
+def test_random_reads_and_updates(seed, at_either_size):
     program, under_jit = random_program(rng := random.Random(seed))
     artifact = ij.export(program)
     for _ in range(10):

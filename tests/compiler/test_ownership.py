@@ -6,8 +6,9 @@ import pytest
 from jax import lax
 
 import iree.jax as ij
+from iree.jax.compiler.plan.steps import Copy, walk
 
-from helpers import assert_close, assert_matches_jax, normal, plain_route, stock_module
+from helpers import assert_close, assert_matches_jax, normal, plain_route
 
 pytestmark = pytest.mark.usefixtures("on_either_route")
 X, ROW = normal(300, 4), normal(1, 4, seed=1)
@@ -33,46 +34,42 @@ def test_plain_iree_still_overwrites_its_argument():
     assert_close(old.to_host(), with_rows(X, 2))
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        old_and_new,
-        lambda x, i: (put(x * 1, i), put(x + 0, i + 1), x),
-        lambda x, i: (put(x.reshape(-1).reshape(x.shape), i), x.reshape(-1)),
-        lambda x, i: (put(lax.cond(i > 0, lambda: x, lambda: -x), i), x),
-        lambda x, i: (lax.cond(i > 0, lambda: (y := put(x, 0), y)[0], lambda: x), x),
-        lambda x, i: (lax.fori_loop(0, i, lambda k, y: put(y, k), x), x),
-        lambda x, i: (put(lax.fori_loop(i, 0, lambda _, y: -y, x), i), x),
-        lambda x, i: lax.fori_loop(0, i, lambda k, total: total + put(x, k), x),
-        lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[0]), (x, x)),
-        lambda x, i: lax.fori_loop(
-            0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (0 * x,) * 2
-        ),
-        lambda x, i: (y := put(x, i), put(y, i + 1), lax.optimization_barrier(y)),
-        lambda x, i: lax.fori_loop(
-            0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (jnp.zeros_like(x),) * 2
-        ),
-        lambda x, i: (x.at[i].add(1), x.at[:, i].set(0), x),
-        lambda x, i: (lambda y: y[:2] + lax.fori_loop(0, i, lambda k, z: put(z, k), y)[1:3])(
-            put(x, 9)
-        ),
-        lambda x, i: (lambda y: y - put(lax.cond(i > 0, lambda: y, lambda: -x), i))(put(x, 9)),
-        lambda x, i: (lambda y: y - lax.cond(i > 0, lambda: put(y, i), lambda: -x))(put(x, 9)),
-        lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[1] + s[0]), (x, x)),
-        lambda x, i: lax.fori_loop(
-            0, i, lambda k, y: lax.dynamic_update_slice(y, y[:9, :3], (k, 1)), x
-        ),
-        lambda x, i: (lambda y: lax.dynamic_update_slice(y, y[:99] + 1, (1, 0)))(put(x, i)),
-        lambda x, i: (lambda y: y.at[jnp.arange(300) - i].set(y))(put(x, i)),
-        lambda x, i: (lambda y: y.at[jnp.arange(9) + i].set(y[:9]))(put(x, i)),
-        lambda x, i: (jnp.sort(x, 0), x),
-        # IREE finds the two parts of these zeros equal only after it has folded constants.
-        lambda x, _: jnp.zeros(4, np.complex64).at[0].set(1) * x,
-        lambda x, i: lax.fori_loop(
-            0, i, lambda k, z: z.at[k].set(x[k] + 2j), jnp.zeros(x.shape, np.complex64)
-        ),
-    ],
-)
+UPDATES = [
+    old_and_new,
+    lambda x, i: (put(x * 1, i), put(x + 0, i + 1), x),
+    lambda x, i: (put(x.reshape(-1).reshape(x.shape), i), x.reshape(-1)),
+    lambda x, i: (put(lax.cond(i > 0, lambda: x, lambda: -x), i), x),
+    lambda x, i: (lax.cond(i > 0, lambda: (y := put(x, 0), y)[0], lambda: x), x),
+    lambda x, i: (lax.fori_loop(0, i, lambda k, y: put(y, k), x), x),
+    lambda x, i: (put(lax.fori_loop(i, 0, lambda _, y: -y, x), i), x),
+    lambda x, i: lax.fori_loop(0, i, lambda k, total: total + put(x, k), x),
+    lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[0]), (x, x)),
+    lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (0 * x,) * 2),
+    lambda x, i: (y := put(x, i), put(y, i + 1), lax.optimization_barrier(y)),
+    lambda x, i: lax.fori_loop(
+        0, i, lambda k, s: (put(s[0], k), put(s[1], k + 5)), (jnp.zeros_like(x),) * 2
+    ),
+    lambda x, i: (x.at[i].add(1), x.at[:, i].set(0), x),
+    lambda x, i: (lambda y: y[:2] + lax.fori_loop(0, i, lambda k, z: put(z, k), y)[1:3])(put(x, 9)),
+    lambda x, i: (lambda y: y - put(lax.cond(i > 0, lambda: y, lambda: -x), i))(put(x, 9)),
+    lambda x, i: (lambda y: y - lax.cond(i > 0, lambda: put(y, i), lambda: -x))(put(x, 9)),
+    lambda x, i: lax.fori_loop(0, i, lambda k, s: (put(s[0], k), s[1] + s[0]), (x, x)),
+    lambda x, i: lax.fori_loop(
+        0, i, lambda k, y: lax.dynamic_update_slice(y, y[:9, :3], (k, 1)), x
+    ),
+    lambda x, i: (lambda y: lax.dynamic_update_slice(y, y[:99] + 1, (1, 0)))(put(x, i)),
+    lambda x, i: (lambda y: y.at[jnp.arange(300) - i].set(y))(put(x, i)),
+    lambda x, i: (lambda y: y.at[jnp.arange(9) + i].set(y[:9]))(put(x, i)),
+    lambda x, i: (jnp.sort(x, 0), x),
+    # IREE finds the two parts of these zeros equal only after it has folded constants.
+    lambda x, _: jnp.zeros(4, np.complex64).at[0].set(1) * x,
+    lambda x, i: lax.fori_loop(
+        0, i, lambda k, z: z.at[k].set(x[k] + 2j), jnp.zeros(x.shape, np.complex64)
+    ),
+]
+
+
+@pytest.mark.parametrize("function", UPDATES)
 def test_an_update_changes_no_other_value(function):
     assert_matches_jax(function, X, np.int32(3))
 
@@ -135,21 +132,8 @@ def test_globals_never_share_a_buffer_that_is_updated(weights, tmp_path):
     assert_close(ij.load(tmp_path / "tables.vmfb").get()[0], X)
 
 
-def test_stock_callers_keep_their_arguments_and_results():
-    tables = stock_module(str(ij.Program.get_mlir_module(Tables)))
-    given = tables.preview(np.int32(0))[0]
-    tables.take(given)
-    earlier = tables.get()
-    tables.write_a(np.int32(1))
-    assert_close([array.to_host() for array in (given, *earlier[:2])], [with_rows(X, 0)] * 3)
-
-
-def test_a_global_is_updated_without_a_copy():
-    text = str(ij.Program.get_mlir_module(Tables))
+def test_a_global_is_updated_without_a_copy(plans):
+    ij.export(Tables)
     for name in ("write_a", "add_to_a", "write_c_in_a_loop"):
-        # A copy is a choice by a hidden bit.
-        assert (
-            "util.optimization_barrier %true"
-            not in text.split(f"@{name}(")[1].split("func.func")[0]
-        )
-    assert "util.optimization_barrier %true" in text
+        copies = (step for step in walk(plans[name].steps) if isinstance(step, Copy))
+        assert all(step.target.nbytes < X.nbytes for step in copies), name

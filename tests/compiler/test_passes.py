@@ -2,6 +2,7 @@
 
 A file's `CHECK` lines are FileCheck's. `AFTER` names passes to run first, and `DONATED` lists the
 arguments of the first function that the results of the same numbers may take.
+`WEIGHTS` is the option `weight_dtype`.
 """
 
 import re
@@ -19,7 +20,7 @@ from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.loops import listing as loops
 from iree.jax.compiler.machines import Machine, Tiles
 from iree.jax.compiler.plan import listing
-from iree.jax.compiler.repairs import wasm
+from iree.jax.compiler.repairs import spirv, vmvx, wasm
 from iree.jax.compiler.unit import Unit
 from iree.jax.format.arrays import ArraySpec
 from iree.jax.format.manifest import Platform
@@ -37,12 +38,13 @@ def unit_of(text):
     """Until `declare-globals`, a unit keeps its globals outside its module."""
     unit = Unit(ir.Module.parse(text), {}, AVX)
     for op in ops.find(unit.module.operation, "ml_program.global"):
-        symbol, value = op.attributes["sym_name"].value, np.array(op.attributes["value"])
+        symbol, value = op.attributes["sym_name"].value, np.array(op.attributes["value"], order="C")
         is_mutable = "is_mutable" in op.attributes
         unit.globals[symbol] = Global(symbol, symbol, ArraySpec.of(value), value, is_mutable)
         op.erase()
     arguments = unit.module.body.operations[0].regions[0].blocks[0].arguments
     unit.donated = {arguments[i]: i for i in map(int, directive(text, "DONATED"))}
+    unit.weight_dtype = np.dtype(*directive(text, "WEIGHTS") or ["float32"])
     return unit
 
 
@@ -63,7 +65,6 @@ def outcome(name, text):
     lines = [
         text_of(unit),
         f"globals: {', '.join(unit.globals)}",
-        f"shared: {sorted(unit.shared)}",
         f"driver: {unit.machine.platform.driver}",
     ]
     return "\n".join(lines + [f"remark: {x.primitive} {x.text}" for x in unit.remarks])
@@ -84,28 +85,17 @@ def test_a_pass(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "platform"),
+    ("name", "repair"),
     [
-        ("add-operands", AVX.platform),
-        ("repair-vmvx", Platform("vmvx", "local-task", None, ())),
-        ("repair-spirv", Platform("vulkan", "vulkan", None, ())),
-        ("forbid-fast-math", Platform("vulkan", "vulkan", None, ())),
+        ("repair-vmvx", vmvx.repair),
+        ("forbid-fast-math", spirv.forbid_fast_math),
+        ("replace-wasm-routines", wasm.repair),
     ],
 )
-def test_a_repair(name, platform, tmp_path):
-    """`pack-arenas` asks iree-compile what fits, so test_many_arrays.py has its tests."""
+def test_a_repair(name, repair, tmp_path):
     source = FOLDER.with_name("repairs") / f"{name}.mlir"
     with ir.Context(), ir.Location.unknown():
-        unit = Unit(ir.Module.parse(source.read_text()), {}, Machine(platform, ()))
-        (repair,) = (repair for repair in pipeline.repairs(unit) if repair.name == name)
-        repair.run(unit.module, None)
-        assert_checks_pass(source, str(unit.module), tmp_path)
-
-
-def test_the_routines_that_webassembly_lacks_are_replaced(tmp_path):
-    source = FOLDER.with_name("repairs") / "replace-wasm-routines.mlir"
-    with ir.Context(), ir.Location.unknown():
-        wasm.repair(module := ir.Module.parse(source.read_text()))
+        repair(module := ir.Module.parse(source.read_text()))
         assert_checks_pass(source, str(module), tmp_path)
 
 

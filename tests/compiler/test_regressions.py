@@ -1,4 +1,7 @@
-"""Random programs on which IREE failed, shrunk. Each name begins with its workaround's file."""
+"""Random programs on which IREE failed, shrunk. test_portable.py gives them to IREE alone.
+
+A name begins with the file of its workaround, if it has one.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +38,7 @@ class ReturnsItsStateOrAWeight(ij.Program):
         self.table = x.astype(np.float16)
 
 
-def test_lifetimes_a_loop_starts_with_a_global_and_goes_on_with_a_constant():
+def test_a_loop_starts_with_a_global_and_goes_on_with_a_constant():
     report = ij.verify(ReturnsItsStateOrAWeight, ("write", -W), ("read", 0), ("read", 2))
     assert report.ok, report
 
@@ -55,12 +58,12 @@ class StoresAConstant(ij.Program):
         return self.is_set
 
 
-def test_lifetimes_a_constant_is_stored_and_returned():
+def test_a_constant_is_stored_and_returned():
     report = ij.verify(StoresAConstant, ("grow",), ("reset",), ("flag",), ("grow",))
     assert report.ok, report
 
 
-def test_fences_a_constant_or_an_argument_is_stored_beside_an_update():
+def test_a_constant_or_an_argument_is_stored_beside_an_update():
     report = ij.verify(StoresASliceOfAWeight, ("step", 2), ("keep", X[1]), ("step", 0))
     assert report.ok, report
 
@@ -76,7 +79,7 @@ class ResetsInABranch(ij.Program):
         self.kept = x
 
 
-def test_lifetimes_state_meets_a_weight_in_a_branch():
+def test_state_meets_a_weight_in_a_branch():
     calls = ("step", False), ("step", True), ("keep", 2 * LARGE), ("step", False)
     report = ij.verify(ResetsInABranch, *calls)
     assert report.ok, report
@@ -177,10 +180,10 @@ CASES = {
         ij.like(normal(4, 2, 3), "4, n, 3"),
         ij.like(normal(5, 2, 2), "5, n, 2"),
     ),
-    "operandless: numbers from a size": (two_numbers_from_a_size, ij.like(X, "n, 8")),
-    "operandless: a kernel's constants": (a_variance_in_a_loop, X),
+    "numbers from a size": (two_numbers_from_a_size, ij.like(X, "n, 8")),
+    "a kernel's constants": (a_variance_in_a_loop, X),
     "hoisting: a slice of a weight": (lambda x: (x @ jnp.ravel(W)[:8], jnp.ravel(W)[:8]), X),
-    "lifetimes: an argument or a weight": (an_argument_twice_or_a_weight, X, -X, np.int32(1)),
+    "copying: an argument or a weight": (an_argument_twice_or_a_weight, X, -X, np.int32(1)),
     "fused_reads: a small table": (one_widened_element, X.astype(jnp.bfloat16), normal(5, 3)),
     "fused_reads: a large table": (one_widened_element, normal(33, 64).astype(jnp.bfloat16), W),
     "blocks: empty arms": (a_choice_between_arrays, X[:, :1], np.int32([[2]]), np.int32(0)),
@@ -208,7 +211,7 @@ def test_case(name, monkeypatch):
     assert report.ok, report
 
 
-def test_fills_two_pads_have_the_same_computed_value():
+def test_two_pads_have_the_same_computed_value():
     def function(x, fill):
         a, b = (lax.pad(row, fill, [(0, 1, 0), (0, 0, 0)]) for row in (x[:1] * 2, x[1:2] * 3))
         return a * b + a

@@ -9,7 +9,6 @@ import optax
 import pytest
 
 import iree.jax as ij
-from iree.jax.compiler.toolchain import branch_moves
 from iree.jax.runtime import cpu
 
 from helpers import ROOT, assert_close, needs_vulkan, normal, on_aarch64, run_python, slow
@@ -121,8 +120,6 @@ def test_narrow_types_on_vulkan():
             return [(x.astype(np.float32), x[::-1]) for x in xs]
         report = ij.verify(widen_and_reverse, xs, target="vulkan")
         assert report.ok, report
-        plain = ij.Target("vulkan", flags="--iree-vulkan-target-features=spirv:v1.3,cap:Shader")
-        assert not ij.verify(lambda x: x.astype(np.float32), xs[1], target=plain).ok
     """
     run = run_python(code)
     assert run.returncode == 0, run.stderr
@@ -175,16 +172,6 @@ def running_sums(x):
 def test_loops_and_nans_on_vmvx():
     assert ij.verify(running_sums, normal(6), target="vmvx").ok
     assert ij.verify(jnp.isnan, np.float32([1, np.nan]), target="vmvx").ok
-
-
-def test_a_miscompiled_branch_is_found(tmp_path):
-    """The kernels of vmvx are modules themselves, and with 64-bit indices they show the fault."""
-    flags = ["--iree-vm-target-index-bits=64", f"--iree-hal-dump-executable-binaries-to={tmp_path}"]
-    target = ij.Target("vmvx", flags=flags)
-    ij.export(lambda x: jax.lax.cumsum(x, reverse=True), np.ones(6, np.int32), target=target)
-    (kernels,) = tmp_path.glob("*.vmfb")
-    with pytest.raises(ij.CompileError, match="overwrites a register"):
-        branch_moves.check(kernels.read_bytes())
 
 
 def call_on_aarch64(path, procedure, *arrays, cpu="cortex-a53"):

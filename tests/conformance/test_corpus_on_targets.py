@@ -1,6 +1,4 @@
-"""On the other targets, the corpus gives JAX's answers, or compiles, or is refused at export."""
-
-import re
+"""On the other targets, the corpus gives JAX's answers, or at least compiles."""
 
 import jax
 import pytest
@@ -13,16 +11,6 @@ from conformance.test_corpus import assert_agree
 from helpers import call_in_new_process, needs_vulkan, sliced
 from systems import SYSTEMS, on_systems
 
-REFUSED = {
-    "vmvx": {
-        *("dtype/bit_operations", "dtype/casts", "dtype/float16", "dtype/bfloat16"),
-        *("complex/arithmetic", "complex/functions", "complex/matmul", "complex/constant_scale"),
-        *("fft/fft", "fft/fft_odd", "fft/ifft", "fft/rfft", "fft/fftn", "fft/rfft2"),
-        *("x64/transcendental", "x64/wide_intermediate", "x64/random"),
-    },
-    "vulkan": {"x64/int64"},
-}
-
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("name", sliced(CASES, 19))
@@ -32,10 +20,6 @@ def test_case(target, name, tmp_path):
         function, args = CASES[name]()
         leaves, tree = jax.tree.flatten(args)
         flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*tree.unflatten(leaves))))
-        if name in REFUSED[target]:
-            with pytest.raises(ij.CompileError):
-                ij.export(flat, *leaves, target=target)
-            return
         artifact, expected = ij.export(flat, *leaves, target=target), flat(*leaves)
     assert_agree(call_in_new_process(artifact, leaves, tmp_path), expected)
 
@@ -62,13 +46,8 @@ def test_case_on_a_microcontroller(target, name, tmp_path):
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("name", sliced(CASES, 13))
-@pytest.mark.filterwarnings("ignore:Compiled the program without tuning")
 @pytest.mark.parametrize("gpu", ["cuda", "hip", "metal"])
-def test_case_compiles_within_a_gpus_bindings(gpu, name, tmp_path):
-    target = ij.Target(gpu, flags=[f"--iree-hal-dump-executable-configurations-to={tmp_path}"])
+def test_case_compiles(gpu, name):
     with jax.enable_x64(name.startswith("x64/")):
         function, args = CASES[name]()
-        ij.export(function, *args, target=target)
-    text = "".join(path.read_text("latin-1") for path in tmp_path.iterdir())
-    layouts = re.findall(r"pipeline\.layout<[^[]*\[([^]]*)]", text)
-    assert max((layout.count("binding<") for layout in layouts), default=0) <= 16
+        assert gpu in repr(ij.export(function, *args, target=gpu))

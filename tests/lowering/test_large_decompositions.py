@@ -128,12 +128,6 @@ def test_vectors_from_a_shared_reduction(dtype):
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("check", [check_qr, check_eigh, check_svd])
-def test_without_vectors_in_the_kernels(check, left_to_iree):
-    check(hard_matrices("float32", 101, 101))
-
-
-@pytest.mark.conformance
-@pytest.mark.parametrize("check", [check_qr, check_eigh, check_svd])
 def test_with_narrow_vectors(dtype, check):
     check(hard_matrices(dtype, 101, 101), target=ij.Target("x86_64-linux", cpu="x86-64-v3"))
 

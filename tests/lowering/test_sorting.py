@@ -122,7 +122,7 @@ def on_scalars(x):
 TIES = np.float32(np.random.default_rng(0).integers(-3, 3, (3, 50)) * [[-1.0], [0], [1]])
 
 
-@pytest.mark.usefixtures("left_to_iree")
+@pytest.mark.usefixtures("for_a_gpu")
 def test_the_route_of_a_gpu():
     assert_sorts_as_jax(on_scalars, TIES)
 

@@ -30,4 +30,4 @@ def test_irees_profiler_counts_every_dispatch_or_says_that_it_could_not(tmp_path
     except ij.Error as error:
         assert "profiler lost" in str(error)
     else:
-        assert [x.launches for x in kernels if x.name.endswith("4_f32")] == [pytest.approx(30)]
+        assert [x.launches for x in kernels if x.name.startswith("map_4_")] == [pytest.approx(30)]

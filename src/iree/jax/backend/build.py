@@ -7,11 +7,11 @@ from iree.jax.backend import eager, options, routines
 from iree.jax.backend.built import Built, GpuCode
 from iree.jax.backend.incoming import Incoming
 from iree.jax.compiler import pipeline
-from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.link.linker import Linker
 from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.unit import Unit
+from iree.jax.compiler.vm.module import compile_plan
 from iree.jax.format.arrays import Array, ArraySpec
 
 
@@ -44,26 +44,18 @@ def _link(
         linker.module,
         linker.globals,
         machine,
-        lambda _: globals_.external,
-        has_destinations=not options.current().is_on_cpu,
+        lambda _: True,
         donated=donated,
     )
 
 
 def _compile(program: Incoming, unit: Unit) -> Built:
-    assert unit.machine
-    driver, returned = unit.machine.platform.driver, program.returned
-    if unit.plan:
-        return routines.assemble(program, unit.plan, _weights(unit), driver)
-    code = pipeline.compile_module(unit).data
-    donors = {result: argument for argument, result in program.donated.items()}
-    shared, updated = (
-        {returned[result]: donors[returned[result]] for result in sorted(taken)}
-        for taken in (unit.shared, unit.overwritten)
-    )
-    destinations = [(result, shared.get(result)) for result in returned if result not in updated]
-    overwritten = [*shared.values(), *updated.values()]
-    return GpuCode(code, _weights(unit), driver, overwritten, destinations)
+    assert unit.machine and unit.plan
+    driver, weights = unit.machine.platform.driver, _weights(unit)
+    if unit.is_for_cpu:
+        return routines.assemble(program, unit.plan, weights, driver)
+    overwritten = routines.overwritten(program, *unit.plan.procedures)
+    return GpuCode(compile_plan(unit), weights, driver, overwritten)
 
 
 def _weights(unit: Unit) -> dict[str, Array]:

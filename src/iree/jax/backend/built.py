@@ -62,9 +62,4 @@ class CpuCode(Built):
 
 @dataclass(frozen=True)
 class GpuCode(Built):
-    """`code` is a module. Its `main` takes the arguments that have bytes, and then `destinations`.
-
-    Each of those is a result, with the argument whose buffer is passed, or None for a new one.
-    """
-
-    destinations: list[tuple[int, int | None]]
+    """`code` is a module, whose `main` takes and returns the arrays that have bytes."""

@@ -18,9 +18,6 @@ class GpuModule:
     def __init__(self, built: GpuCode, program: Incoming) -> None:
         self._passed, self._returned = program.passed, program.returned
         self._result_count = len(program.results)
-        self._destinations = [
-            (donor, program.results[result].whole.nbytes) for result, donor in built.destinations
-        ]
         self._device = device = storage.gpu()
         self._modules = [rt.create_hal_module(device.instance, device.hal)]
         if built.weights:
@@ -34,19 +31,17 @@ class GpuModule:
     def new_caller(self) -> Callable[[list[Storage]], list[Storage]]:
         """It takes one call at a time. Its arguments and results include those without bytes."""
         device, module = self._device, self._modules[-1]
+        device.bind_thread()
         context = rt.VmContext(device.instance, self._modules)
         flags = interrupts.Flags(context, module, device)
         invoke = invoker(context, flags, module.lookup_function("main"), device.has_workers)
         return functools.partial(self._call, invoke)
 
     def _call(self, invoke: interrupts.Invoke, storages: list[Storage]) -> list[Storage]:
-        inputs = rt.VmVariantList(len(self._passed) + len(self._destinations))
+        self._device.bind_thread()
+        inputs = rt.VmVariantList(len(self._passed))
         for index in self._passed:
             inputs.push_ref(storages[index])
-        for donor, size in self._destinations:
-            inputs.push_ref(
-                self._device.allocate(size) if donor is None else storage.buffer_of(storages[donor])
-            )
         invoke(inputs, outputs := rt.VmVariantList(len(self._returned)))
         results = [None] * self._result_count
         for position, index in enumerate(self._returned):

@@ -7,7 +7,7 @@ import numpy as np
 from iree.jax.backend import callbacks, options
 from iree.jax.backend.built import Call, CpuCode, Routine
 from iree.jax.backend.incoming import Incoming
-from iree.jax.compiler.plan.steps import Buffer, Callback, Plan, Port, Role
+from iree.jax.compiler.plan.steps import Buffer, Callback, Plan, Port, Procedure, Role
 from iree.jax.compiler.vm import instructions, launcher
 from iree.jax.compiler.vm.instructions import ARENA, PROGRAM, Entry
 from iree.jax.format import stops
@@ -24,17 +24,23 @@ def assemble(program: Incoming, plan: Plan, weights: Mapping[str, Array], driver
     arguments = dict(zip(_buffers(entry.procedure.arguments), program.passed, strict=True))
     returned = dict(zip(program.returned, _buffers(entry.procedure.results), strict=True))
     results = [returned.get(index) for index in range(len(program.results))]
-    taken = {*entry.procedure.overwritten, *results}
     return CpuCode(
         launcher.executable(options.machine(), encoded.kernels, program.name),
         {str(slot): aligned(as_bytes(x)) for slot, x in enumerate(constants.values())},
         driver,
-        [index for buffer, index in arguments.items() if buffer in taken],
+        overwritten(program, entry.procedure),
         initializer,
         _routine(entry, arguments, len(program.arguments), results),
         encoded.operands,
         encoded.frame_words,
     )
+
+
+def overwritten(program: Incoming, procedure: Procedure) -> list[int]:
+    """The arguments that a procedure writes to or returns."""
+    taken = {*procedure.overwritten, *_buffers(procedure.results)}
+    passed = zip(_buffers(procedure.arguments), program.passed, strict=True)
+    return [index for buffer, index in passed if buffer in taken]
 
 
 def _routine(

@@ -3,20 +3,21 @@
 import functools
 from typing import Any
 
-from iree.jax.backend import callbacks
+from iree.jax.backend import callbacks, options
 from iree.jax.errors import CompileError
 from iree.jax.lowering import internals
-from iree.jax.lowering.primitives import RULES, sparse
+from iree.jax.lowering.primitives import rules_for, sparse
 from iree.jax.lowering.primitives.registry import Unsupported
 
 
 def all_rules() -> dict[Any, internals.Rule]:
-    return _all_rules(*sparse.rules().items())
+    return _all_rules(bool(sparse.rules()))
 
 
 @functools.cache
-def _all_rules(*optional: tuple[Any, internals.Rule]) -> dict[Any, internals.Rule]:
-    listed = *RULES.items(), *optional
+def _all_rules(has_sparse: bool) -> dict[Any, internals.Rule]:
+    """A program may import the sparse primitives after its first lowering."""
+    listed = rules_for(is_for_gpu=not options.current().is_on_cpu).items()
     ours = {primitive: functools.partial(_apply, rule) for primitive, rule in listed}
     return ours | callbacks.rules()
 

@@ -384,3 +384,27 @@ HELPER_PATIENCE = 2**15
 # A thread takes one of so many parts of what is left of a share. That needs few atomic operations,
 # and the threads still end together.
 PARTS_OF_A_SHARE = 4
+
+# GPUs. None of these was measured on hardware. They follow from the limits that Vulkan promises,
+# and from what GPUs have in common.
+
+# The threads of a group, which are as many as Vulkan promises, and those that read memory together.
+GPU_THREADS, GPU_WARP = 128, 32
+# A large GPU is busy with so many threads.
+GPU_BUSY_THREADS = 2**16
+# A thread that shares a reduction takes at least so many terms.
+GPU_FEWEST_TERMS = 4
+# A longer reduction is done in parts. That also bounds the steps of a thread, of which Mesa's
+# software device allows only 65,535.
+GPU_MOST_TERMS = 2**13
+# A tile of a matmul has so many threads along a row, each with a square of results of this side,
+# and takes so many terms at a time. In float64 it fits the 16 KB that Vulkan promises.
+GPU_TILE_THREADS, GPU_RESULTS_PER_SIDE, GPU_TILE_DEPTH = 16, 4, 16
+# With fewer rows, columns or terms, most of a tile would be padding.
+GPU_SHORTEST_TILED_SIDE = 8
+# CUDA, HIP and Metal bind no more arrays to a launch. Fusion leaves room for partial totals.
+GPU_MOST_ARRAYS, GPU_MOST_FUSED_ARRAYS = 16, 12
+# One thread takes a running total or a scatter of up to so many steps, and a matrix of this side.
+GPU_LONGEST_SERIAL, GPU_LARGEST_SERIAL_MATRIX = 128, 12
+# A loop's commands are submitted once there are so many, which is also when it can be stopped.
+GPU_MOST_COMMANDS = 1024

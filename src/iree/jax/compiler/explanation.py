@@ -9,7 +9,6 @@ from iree.jax.compiler.ir import origins, polynomials
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import usage
 from iree.jax.compiler.plan.steps import KernelSource, Plan, Role
-from iree.jax.compiler.toolchain.driver import KernelInfo
 from iree.jax.compiler.unit import Remark, Unit
 
 
@@ -18,15 +17,15 @@ class _Cost(NamedTuple):
     text: str
 
 
-def explain(unit: Unit, kernels: Mapping[str, KernelInfo], examples: Mapping[str, int]) -> str:
+def explain(unit: Unit, examples: Mapping[str, int]) -> str:
     """`examples` has the values that dynamic sizes had in the user's examples, if any."""
     plan = unit.plan
-    sizes = _assumed_sizes(plan, examples) if plan else ""
-    costed = _planned_costs(plan, examples) if plan else _unplanned_costs(unit, kernels)
+    assert plan
+    sizes = _assumed_sizes(plan, examples)
     sections = {
-        f"Kernels, the longest first{sizes}": _kernels(kernels, costed),
+        f"Kernels, the longest first{sizes}": _kernels(plan, examples),
         "Remarks": _remarks(unit),
-        **({f"Memory, at its peak{sizes}": _memory(unit, plan, examples)} if plan else {}),
+        f"Memory, at its peak{sizes}": _memory(unit, plan, examples),
         "Passes": (f"{seconds:7.3f} s  {name}" for name, seconds in unit.seconds.items()),
     }
     return "\n\n".join(
@@ -43,13 +42,7 @@ def _assumed_sizes(plan: Plan, examples: Mapping[str, int]) -> str:
     return f", with {' and '.join(filter(None, parts))}" if names else ""
 
 
-def _kernels(kernels: Mapping[str, KernelInfo], costed: Mapping[str, _Cost]) -> Iterator[str]:
-    for name in sorted(kernels, key=lambda name: -costed[name].rank):
-        yield f"{name}: {costed[name].text}"
-        yield from (f"    {line}" for line in kernels[name].lines or ["(no line of Python)"])
-
-
-def _planned_costs(plan: Plan, examples: Mapping[str, int]) -> dict[str, _Cost]:
+def _kernels(plan: Plan, examples: Mapping[str, int]) -> Iterator[str]:
     used = usage.of_kernels(plan, examples)
 
     def cost(kernel: KernelSource) -> _Cost:
@@ -61,20 +54,9 @@ def _planned_costs(plan: Plan, examples: Mapping[str, int]) -> dict[str, _Cost]:
             text += f", and {estimates.describe(use.time)} for {use.launches:,} launches"
         return _Cost(use.rank, text + ", in a loop of unknown length" * use.is_in_open_loop)
 
-    return {kernel.name: cost(kernel) for kernel in plan.kernels}
-
-
-def _unplanned_costs(unit: Unit, kernels: Mapping[str, KernelInfo]) -> dict[str, _Cost]:
-    """Where IREE makes the kernels, dynamic sizes have no names, and loops no counts."""
-
-    def cost(name: str, kernel: KernelInfo) -> _Cost:
-        own = unit.executables.get(name)
-        time = own.time if own else sum(map(estimates.of_operation, kernel.operations))
-        text = estimates.describe(time) if isinstance(time, int) else "no estimate at dynamic sizes"
-        text += f", launched from {kernel.places} places" * (kernel.places > 1)
-        return _Cost(polynomials.typical(time) * kernel.places, text)
-
-    return {name: cost(name, kernel) for name, kernel in kernels.items()}
+    for kernel in sorted(plan.kernels, key=lambda kernel: -cost(kernel).rank):
+        yield f"{kernel.name}: {cost(kernel).text}"
+        yield from (f"    {line}" for line in kernel.lines or ["(no line of Python)"])
 
 
 def _memory(unit: Unit, plan: Plan, examples: Mapping[str, int]) -> Iterator[str]:

@@ -20,23 +20,17 @@ _UNDETECTABLE = (
     *("avxifma", "avxneconvert", "avxvnni", "avxvnniint16", "avxvnniint8", "gfni", "tbm"),
     *("ccmp", "cf", "egpr", "ndd", "nf", "ppx", "push2pop2", "zu"),
 )
-# Without these IREE keeps narrow types in 32-bit words, and gives wrong numbers. A module needs
-# only those that it uses.
-_NARROW_TYPES_IN_SPIRV = (
-    *("cap:Int8", "cap:StorageBuffer8BitAccess", "ext:SPV_KHR_8bit_storage"),
-    *("cap:Int16", "cap:Float16", "cap:StorageBuffer16BitAccess", "ext:SPV_KHR_16bit_storage"),
+# A shader is compiled as if its GPU had every type. It needs only those that it uses.
+_ALL_TYPES = "compute = fp64|fp32|fp16|int64|int32|int16|int8, storage = b64|b32|b16|b8"
+_NARROW_STORAGE = (
+    *("cap:StorageBuffer8BitAccess", "ext:SPV_KHR_8bit_storage"),
+    *("cap:StorageBuffer16BitAccess", "ext:SPV_KHR_16bit_storage"),
 )
-# Run again with other buffers, a reusable command buffer's copies give stale values on Vulkan.
-_RECORD_EACH_TIME = "--iree-hal-indirect-command-buffers=false"
-# IREE's newer matmuls crash it on complex results, on masks with AMD's buffer instructions, and on
-# float16 before sm_80.
-_OLDER_MATMULS = "--iree-codegen-llvmgpu-use-tile-and-fuse-matmul=false"
-# Its newer reductions fail on some gradients of a softmax.
-_OLDER_REDUCTIONS = "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false"
-_PLAIN_FLAGS = {
-    "cuda": (_OLDER_MATMULS, _OLDER_REDUCTIONS),
-    "hip": (_OLDER_MATMULS, _OLDER_REDUCTIONS, "--iree-rocdl-enable-buffer-instructions=false"),
-}
+# IREE has no description of these, and their drivers compile PTX for any older architecture.
+_NEWER_THAN_KNOWN = {"sm_90": "sm_89", "sm_100": "sm_89", "sm_103": "sm_89"}
+_CODE = re.compile(
+    r'executable\.target(?P<description><"[\w-]+", "(?P<format>[^"]*)", \{(?P<options>.*)\}>)]'
+)
 _WITHOUT_FPU = ("cortex-m0", "cortex-m0plus", "cortex-m1", "cortex-m3", "cortex-m23")
 _SOFT_FLOAT = (
     "--iree-llvmcpu-target-triple=thumbv6m-unknown-none-eabi",
@@ -89,16 +83,14 @@ class Machine:
     # Not in a cache's key, where a set's order would vary. The flags list them too.
     features: frozenset[str] = field(default=frozenset(), repr=False)
     lacks_doubles: bool = False
-    # For a CPU, the format of its code, and the text of the configuration that IREE gives LLVM.
+    # The format of its code, and the text of IREE's description of it: for a CPU, the options.
     code_format: str = ""
     code_options: str = ""
-    # Whether there is a plainer way: older flags for a GPU, and only maps for a CPU.
+    # False for a program that fails to compile otherwise. Each operation is then a plain kernel.
     is_tuned: bool = True
 
     def untuned(self) -> "Machine":
-        """For a program that fails to compile otherwise."""
-        plain = _PLAIN_FLAGS.get(self.platform.driver, ())
-        return replace(self, flags=tuple(merge_flags(self.flags, plain)), is_tuned=False)
+        return replace(self, is_tuned=False)
 
     @property
     def has_runtime(self) -> bool:
@@ -108,6 +100,10 @@ class Machine:
     @property
     def runs_shaders(self) -> bool:
         return self.platform.driver in ("vulkan", "metal")
+
+    @property
+    def is_interpreted(self) -> bool:
+        return self.platform.name == "vmvx"
 
     @property
     def is_bare_metal(self) -> bool:
@@ -145,7 +141,8 @@ def resolve(target: Target) -> Machine:
     kind = KINDS[target.name]
     flags = list(kind.flags)
     if target.architecture:
-        flags = merge_flags(flags, [f"{kind.architecture_flag}={target.architecture}"])
+        known = _NEWER_THAN_KNOWN.get(target.architecture, target.architecture)
+        flags = merge_flags(flags, [f"{kind.architecture_flag}={known}"])
     if not kind.cpu:
         return _without_cpu_code(target, kind.driver, merge_flags(flags, target.flags))
 
@@ -182,17 +179,16 @@ def _tiles(architecture: str, features: Sequence[str]) -> Tiles:
 
 
 def _without_cpu_code(target: Target, driver: str, flags: list[str]) -> Machine:
-    is_vulkan = driver == "vulkan"
-    described = _probe(target, flags) if is_vulkan or target != Target(target.name) else {}
-    if target.architecture and "arch" not in described:
+    found = _probe(target, flags)
+    if target.architecture and "arch" not in found:
         raise OptionError(f"IREE knows no architecture {target.architecture!r}.")
-    if is_vulkan:
-        listing = ",".join([described["features"], *_NARROW_TYPES_IN_SPIRV])
-        flags = merge_flags([f"--iree-vulkan-target-features={listing}", _RECORD_EACH_TIME], flags)
-    lacks_doubles = driver == "metal" or (is_vulkan and "fp64" not in described["compute"])
-    platform = Platform(target.name, driver, None, ())
-    is_tuned = driver in _PLAIN_FLAGS
-    return Machine(platform, tuple(flags), lacks_doubles=lacks_doubles, is_tuned=is_tuned)
+    platform, description = Platform(target.name, driver, None, ()), found["description"]
+    machine = Machine(platform, tuple(flags), code_format=found["format"], code_options=description)
+    if not machine.runs_shaders:
+        return machine
+    description = re.sub(r"compute = [\w|]+, storage = [\w|]+", _ALL_TYPES, description)
+    description = description.replace("cap:Shader", ",".join(["cap:Shader", *_NARROW_STORAGE]))
+    return replace(machine, code_options=description, lacks_doubles="fp64" not in found["compute"])
 
 
 def merge_flags(*groups: Sequence[str]) -> list[str]:
@@ -213,6 +209,6 @@ def _probe(target: Target, flags: Sequence[str]) -> dict[str, str]:
         cause = next(iter(run.stderr.splitlines()), f"exit status {run.returncode}")
         raise OptionError(f"IREE refuses {target}: {cause[:300]}")
     fields = re.findall(r'(\w+) = (?:"([^"]*)"|([\w|]+),)', run.stdout)
-    code = re.search(r'<"llvm-cpu", "(?P<format>[^"]*)", \{(?P<options>.*)\}>]', run.stdout)
+    code = _CODE.search(run.stdout)
     described = {name: quoted or bare for name, quoted, bare in fields}
     return {"cpu_features": ""} | described | (code.groupdict() if code else {})

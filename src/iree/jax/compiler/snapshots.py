@@ -8,20 +8,20 @@ import dataclasses
 import hashlib
 import pickle
 
-from iree.compiler import ir, version
+from iree.compiler import version
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.templates import layouts
-from iree.jax.compiler.toolchain import driver, sources
+from iree.jax.compiler.toolchain import sources
 from iree.jax.compiler.unit import Unit
 
-# The fields that are read after the passes, apart from the module and its globals.
-_FINDINGS = "machine", "packings", "copies", "shared", "overwritten", "in_place", "plan"
+# The fields that are read after the passes, apart from the globals.
+_FINDINGS = "machine", "packings", "plan"
 
 
 def key(unit: Unit) -> str:
     """A digest of all that the passes depend on."""
-    options = unit.machine, unit.weight_dtype, unit.activation_dtype, unit.has_destinations
+    options = unit.machine, unit.weight_dtype, unit.activation_dtype
     donated = [(argument.arg_number, result) for argument, result in unit.donated.items()]
     declared = [(g.symbol, g.path, g.spec, g.mutable, g.has_data) for g in unit.globals.values()]
     facts = version.VERSION, version.REVISIONS, options, donated, declared
@@ -33,18 +33,16 @@ def key(unit: Unit) -> str:
 def take(unit: Unit) -> bytes:
     declared = [(dataclasses.replace(g, value=None), g.has_data) for g in unit.globals.values()]
     findings = {name: getattr(unit, name) for name in _FINDINGS}
-    code = None if unit.plan else driver.bytecode(unit.module)
-    return pickle.dumps((code, declared, findings))
+    return pickle.dumps((declared, findings))
 
 
 def restore(unit: Unit, snapshot: bytes) -> None:
     """Turns a linked unit into what the passes would make of it, with its own weights."""
-    code, declared, findings = pickle.loads(snapshot)
-    vars(unit).update(findings, module=ir.Module.parse(code) if code else unit.module, donated={})
+    declared, findings = pickle.loads(snapshot)
+    vars(unit).update(findings, donated={})
     values = {symbol: g.value for symbol, g in unit.globals.items()}
     for packing, symbols in unit.packings.items():
         values |= zip(symbols, layouts.pack(packing, unit.globals, unit.packed), strict=True)
-    values |= {symbol: values[original] for symbol, original in unit.copies.items()}
     unit.globals = {
         g.symbol: dataclasses.replace(g, value=values[g.symbol]) if has_data else g
         for g, has_data in declared

@@ -141,8 +141,7 @@ KINDS = {
     "vmvx": Kind(
         "any machine, in IREE's slow interpreter",
         "local-task",
-        # With 64-bit indices, kernels meet the fault that `branch_moves` describes.
-        (_LOCAL, "--iree-hal-local-target-device-backends=vmvx", "--iree-vm-target-index-bits=32"),
+        (_LOCAL, "--iree-hal-local-target-device-backends=vmvx"),
     ),
 }
 

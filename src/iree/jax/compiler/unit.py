@@ -13,9 +13,8 @@ import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler import settings
-from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import locations
-from iree.jax.compiler.ir.globals import Global, Storage
+from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels.calls import KernelTable
 from iree.jax.compiler.loops import listing as loops
@@ -67,14 +66,12 @@ class Unit:
     module: ir.Module
     globals: dict[str, Global]
     machine: Machine | None
-    # Says where the weights go, given their size in bytes.
-    storage_for: Callable[[int], Storage] = lambda _: globals_.embedded
+    # Whether weights of so many bytes go into a file of their own.
+    is_external: Callable[[int], bool] = lambda _: False
     weight_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
     activation_dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
     # The arrays of each `layouts.Packing`. The units of one program's levels share them.
     packed: dict[Any, Any] = field(default_factory=dict)
-    # Whether the caller passes a buffer for each result that does not take an argument's.
-    has_destinations: bool = False
     # Arguments that may be overwritten, each with the result that is to take its memory.
     donated: dict[ir.Value, int] = field(default_factory=dict)
     # The regions whose kernels IREE has refused.
@@ -86,19 +83,16 @@ class Unit:
     executables: dict[str, Executable] = field(default_factory=dict)
     # The symbols of the globals that each of `layouts.Packing` has made.
     packings: dict[Any, list[str]] = field(default_factory=dict)
-    # For a global that holds another one's first value, the symbol of that one.
-    copies: dict[str, str] = field(default_factory=dict)
-    # The results that are written over their donated argument, and those that are updates of it.
-    shared: set[int] = field(default_factory=set)
-    overwritten: set[int] = field(default_factory=set)
-    # The symbols of the globals that updates overwrite.
-    in_place: set[str] = field(default_factory=set)
-    # On a CPU, each function while it is in the loop IR.
+    # Each function while it is in the loop IR.
     loops: list[Function] = field(default_factory=list)
-    # On a CPU, what the passes end with.
+    # What the passes end with, unless the module is portable.
     plan: Plan | None = None
     remarks: list[Remark] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: collections.defaultdict(float))
+
+    @property
+    def is_for_cpu(self) -> bool:
+        return bool(self.machine and self.machine.tiles)
 
     @property
     def mutable(self) -> set[str]:

@@ -43,7 +43,7 @@ def call(
 
     The inputs begin with the axes of `batch`, and the `shared` ones do not. The kernel may change
     the first `updates` inputs, which are returned before the outputs. Outputs start undefined. It
-    sees booleans as uint8. With a `meaning` that `loops.pieces` knows, a CPU does without it.
+    sees booleans as uint8. With a `meaning` that `loops.pieces` knows, the loop IR replaces it.
 
     Each item has `parts` workgroups, which must write different elements. `time` is that of all
     the work, in picoseconds. Without it, or if it is symbolic, it is guessed from the sizes.

@@ -25,7 +25,7 @@ from iree.jax.lowering import (
 )
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.math.expand import expand
-from iree.jax.lowering.primitives import RULES, sizes, sparse, symbolic
+from iree.jax.lowering.primitives import rules_for, sizes, sparse, symbolic
 from iree.jax.lowering.primitives.registry import Unsupported
 from iree.jax.lowering.primitives.sliding import is_dynamic
 
@@ -54,7 +54,7 @@ def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
     return custom_call(ctx, WEIGHT_CALL, [], {"index": mlir.i64_attr(index)})
 
 
-def lower(closed: Any) -> Lowered:
+def lower(closed: Any, is_for_gpu: bool = False) -> Lowered:
     """Lowers a closed jaxpr. `main` keeps all of its arguments, used or not."""
     if ref := next((jax.typeof(c) for c in closed.consts if isinstance(c, jax.Ref)), None):
         raise CompileError(
@@ -62,7 +62,7 @@ def lower(closed: Any) -> Lowered:
             "Keep state in a Program, or read the Ref before exporting."
         )
     try:
-        closed = sparse.with_known_patterns(closed)
+        closed = closed if is_for_gpu else sparse.with_known_patterns(closed)
     except Unsupported as error:
         raise _refusal(closed.jaxpr, error) from error
     jaxprs = list(_nested(closed.jaxpr, list(closed.consts)))
@@ -90,7 +90,7 @@ def lower(closed: Any) -> Lowered:
         return _load_weight(indices[id(array)], jax.typeof(array))
 
     dropped: set[str] = set()
-    rules = RULES | sparse.rules() | callbacks.rules(dropped)
+    rules = rules_for(is_for_gpu) | callbacks.rules(dropped)
     rules |= {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
     saved = internals.primitives()["call_exported"]
     rules[saved] = functools.partial(rules[saved], load_weight=load_saved_weight)

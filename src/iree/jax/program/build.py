@@ -17,6 +17,7 @@ from iree.jax.compiler.link.linker import Linker
 from iree.jax.compiler.targets import Target
 from iree.jax.compiler.toolchain import driver
 from iree.jax.compiler.unit import Unit
+from iree.jax.compiler.vm.module import compile_plan
 from iree.jax.errors import OptionError
 from iree.jax.format import envelope, trailer
 from iree.jax.format.answers import Call
@@ -54,14 +55,10 @@ def options(
 ) -> Options:
     """Checks the options of a build, before any work is done."""
     target = target if isinstance(target, Target) else Target(target)
-    found = machines.resolve(target)
+    machines.resolve(target)
     if weights not in get_args(WeightStorage):
         raise OptionError(f"weights is {weights!r}, expected one of {get_args(WeightStorage)}.")
     dtype = _dtype("weight_dtype", weight_dtype, _WEIGHT_DTYPES)
-    if dtype != np.float32 and found.tiles is None:
-        raise OptionError(
-            f"weight_dtype={dtype.name!r} needs a CPU target, not {found.platform.name}."
-        )
     activations = _dtype("activation_dtype", activation_dtype, _ACTIVATION_DTYPES)
     if activations == np.int8 and dtype.name not in ("int8", "int4"):
         raise OptionError(
@@ -83,7 +80,7 @@ def portable_module(traced: Traced, context: ir.Context | None = None) -> ir.Mod
     """The program with its weights inside, not tuned for any target."""
     with context or ir.Context(), ir.Location.unknown():
         linker = link(traced, traced.name)
-        pipeline.run(Unit(linker.module, linker.globals, machine=None))
+        pipeline.make_portable(Unit(linker.module, linker.globals, machine=None))
         return linker.module
 
 
@@ -110,10 +107,10 @@ def build(traced: Traced, chosen: Options, self_test: Sequence[Call] = ()) -> Ar
 
 def explain(traced: Traced, chosen: Options, tracing_seconds: float) -> str:
     def finish(unit: Unit) -> str:
-        compiled = pipeline.compile_module(unit)
+        compile_plan(unit)
         unit.seconds = {"trace": tracing_seconds} | unit.seconds
         examples = ChainMap(*(x.example_sizes for x in traced.procedures.values()))
-        return explanation.explain(unit, compiled.kernels, examples)
+        return explanation.explain(unit, examples)
 
     return pipeline.build(_Builder(traced, chosen).link, finish, chosen.levels[0], is_watched=True)
 
@@ -136,7 +133,7 @@ class _Builder:
     """Compiles one program for several machines, which share its weights."""
 
     def __init__(self, traced: Traced, chosen: Options) -> None:
-        self._traced, self._chosen = traced, chosen
+        self._traced, self._chosen = traced if chosen.levels[0].tiles else traced.for_gpu(), chosen
         self._packed: dict[Any, Any] = {}
         self.weights: dict[str, globals_.Global] = {}
         self.is_external = False
@@ -146,25 +143,27 @@ class _Builder:
         name = self._traced.name.replace(".", "_")
         linker = link(self._traced, name + "_" * (name in _TAKEN_NAMES))
         dtypes = self._chosen.weight_dtype, self._chosen.activation_dtype
-        return Unit(linker.module, linker.globals, machine, self._storage, *dtypes, self._packed)
+        return Unit(
+            linker.module, linker.globals, machine, self._keeps_apart, *dtypes, self._packed
+        )
 
-    def _storage(self, size: int) -> globals_.Storage:
+    def _keeps_apart(self, size: int) -> bool:
         """The first machine with weights decides for all."""
         if not self.weights:
             self.is_external = is_external(self._chosen.weights, size, _EMBEDDING_LIMIT)
-        return globals_.external if self.is_external else globals_.embedded
+        return self.is_external
 
     def compile(self, unit: Unit, manifest_text: str = "") -> trailer.Level:
-        assert unit.machine
-        compiled = pipeline.compile_module(unit, manifest_text)
+        assert unit.machine and unit.plan
+        code = compile_plan(unit, manifest_text)
         self.weights |= unit.weights
-        lines = {name: kernel.lines for name, kernel in compiled.kernels.items()}
-        return trailer.Level(unit.machine.platform.cpu_features, compiled.data, lines)
+        lines = {kernel.name: list(kernel.lines) for kernel in unit.plan.kernels}
+        return trailer.Level(unit.machine.platform.cpu_features, code, lines)
 
     def manifest(self, unit: Unit) -> Manifest:
         assert unit.machine
         traced, weights = self._traced, self.weights | unit.weights
-        self._storage(unit.weight_bytes)
+        self._keeps_apart(unit.weight_bytes)
         return Manifest(
             name=traced.name,
             is_function=traced.is_function,
@@ -180,5 +179,5 @@ class _Builder:
                 "jax": jax.__version__,
             },
             readers=tuple(name for name in traced.procedures if not traced.writes_state(name)),
-            argument_alignment=_ARGUMENT_ALIGNMENT if unit.plan else None,
+            argument_alignment=_ARGUMENT_ALIGNMENT if unit.is_for_cpu else None,
         )

@@ -1,6 +1,7 @@
 """Traces and lowers one procedure, for its symbolic sizes and for those that are listed."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,11 +39,12 @@ class Trace:
 
 @dataclass(frozen=True)
 class Function:
-    """One function of the module."""
+    """One function of the module. `lowered` is for a CPU."""
 
     variant: Variant
     trace: Trace
     lowered: Lowered
+    lower_for_gpu: Callable[[], Lowered]
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,16 @@ class ProcedureTracer:
             signature.check_sizes()
         except ValueError as error:
             raise SignatureError(f"{self._name}(): {error}.") from None
-        lowered = lower(trace.jaxpr)
+        lower_for_gpu = functools.partial(self._lower, trace, jax.enable_x64.value, True)
+        lowered = self._lower(trace, jax.enable_x64.value, is_for_gpu=False)
+        return Function(Variant(sizes, signature), trace, lowered, lower_for_gpu)
+
+    def _lower(self, trace: Trace, has_x64: bool, is_for_gpu: bool) -> Lowered:
+        with jax.enable_x64(has_x64):
+            lowered = lower(trace.jaxpr, is_for_gpu)
         lowered = replace(lowered, weights=list(map(self._shared, lowered.weights)))
         self._earlier_weights |= {id(weight): weight for weight in lowered.weights}
-        return Function(Variant(sizes, signature), trace, lowered)
+        return lowered
 
     def _shared(self, weight: Any) -> Any:
         """An earlier variant's, if it is equal. Each trace makes its own `w.T` of a NumPy array."""

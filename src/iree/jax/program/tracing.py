@@ -15,6 +15,7 @@ from iree.jax.compiler.link.linker import Procedure
 from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, frozen
 from iree.jax.lowering import internals, packing
+from iree.jax.lowering.lower import Lowered
 from iree.jax.program import fixed, state, values, variants
 from iree.jax.program.layout import Findings, Layout, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
@@ -57,6 +58,22 @@ class Traced:
         """The same program, with these globals starting from `current`, by path."""
         started = (dataclasses.replace(g, value=current.get(g.path, g.value)) for g in self.globals)
         return dataclasses.replace(self, globals=tuple(started))
+
+    def for_gpu(self) -> "Traced":
+        """The same program, lowered with a GPU's rules."""
+        functions = [x for procedure in self.procedures.values() for x in procedure.functions]
+        by_symbol = {global_.symbol: global_ for global_ in self.globals}
+        constants = {
+            id(weight): by_symbol[symbol]
+            for function, old in zip(functions, self.code, strict=True)
+            for weight, symbol in zip(function.lowered.weights, old.weights, strict=True)
+        }
+        code = tuple(
+            dataclasses.replace(old, stablehlo=new.stablehlo, weights=_declare(new, constants))
+            for old, new in zip(self.code, (x.lower_for_gpu() for x in functions), strict=True)
+        )
+        by_symbol |= {global_.symbol: global_ for global_ in constants.values()}
+        return dataclasses.replace(self, globals=tuple(by_symbol.values()), code=code)
 
     def frozen(self) -> "Traced":
         """The same program, safe from later changes to the arrays that it was traced with."""
@@ -169,14 +186,7 @@ def _assemble(
     variants.check_names(sizes, {name for tracer in tracers for name in tracer.size_names})
     procedures = [tracer.run(sizes) for tracer in tracers]
     functions = [function for procedure in procedures for function in procedure.functions]
-    # By the id of the array, which the functions keep alive.
     weights: dict[int, Global] = {}
-    for weight in (weight for function in functions for weight in function.lowered.weights):
-        if id(weight) not in weights:
-            data = packing.packed(weight)
-            spec = values.spec_of(data, "a constant")
-            symbol, path = f"$constant{len(weights)}", f"constant {spec}"
-            weights[id(weight)] = Global(symbol, path, spec, values.data_of(data, spec))
     written = {slot for function in functions for slot in function.trace.writes}
     holders = layout.holders(written)
     code = tuple(
@@ -185,7 +195,7 @@ def _assemble(
             function.lowered.stablehlo,
             reads=[holder.symbol for holder in holders.values()],
             writes=[slot.symbol for slot in function.trace.writes],
-            weights=[weights[id(weight)].symbol for weight in function.lowered.weights],
+            weights=_declare(function.lowered, weights),
         )
         for function in functions
     )
@@ -196,3 +206,14 @@ def _assemble(
         warnings.warn("\n  ".join([headline, *dropped]), stacklevel=1)
     by_name = {procedure.signature.name: procedure for procedure in procedures}
     return Traced(name, is_function, layout, holders, (*declared, *weights.values()), by_name, code)
+
+
+def _declare(lowered: Lowered, constants: dict[int, Global]) -> list[str]:
+    """The symbols of its weights. `constants` are by the id of an array that a tracer keeps."""
+    for weight in lowered.weights:
+        if id(weight) not in constants:
+            data = packing.packed(weight)
+            spec = values.spec_of(data, "a constant")
+            symbol, path = f"$constant{len(constants)}", f"constant {spec}"
+            constants[id(weight)] = Global(symbol, path, spec, values.data_of(data, spec))
+    return [constants[id(weight)].symbol for weight in lowered.weights]

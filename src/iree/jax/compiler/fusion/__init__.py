@@ -1,1 +1,1 @@
-"""Chooses the operations that run together in one kernel on a CPU, and records why it cuts."""
+"""Chooses the operations that run together in one kernel, and records why it cuts."""

@@ -1,6 +1,7 @@
 """Joins nests with the same axes into one, and lets it overwrite the state that it replaces."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -21,9 +22,12 @@ class _Merged:
     operations: int = 0
 
 
-def merge(block: Block, heirs: Mapping[Array, Array]) -> Block:
+def merge(block: Block, heirs: Mapping[Array, Array], most_arrays: float = math.inf) -> Block:
     """`heirs` has, for an array that may be overwritten, the one that is to take its place."""
-    inner = [x.with_blocks(merge(y, _heirs(x, y)) for y in x.blocks) for x in block.statements]
+    inner = [
+        x.with_blocks(merge(y, _heirs(x, y), most_arrays) for y in x.blocks)
+        for x in block.statements
+    ]
     groups: Groups[_Merged | None] = Groups()
     for statement in _readers_first(inner, {}):
         if not isinstance(statement, Compute) or not _may_merge(statement):
@@ -37,7 +41,7 @@ def merge(block: Block, heirs: Mapping[Array, Array]) -> Block:
         makers = [groups.makers[x] for x in statement.read if x in groups.makers]
         siblings = [group for x in large for group in groups.readers.get(x, ())]
         found = groups.open_to(statement, [*makers, *siblings])
-        if group := next((x for x in found if x.state and _fits(x.state, nest)), None):
+        if group := next((x for x in found if x.state and _fits(x.state, nest, most_arrays)), None):
             groups.add(statement, group)
         else:
             group = groups.new(statement, _Merged(nest.axes, {x.over for x in nest.reductions}))
@@ -75,7 +79,7 @@ def _may_merge(statement: Compute) -> bool:
     return _typical(statement.results[0]) > choices.LANES or bool(statement.nests[0].reductions)
 
 
-def _fits(merged: _Merged, nest: Nest) -> bool:
+def _fits(merged: _Merged, nest: Nest, most_arrays: float) -> bool:
     """Reductions join only others of their kind, beside which they need nothing."""
     if nest.axes != merged.axes or {x.over for x in nest.reductions} != merged.reduced:
         return False
@@ -85,6 +89,8 @@ def _fits(merged: _Merged, nest: Nest) -> bool:
     if any(merged.reduced or x.index != merged.stores[x.array].index for x in own):
         return False
     streams = {x.array for x in nest.loads if x.array not in merged.stores} | merged.streams
+    if len(streams) + len(merged.stores) + len(nest.stores) > most_arrays:
+        return False
     return sum(not dependencies.is_small(x) for x in streams) <= choices.MOST_STREAMS
 
 

@@ -1,6 +1,7 @@
 """The passes over the loop IR, which take all that the templates have left."""
 
 import functools
+import math
 from collections.abc import Callable
 
 from iree.jax.compiler import bugs, choices
@@ -12,6 +13,7 @@ from iree.jax.compiler.loops.lowering import Lowering
 from iree.jax.compiler.loops.nodes import Array
 from iree.jax.compiler.loops.statements import Block, Compute, Function
 from iree.jax.compiler.schedule import costs
+from iree.jax.compiler.schedule.gpu import splitting
 from iree.jax.compiler.unit import FUSED, Unit
 
 
@@ -42,18 +44,30 @@ def narrow_updates(_: Unit, function: Function) -> Block:
 
 
 @_on_blocks
-def choose_storage(_: Unit, function: Function) -> Block:
-    return storage.decide(function.block)
+def choose_storage(unit: Unit, function: Function) -> Block:
+    most = math.inf if unit.is_for_cpu else choices.GPU_MOST_FUSED_ARRAYS
+    return storage.decide(function.block, storage.Limits(most_arrays=most))
+
+
+@_on_blocks
+def split_reductions(_: Unit, function: Function) -> Block:
+    return splitting.split_reductions(function.block)
+
+
+@_on_blocks
+def split_wide(_: Unit, function: Function) -> Block:
+    return splitting.split_wide(function.block)
 
 
 @_on_blocks
 def merge_nests(unit: Unit, function: Function) -> Block:
-    return merging.merge(function.block, _heirs(unit, function))
+    most = math.inf if unit.is_for_cpu else choices.GPU_MOST_ARRAYS
+    return merging.merge(function.block, _heirs(unit, function), most)
 
 
 @_on_blocks
 def group_launches(unit: Unit, function: Function) -> Block:
-    if not may_fuse(unit):
+    if not (may_fuse(unit) and unit.is_for_cpu):
         return launches.one_by_one(function.block)
     block = launches.group(function.block, lambda x, text: unit.remark(x.op, text))
     _remark_on_storage(unit, block)

@@ -5,6 +5,7 @@ It goes from the last statement to the first, so it knows each place at which an
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -44,19 +45,31 @@ class _Work(NamedTuple):
 
 @dataclass(eq=False)
 class _Root:
-    """A nest of a statement that is stored. `reduced` tells the kind of its reductions, if any."""
+    """A nest of a statement that is stored, and the arrays that it loads.
+
+    `reduced` tells the kind of its reductions, if any.
+    """
 
     position: int
     nest: Nest
     operations: int
-    streams: set[Array] = field(default_factory=set)
+    arrays: set[Array] = field(default_factory=set)
     reduced: tuple[tuple[Axis, ...], bool] | None = None
 
 
-def decide(block: Block, largest_stored: int | None = None) -> Block:
-    """With `largest_stored`, no array of more elements is stored, however long it takes."""
-    inner = tuple(x.with_blocks(map(decide, x.blocks)) for x in block.statements)
-    return statements.without_unused(_Decider(Block(inner, block.results), largest_stored).run())
+class Limits(NamedTuple):
+    """No array of over `largest_stored` elements is stored, however long it takes to compute.
+
+    No nest loads and stores more than `most_arrays`, unless its own operation does.
+    """
+
+    largest_stored: float = math.inf
+    most_arrays: float = math.inf
+
+
+def decide(block: Block, limits: Limits) -> Block:
+    inner = (x.with_blocks(decide(y, limits) for y in x.blocks) for x in block.statements)
+    return statements.without_unused(_Decider(Block(tuple(inner), block.results), limits).run())
 
 
 def inputs(operations: Sequence[ir.Operation], result: ir.Value, largest: int) -> list[ir.Value]:
@@ -65,7 +78,7 @@ def inputs(operations: Sequence[ir.Operation], result: ir.Value, largest: int) -
     None of their results with over `largest` elements is among that.
     """
     lowering = Lowering(KernelTable())
-    block = decide(lowering.block(operations, [result]), largest)
+    block = decide(lowering.block(operations, [result]), Limits(largest_stored=largest))
     stored = {x.op.result for x in block.statements[:-1]}
     return _frontier(result, stored, operations)
 
@@ -83,8 +96,8 @@ def _frontier(
 
 
 class _Decider:
-    def __init__(self, block: Block, largest_stored: int | None) -> None:
-        self._block, self._statements, self._largest = block, block.statements, largest_stored
+    def __init__(self, block: Block, limits: Limits) -> None:
+        self._block, self._statements, self._limits = block, block.statements, limits
         self._in_memory = set(block.results)
         self._users: collections.Counter[Array] = collections.Counter()
         self._overwriters: dict[Array, int] = collections.defaultdict(int)
@@ -129,8 +142,7 @@ class _Decider:
     def _note(self, root: _Root, loads: Iterable[Load]) -> None:
         for load in loads:
             self._reads[load.array][root, load] = None
-            if not dependencies.is_small(load.array):
-                root.streams.add(load.array)
+            root.arrays.add(load.array)
 
     def _inline(self, statement: Compute) -> None:
         (array,) = statement.results
@@ -141,7 +153,7 @@ class _Decider:
             nodes = list(rewriting.walk([self._inliner.element(load)], done=known))
             root.operations += sum(isinstance(x, Apply | Load) for x in nodes) - 1
             root.reduced = root.reduced or _kind_of(statement.nests[0])
-            root.streams.discard(array)
+            root.arrays.discard(array)
             self._note(root, (x for x in nodes if isinstance(x, Load)))
         for position in dict.fromkeys(root.position for root, _ in reads):
             self._origins[position] += statement.origins
@@ -190,15 +202,22 @@ class _Decider:
         """Why it is stored, given the places where it is read."""
         (array,) = statement.results
         reads, work = list(self._reads[array]), self._work[array]
-        if not reads or (self._largest is not None and typical(array.size) > self._largest):
+        if not reads or typical(array.size) > self._limits.largest_stored:
             return None
         for root, count in collections.Counter(root for root, _ in reads).items():
             own = count * sum(nest.operations - len(nest.stores) for nest in statement.nests)
             if root.operations + own > choices.MOST_NEST_OPERATIONS:
                 return f"a reader would have over {choices.MOST_NEST_OPERATIONS} operations"
             large = [x for x in statement.read if not dependencies.is_small(x)]
-            if large and len(root.streams.union(large)) > choices.MOST_STREAMS + 1:
+            arrays = root.arrays.union(statement.read)
+            if (
+                large
+                and sum(not dependencies.is_small(x) for x in arrays) > choices.MOST_STREAMS + 1
+            ):
                 return f"a reader would load over {choices.MOST_STREAMS} arrays"
+            written = len(self._statements[root.position].results)
+            if len(arrays) - 1 + written > self._limits.most_arrays:
+                return f"a reader would bind over {self._limits.most_arrays} arrays"
             if self._would_delay_update(array, position, root):
                 return "it reads an array that is updated in place before its reader runs"
         if (len(reads) - 1) * work.operations > choices.MOST_REPEATED_OPERATIONS:

@@ -21,6 +21,7 @@ from iree.jax.compiler.loops.statements import (
     Statement,
 )
 from iree.jax.compiler.schedule import costs, kernel, sequence
+from iree.jax.compiler.schedule.gpu import kernel as gpu_kernel
 from iree.jax.compiler.schedule.target import Target
 from iree.jax.compiler.unit import FUSED, Unit
 
@@ -34,7 +35,7 @@ class Writer:
         self, unit: Unit, function: ir.Operation, sources: Mapping[Array, ir.Value | None]
     ) -> None:
         assert unit.machine
-        self._unit, self._function, self._target = unit, function, Target.of(unit.machine)
+        self._unit, self._function, self._machine = unit, function, unit.machine
         self._values = {array: value for array, value in sources.items() if value is not None}
         self._can_be_stopped = function.name == "func.func" and unit.machine.has_runtime
         self._flag: ir.Value | None = None
@@ -107,7 +108,9 @@ class Writer:
         polls = self._can_be_stopped and any(map(sequence.may_run_long, inside))
 
         def write() -> kernel.Interface:
-            return kernel.write(fused, self._target, polls)
+            if self._unit.is_for_cpu:
+                return kernel.write(fused, Target.of(self._machine), polls)
+            return gpu_kernel.write(fused, has_groups=not self._machine.is_interpreted)
 
         traced, interface = kernels.trace(
             write, listing.text(block, block.inputs), fused.count, polls

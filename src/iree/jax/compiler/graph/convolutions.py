@@ -9,14 +9,9 @@ from iree.jax.compiler.unit import Unit
 
 
 def convert(unit: Unit) -> None:
-    """Rewrites each convolution, unless it is static and IREE writes its kernel.
-
-    Where kernels are shaders, the static ones are rewritten too.
-    """
-    is_ours = bool(unit.machine and unit.machine.tiles)
-    runs_shaders = bool(unit.machine and unit.machine.runs_shaders)
+    """Rewrites each convolution, but for the static ones of a portable module."""
     for op in ops.find(unit.module.operation, "stablehlo.convolution"):
-        if is_ours or runs_shaders or ops.is_dynamic(*op.operands):
+        if (is_ours := unit.machine is not None) or ops.is_dynamic(*op.operands):
             with ir.InsertionPoint(op), op.location:
                 ops.replace(op, _from_windows(op, is_ours))
 

@@ -1,7 +1,7 @@
 """Handles the operations that `kernels/functions` has formulas for.
 
-On a CPU each stays one operation. Elsewhere, those that IREE lacks or computes wrongly are spelled
-out in StableHLO, with a whole array for each scalar of the formula.
+For a target each stays one operation. In portable MLIR, those that IREE lacks or computes wrongly
+are spelled out in StableHLO, with a whole array for each scalar of the formula.
 """
 
 from collections.abc import Sequence

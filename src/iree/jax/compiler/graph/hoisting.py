@@ -68,12 +68,12 @@ def hoist_constants(unit: Unit) -> None:
     constants: dict[ir.Value, _Constant] = {}
     steps = []
     needed: set[ir.Value] = set()
-    is_for_cpu = bool(unit.machine and unit.machine.tiles)
+    is_planned = unit.machine is not None
 
     def is_constant(op: ir.Operation) -> bool:
         if op.name not in (WHILE, *BRANCHES):
             return _is_pure(op, mutable) and all(x in constants for x in ops.inputs(op))
-        is_given = is_for_cpu and all(x in constants for x in op.operands)
+        is_given = is_planned and all(x in constants for x in op.operands)
         return is_given and _is_brief(op, mutable) and all(x in constants for x in ops.inputs(op))
 
     for function in ops.find(module.operation, "func.func"):
@@ -91,7 +91,7 @@ def hoist_constants(unit: Unit) -> None:
     for op, inputs in reversed(steps):
         results = [x for x in op.results if x in needed]
         is_worth = all(_is_worth_hoisting(x, constants[x]) for x in results)
-        if results and is_worth and not (is_for_cpu and _is_cheaper_inline(op)):
+        if results and is_worth and not (is_planned and _is_cheaper_inline(op)):
             hoisted += results
         elif results:
             needed.update(inputs)

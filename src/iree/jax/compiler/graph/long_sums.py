@@ -1,7 +1,8 @@
 """Chooses between the two forms in which lowering gives a sum that may be long.
 
-The form in blocks is for IREE, which adds term after term and so loses precision. Our kernels sum
-in blocks themselves, and take that form only where it lets threads share one sum.
+The form in blocks is for a portable module, since IREE adds term after term and so loses precision.
+Our kernels sum in blocks themselves, and take that form only where it lets a CPU's threads share
+one sum.
 """
 
 from iree.compiler import ir
@@ -14,10 +15,9 @@ LONG_SUM_CALL = "iree_jax.long_sum"
 
 
 def choose(unit: Unit) -> None:
-    is_tuned = bool(unit.machine and unit.machine.tiles)
     for call in ops.find_calls(unit.module.operation, LONG_SUM_CALL):
         plain, blocked = call.operands
-        is_plain = is_tuned and _is_best_whole(plain.owner.operation)
+        is_plain = unit.machine and (not unit.is_for_cpu or _is_best_whole(plain.owner.operation))
         ops.replace(call, plain if is_plain else blocked)
         _erase_unused(blocked if is_plain else plain)
 

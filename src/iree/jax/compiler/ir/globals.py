@@ -1,7 +1,7 @@
 """A module's globals, and the operations that declare, load and store them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,6 @@ from iree.compiler import ir
 
 from iree.jax.compiler.ir import complex_arrays, ops
 from iree.jax.format.arrays import Array, ArraySpec, Deferred, viewed_as
-from iree.jax.format.manifest import WEIGHTS_SCOPE
 
 LOAD = "ml_program.global_load"
 STORE = "ml_program.global_store"
@@ -55,8 +54,6 @@ class Global:
 _STOP = "iree_jax$stop"
 # A kernel's long loop reads this. The plan turns it into the flag that the runtime sets.
 STOP_FLAG = Global(_STOP, _STOP, ArraySpec.of(np.zeros(1, np.int32)), None, mutable=True)
-# Gives the attribute that holds a global's data, or stands for it.
-Storage = Callable[[Global], ir.Attribute]
 
 
 def load(global_: Global) -> ir.Value:
@@ -86,20 +83,9 @@ def initializer(module: ir.Module) -> Iterator[None]:
         ir.Operation.create("util.return")
 
 
-def embedded(global_: Global) -> ir.Attribute:
-    return ops.dense(global_.stored_value)
-
-
-def external(global_: Global) -> ir.Attribute:
-    """Refers to the weights file, by the global's symbol."""
-    scope, key = ir.StringAttr.get(WEIGHTS_SCOPE), ir.StringAttr.get(global_.symbol)
-    type_ = ops.tensor_type(global_.stored_spec)
-    return ir.Attribute.parse(f"#stream.parameter.named<{scope}::{key}> : {type_}")
-
-
 def declare(global_: Global) -> None:
     type_ = ops.tensor_type(global_.stored_spec)
-    value = external(global_) if global_.has_data else ops.filled(type_, 0)
+    value = ops.dense(global_.stored_value) if global_.has_data else ops.filled(type_, 0)
     attributes = {
         "sym_name": ir.StringAttr.get(global_.symbol),
         "sym_visibility": ir.StringAttr.get("private"),

@@ -3,13 +3,10 @@
 import functools
 import re
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from iree.compiler import ir
-
-from iree.jax.compiler.ir import ops, table
-from iree.jax.compiler.ir.table import Trait
 
 Frame = tuple[str, int, str]  # File, line and function.
 
@@ -19,47 +16,6 @@ _LIBRARIES = (
 )
 _IN_PACKAGES = re.compile(r".*/(?:site|dist)-packages/(.+)")
 _OUR_PRIMITIVES = ("iree_jax_", "stock_")
-_NUMBERED_FILE = "iree_jax_op"
-_HEAVY = table.named(Trait.CONTRACTION | Trait.REDUCTION)
-_FREE = (
-    *table.named(Trait.FREE),
-    *("stablehlo.reshape", "tensor.empty", "func.func", "ml_program.global_load"),
-)
-
-
-class Numbering:
-    """Replaces each operation's location by a number, which IREE's transformations hand on."""
-
-    def __init__(self, module: ir.Module) -> None:
-        self.module = module
-        self.operations = ops.find(module.operation)
-        self._locations = [op.location for op in self.operations]
-        # This also reaches the arguments of blocks.
-        ops.run_passes(module, "strip-debuginfo")
-        for number, op in enumerate(self.operations):
-            op.location = ir.Location.file(_NUMBERED_FILE, number, 0)
-
-    def undo(self) -> None:
-        for op, location in zip(self.operations, self._locations, strict=True):
-            op.location = location
-
-    def restore(self, later: ir.Module) -> None:
-        """Gives JAX's locations back to what IREE has made of the module."""
-
-        @functools.cache
-        def original(numbered: ir.Attribute) -> ir.Location:
-            numbers = numbers_in(str(numbered))
-            return self._locations[numbers[0]] if numbers else ir.Location.from_attr(numbered)
-
-        for op in ops.find(later.operation):
-            op.location = original(op.location.attr)
-
-    def heaviest_first(self, numbers: Sequence[int]) -> list[ir.Location]:
-        """The locations of those of these operations that do work."""
-        names = {n: self.operations[n].name for n in sorted(numbers)[::-1]}
-        ranked = sorted(names, key=lambda n: (names[n] not in _HEAVY, names[n] in _FREE))
-        working = [n for n in ranked if names[n] not in _FREE] or ranked
-        return [self._locations[n] for n in working]
 
 
 def describe(frames: Iterable[Frame]) -> str | None:
@@ -82,11 +38,6 @@ def package_path(file: str) -> str | None:
 def primitive(op: ir.Operation) -> str:
     """An operation's name as JAX has it, if it has one."""
     return next(_primitives(op.location), op.name.removeprefix("stablehlo."))
-
-
-def numbers_in(text: str) -> list[int]:
-    """The operations that IREE's IR or diagnostics point at, in order."""
-    return list(dict.fromkeys(map(int, re.findall(rf'{_NUMBERED_FILE}"?:(\d+):', text))))
 
 
 def user_frame(frames: Iterable[Frame]) -> Frame | None:

@@ -242,11 +242,6 @@ def segmented(name: str, results: Sequence[ir.Type], *groups: Sequence[ir.Value]
     return ir.Operation.create(name, results, [x for group in groups for x in group], counts)
 
 
-def segments(op: ir.Operation) -> list[list[ir.Value]]:
-    rest = iter(op.operands)
-    return [[next(rest) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
-
-
 def replace(op: ir.Operation, *values: ir.Value) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
@@ -319,10 +314,6 @@ def inputs(op: ir.Operation) -> list[ir.Value]:
     inner = find(op)
     blocks = {block for x in inner for region in x.regions for block in region.blocks}
     return [value for x in inner for value in x.operands if home(value) not in blocks]
-
-
-def reads_data(op: ir.Operation) -> bool:
-    return op.name not in ("stablehlo.get_dimension_size", "tensor.dim")
 
 
 def fused_inputs(

@@ -4,7 +4,5 @@ A kernel is Python that is traced once: `values` has its arithmetic, and `statem
 flow and memory. The trace is the data of `nodes`, which `printer` turns into MLIR. `functions` has
 the elementary functions, each as one of `formulas`.
 
-On a CPU all code is such kernels. Elsewhere they are for what array operations express badly: a
-loop in StableHLO runs on IREE's host, at tens of microseconds an iteration, and copies what it
-updates.
+`native` prints a kernel for a CPU, `gpu` for a GPU, and `stream` for a module without a target.
 """

@@ -90,3 +90,9 @@ def on_stack(dtype: np.dtype[Any], length: int) -> Array:
     """Flat memory that each workgroup has to itself."""
     plane = builder.current().new_buffer(stored_as(dtype).name, length, nodes.STACK)
     return array_in(plane, dtype, (length,))
+
+
+def shared(dtype: np.dtype[Any], length: int) -> Array:
+    """Flat memory for the threads of a GPU's group. Not every GPU has it for narrow types."""
+    stored = dtype if dtype.itemsize >= _WORD.itemsize else _WORD
+    return Array((builder.current().new_buffer(stored.name, length, nodes.SHARED),), dtype, (-1,))

@@ -1,12 +1,14 @@
 """The kernel IR: typed SSA in nested tuples, so that equal kernels compare and hash alike."""
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 # A dtype is NumPy's name for it, or this one.
 INDEX = "index"
-# Where a buffer lies. Scratch is a part of the kernel's last binding.
-BINDING, STACK, SCRATCH = "binding", "stack", "scratch"
+# Where a buffer lies. Scratch is a part of the kernel's last binding. The threads of a GPU's group
+# have the shared memory in common.
+BINDING, STACK, SCRATCH, SHARED = "binding", "stack", "scratch", "shared"
 
 
 class Var(NamedTuple):
@@ -70,6 +72,14 @@ class Kernel(NamedTuple):
 
 
 Detail = int | str | tuple[int, ...] | Kernel
+
+
+def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """Each statement, before those inside it."""
+    for statement in statements:
+        yield statement
+        for block in statement.blocks:
+            yield from walk(block.statements)
 
 
 def serialize(kernel: Kernel) -> str:

@@ -192,6 +192,16 @@ def workgroup() -> Value:
     return Value(nodes.WORKGROUP, values.INDEX)
 
 
+def thread() -> Value:
+    """On a GPU, the thread's number among those that run the workgroup together."""
+    return values.define("thread", [], values.INDEX)
+
+
+def barrier() -> None:
+    """Waits for all those threads, and for what they have stored in shared memory."""
+    _add("barrier", [], ())
+
+
 def call(
     kernel: Kernel, workgroup: Value, sizes: Sequence[Number], arrays: Sequence[Array]
 ) -> None:

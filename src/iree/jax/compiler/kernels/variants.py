@@ -9,7 +9,7 @@ from iree.jax.compiler.kernels import builder, calls, nodes, statements, values
 from iree.jax.compiler.kernels.nodes import Statement
 from iree.jax.compiler.machines import Machine
 
-# The bytes of a vector: none on a GPU, AVX's or two of NEON's, and AVX-512's.
+# The bytes of a vector: none without a CPU, AVX's or two of NEON's, and AVX-512's.
 SCALAR, NARROW, WIDE = 0, 32, 64
 _VARIANTS = {f"vectors_of_{width}_bytes": width for width in (SCALAR, NARROW, WIDE)}
 

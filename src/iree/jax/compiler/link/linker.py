@@ -98,13 +98,6 @@ class Linker:
             ir.Operation.create("func.return")
 
 
-def add_manifest(module: ir.Module, text: str) -> None:
-    with defining(module, manifest.MANIFEST_FUNCTION, [], []) as body:
-        ir.Operation.create("func.return")
-    reflection = ir.DictAttr.get({"iree_jax.manifest": ir.StringAttr.get(text)})
-    body.owner.attributes["iree.reflection"] = reflection
-
-
 def _main(module: ir.Module) -> ir.Operation:
     return ir.SymbolTable(module.operation)["main"].operation
 

@@ -32,6 +32,8 @@ BOOL, _INT32, _INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 TRUE, FALSE = Constant(BOOL, 1), Constant(BOOL, 0)
 # The operations that take their terms in any order.
 ASSOCIATIVE = "add", "and", "maximum", "minimum", "multiply", "or", "xor"
+# The other associative operations can take their start twice.
+_IDENTITIES = {"add": 0, "multiply": 1, "xor": 0}
 
 _ON_CONSTANTS: dict[str, Callable[..., int]] = {
     "add": operator.add,
@@ -204,3 +206,18 @@ def operations_of(reduce: Reduce) -> list[str] | None:
             return None
         names.append(step.name)
     return names
+
+
+def identities(reduce: Reduce) -> list[Expression]:
+    """What a part of a reduction starts from. StableHLO takes any start for an identity."""
+    names = operations_of(reduce) or [""] * len(reduce.starts)
+    pairs = zip(names, reduce.starts, strict=True)
+    return [constant(_IDENTITIES[name], x.dtype) if name in _IDENTITIES else x for name, x in pairs]
+
+
+def factors_of(reduce: Reduce) -> Sequence[Expression]:
+    """The two of each term, if it is one sum of products. Otherwise none."""
+    term = reduce.terms[0]
+    if isinstance(term, Apply) and term.name == "multiply" and operations_of(reduce) == ["add"]:
+        return term.arguments
+    return ()

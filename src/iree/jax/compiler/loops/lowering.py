@@ -15,7 +15,7 @@ from iree.jax.compiler.ir import control_flow, messages, ops, polynomials, view_
 from iree.jax.compiler.ir.control_flow import ANY_ACTIVE, BRANCHES, WHILE
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.kernels.calls import KernelTable
-from iree.jax.compiler.loops import indices, pieces, rewriting, statements, support
+from iree.jax.compiler.loops import indices, pieces, rewriting, statements, support, unpacking
 from iree.jax.compiler.loops.elements import Formula, Reader
 from iree.jax.compiler.loops.nodes import (
     Apply,
@@ -92,6 +92,10 @@ class Lowering(Reader):
         elif name == _BARRIER:
             self._pinned.update(kept := list(map(self._memory, op.operands)))
             self.known.update(zip(results, kept, strict=True))
+        elif ops.is_call_to(op, unpacking.UNPACK_CALL):
+            shape = ops.shape(op.result)
+            found = Formula(shape, unpacking.element(op, indices.over(shape)[1], self.read))
+            self.known[op.result], self._homes[op.result] = found, self._statements
         elif name == "stablehlo.custom_call":
             self._custom_call(op)
         elif results and all(map(ops.is_empty, results)):

@@ -147,10 +147,12 @@ def _scatter(
     indexed: Sequence[int],
     spanned: Sequence[int],
     batched: Sequence[Sequence[int]],
+    is_unique: bool,
 ) -> Nest:
     """The updates' axes list the places, and then span windows. A complex array has two results.
 
-    `batched` pairs an axis of the result with one that lists places.
+    `batched` pairs an axis of the result with one that lists places. If it `is_unique`, no two
+    windows overlap.
     """
     places, *updates = operands[len(results) :]
     shape, given = results[0].shape, ops.shape(updates[0])
@@ -171,7 +173,8 @@ def _scatter(
     independent = [item[x] for _, x in batched]
     listing = [i for i in item if i not in independent]
     order = (axis for i in (*independent, *listing, *window) for axis in i.axes)
-    return Nest(tuple(order), tuple(stores), frozenset().union(*(i.axes for i in listing)))
+    ordered = frozenset().union(*(i.axes for i in listing if not is_unique))
+    return Nest(tuple(order), tuple(stores), ordered)
 
 
 def _scan(

@@ -16,6 +16,7 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.plan import sizes, steps
 from iree.jax.compiler.plan.liveness import Liveness
 from iree.jax.compiler.plan.steps import Buffer, Copy, Launch, Procedure, Role, Spot
+from iree.jax.format.arrays import ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,12 @@ class _Group:
         return [x for x in self.buffers[:2] if x.role is not Role.TEMPORARY]
 
 
-def place(procedure: Procedure, heirs: Mapping[int, int], may_swap: bool = True) -> Placement:
+def place(
+    procedure: Procedure,
+    heirs: Mapping[int, int],
+    may_swap: bool = True,
+    alignment: int = ALIGNMENT,
+) -> Placement:
     """Decides where each buffer of a procedure lies.
 
     `heirs` has, for each donated argument, the result that may take its memory.
@@ -66,8 +72,9 @@ def place(procedure: Procedure, heirs: Mapping[int, int], may_swap: bool = True)
     coalescer.share_lifetimes_of_partners()
     temporary = [group for group in groups if not group.provided]
     static = [group for group in temporary if isinstance(group.home.nbytes, int)]
-    size, spots = _lay_out(static)
-    regions, others = _share_regions([group for group in temporary if group.home not in spots])
+    size, spots = _lay_out(static, alignment)
+    dynamic = [group for group in temporary if group.home not in spots]
+    regions, others = _share_regions(dynamic, alignment)
     homes = {buffer: group.home for buffer, group in coalescer.groups.items()}
     return Placement(homes, swaps, (size, *regions), spots | others)
 
@@ -178,12 +185,12 @@ class _Coalescer:
         return True
 
 
-def _lay_out(groups: Iterable[_Group]) -> tuple[int, dict[Buffer, Spot]]:
+def _lay_out(groups: Iterable[_Group], alignment: int) -> tuple[int, dict[Buffer, Spot]]:
     """Gives each, from the largest on, the lowest offset that is free throughout its lifetime."""
     placed: list[tuple[int, int, int]] = []
     spots = {}
     for group in sorted(groups, key=lambda group: -group.home.nbytes):
-        offset, size, lifetime = 0, sizes.aligned(group.home.nbytes), group.lifetime
+        offset, size, lifetime = 0, sizes.aligned(group.home.nbytes, alignment), group.lifetime
         for start, end in sorted((a, b) for a, b, other in placed if other & lifetime):
             if start >= offset + size:
                 break
@@ -199,7 +206,9 @@ class _Region:
     nbytes: dict[Size, None] = field(default_factory=dict)
 
 
-def _share_regions(groups: Iterable[_Group]) -> tuple[list[Size], dict[Buffer, Spot]]:
+def _share_regions(
+    groups: Iterable[_Group], alignment: int
+) -> tuple[list[Size], dict[Buffer, Spot]]:
     """Places buffers of dynamic size, and returns the regions' sizes and the buffers' spots.
 
     Buffers take turns in a region, at best with others of their own size.
@@ -215,4 +224,4 @@ def _share_regions(groups: Iterable[_Group]) -> tuple[list[Size], dict[Buffer, S
         regions[index].nbytes[nbytes] = None
         spots[group.home] = Spot(index + 1, 0)
     larger = functools.partial(polynomials.apply, "max")
-    return [sizes.aligned(functools.reduce(larger, x.nbytes)) for x in regions], spots
+    return [sizes.aligned(functools.reduce(larger, x.nbytes), alignment) for x in regions], spots

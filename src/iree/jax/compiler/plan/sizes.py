@@ -20,12 +20,12 @@ def dimension(argument: int, axis: int) -> Polynomial:
     return polynomials.variable(f"{_DIMENSION}{argument}.{axis}")
 
 
-def aligned(nbytes: Size) -> Size:
-    """A size rounded up to whole cache lines, and to at least 0.
+def aligned(nbytes: Size, alignment: int = ALIGNMENT) -> Size:
+    """A size rounded up to a multiple of the alignment, and to at least 0.
 
     A size in a branch that is not taken may be negative.
     """
-    return polynomials.ceil_divide(polynomials.apply("max", nbytes, 0), ALIGNMENT) * ALIGNMENT
+    return polynomials.ceil_divide(polynomials.apply("max", nbytes, 0), alignment) * alignment
 
 
 class Evaluator:

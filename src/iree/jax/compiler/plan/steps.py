@@ -103,7 +103,7 @@ class Branch:
 class Loop:
     """Runs `test`, and then `body` and itself again if the boolean `condition` is true.
 
-    `iterations` is how often that happens, if the sizes decide it. Only estimates may rely on it.
+    `iterations` is how often that happens, if the sizes decide it.
     """
 
     test: "Steps"
@@ -201,12 +201,16 @@ class Procedure:
 
 
 class KernelSource(NamedTuple):
-    """A kernel's `code` from `kernels.native`, the user's `lines`, and an estimated time."""
+    """A kernel's `code` from `kernels.native` or `.gpu`, the user's `lines`, and an estimated time.
+
+    A GPU's thread group runs `per_group` of its workgroups.
+    """
 
     name: str
     code: str
     lines: tuple[str, ...] = ()
     time: Size = 0
+    per_group: int = 1
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from iree.compiler import ir
 
-from iree.jax.compiler import estimates
+from iree.jax.compiler import choices, estimates
 from iree.jax.compiler.graph import hoisting
 from iree.jax.compiler.ir import constants, control_flow, messages, ops, origins, polynomials
 from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.kernels import calls, native
+from iree.jax.compiler.kernels import calls, gpu, native
 from iree.jax.compiler.link import checks, imports
 from iree.jax.compiler.link.size_checks import SYMBOLIC_SIZES
 from iree.jax.compiler.plan import sizes
@@ -77,10 +77,15 @@ class Reader:
     def kernels(self) -> Iterator[KernelSource]:
         for number, (key, launches) in enumerate(self._calls.items()):
             kernel, time = self.unit.kernels[launches[0]], estimates.of(launches[0])
-            name = f"{kernel.label}_{number}"
+            name = f"{kernel.label}_{number}" if self.unit.is_for_cpu else gpu.name_of(kernel)
             self.unit.executables[name] = Executable(self.unit.regions.get(key, []), time)
             lines = origins.lines(call.location for call in launches)
-            yield KernelSource(name, native.code(kernel), tuple(lines), time)
+            if self.unit.is_for_cpu:
+                yield KernelSource(name, native.code(kernel), tuple(lines), time)
+                continue
+            assert self.unit.machine
+            code = gpu.code(kernel, self.unit.machine.is_interpreted)
+            yield KernelSource(name, code, tuple(lines), time, gpu.per_group(kernel))
 
 
 class _Routine:
@@ -176,6 +181,8 @@ class _Routine:
         if listed is None:
             raise messages.refusal(call, ": its sizes do not follow from the arguments' shapes")
         given = self._of(list(call.operands)[:-1])
+        if not self._unit.is_for_cpu:
+            self._check_fits_gpu(call, listed[0])
         # Fusion repeats work, as when several matmuls quantize one input.
         if (key := (call.attributes["kernel"], given, *listed)) in self._launched:
             self._buffers.update(zip(call.results, self._launched[key], strict=True))
@@ -186,6 +193,16 @@ class _Routine:
         number = self._reader.kernel_number(call)
         buffers = results[:count], given[count:], results[count:]
         yield Launch(number, listed[0], *buffers, own, estimates.of(call))
+
+    def _check_fits_gpu(self, call: ir.Operation, workgroups: Size) -> None:
+        if (count := len(self._unit.kernels[call].bindings)) > choices.GPU_MOST_ARRAYS:
+            reason = f": it takes {count} arrays at once, and a GPU binds {choices.GPU_MOST_ARRAYS}"
+            raise messages.refusal(call, reason)
+        for size in (workgroups, *map(ops.size, (*call.operands, *call.results))):
+            if (fits := polynomials.apply("<=", size, gpu.MOST_ELEMENTS)) == 0:
+                raise messages.refusal(call, f": {gpu.TOO_LARGE}")
+            if fits != 1:
+                self._requirements.setdefault(fits, gpu.TOO_LARGE)
 
     def _loop(self, loop: ir.Operation) -> Iterator[Step]:
         carried = self._new(loop.results)

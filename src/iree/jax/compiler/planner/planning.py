@@ -1,9 +1,11 @@
 """Makes the plan of a module, and decides whether it needs threads."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 
 from iree.jax.compiler import choices, estimates
+from iree.jax.compiler.kernels import gpu
 from iree.jax.compiler.plan import placing, sharing, verifier
 from iree.jax.compiler.plan.placing import Placement
 from iree.jax.compiler.plan.steps import (
@@ -20,19 +22,20 @@ from iree.jax.compiler.plan.steps import (
 )
 from iree.jax.compiler.planner import building
 from iree.jax.compiler.unit import Remark, Unit
+from iree.jax.format.arrays import ALIGNMENT
 
 
 def make(unit: Unit) -> None:
     reader, parts = building.Reader(unit), [op.operation for op in unit.module.body.operations]
     functions = [op for op in parts if op.name == "func.func"]
-    subroutines = reader.subroutines
+    subroutines, place = reader.subroutines, functools.partial(planned, is_for_cpu=unit.is_for_cpu)
     for function in (op for op in functions if "sym_visibility" in op.attributes):
-        subroutine = planned(reader.procedure(function))
+        subroutine = place(reader.procedure(function))
         subroutines[subroutine.name] = subroutine
     heirs = {argument.arg_number: result for argument, result in unit.donated.items()}
     public = (op for op in functions if "sym_visibility" not in op.attributes)
-    procedures = [planned(reader.procedure(function), heirs) for function in public]
-    initializer = planned(reader.initializer([op for op in parts if op.name == "util.initializer"]))
+    procedures = [place(reader.procedure(function), heirs) for function in public]
+    initializer = place(reader.initializer([op for op in parts if op.name == "util.initializer"]))
     unit.plan = Plan(initializer, procedures, subroutines, list(reader.kernels()), reader.tables)
 
 
@@ -47,9 +50,12 @@ def choose_threading(unit: Unit) -> None:
         unit.remarks.append(Remark(f"runs on the calling thread: {reason}"))
 
 
-def planned(procedure: Procedure, heirs: Mapping[int, int] | None = None) -> Procedure:
+def planned(
+    procedure: Procedure, heirs: Mapping[int, int] | None = None, *, is_for_cpu: bool = True
+) -> Procedure:
     """The same procedure over the buffers that have memory, once that is proven right."""
-    placement = placing.place(procedure, heirs or {})
+    alignment = ALIGNMENT if is_for_cpu else gpu.ALIGNMENT
+    placement = placing.place(procedure, heirs or {}, is_for_cpu, alignment)
     verifier.verify(procedure, placement)
     homes = placement.homes
     return dataclasses.replace(

@@ -1,5 +1,1 @@
-"""Rewrites of IREE's own IR, between two of its phases.
-
-There the dispatches are known, and arithmetic looks the same whether it is elementwise, in a
-reduction or in a kernel of ours, and at any shape.
-"""
+"""Rewrites of a kernel's MLIR, for what one target lacks or gets wrong."""

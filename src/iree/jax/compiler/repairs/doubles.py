@@ -63,32 +63,15 @@ _FORMULAS: dict[str, formulas.Formula] = {
 }
 
 
-def are_computed(module: ir.Module) -> bool:
-    return any(_has_doubles(op) for op in ops.find(module.operation))
-
-
-def claim(module: ir.Module) -> None:
-    for variant in ops.find(module.operation, "hal.executable.variant"):
-        target = str(variant.attributes["target"]).replace("storage = ", "storage = b64|")
-        target = target.replace("compute = ", "compute = fp64|int64|")
-        # Without subgroups, a reduction is made of plain operations.
-        target = re.sub(r"subgroup = [\w|]+", "subgroup = none", target)
-        variant.attributes["target"] = ir.Attribute.parse(target)
-
-
 def emulate(module: ir.Module) -> None:
     for shader in ops.find(module.operation, "spirv.module"):
         needs = str(shader.attributes["vce_triple"])
         if "Float64" not in needs:
             continue
         shader.attributes["vce_triple"] = ir.Attribute.parse(needs.replace("Float64", "Int64"))
-        for op in ops.find(shader, "spirv.Dot"):
-            if _has_doubles(op):
-                with ir.InsertionPoint(op), op.location:
-                    ops.replace(op, _as_sum(*op.operands))
         computing = [(op, _formula_of(op)) for op in ops.find(shader) if _has_doubles(op)]
         for op in ops.find(shader):
-            _retype(op)
+            formulas.store_as_integers(op, 64)
         for op, formula in computing:
             with ir.InsertionPoint(op), op.location:
                 if formula:
@@ -127,32 +110,3 @@ def _on_unsigned(formula: formulas.Formula, *operands: Value) -> Value:
 
 def _as_kind(x: Value, kind: str) -> Value:
     return x if x.is_float else values.bitcast(x, np.dtype(f"{kind}{np.dtype(x.dtype).itemsize}"))
-
-
-def _retype(op: ir.Operation) -> None:
-    def as_integers(type_: ir.Type) -> ir.Type:
-        return ir.Type.parse(_DOUBLE.sub("i64", str(type_)))
-
-    if op.name == "spirv.GlobalVariable":
-        op.attributes["type"] = ir.TypeAttr.get(as_integers(op.attributes["type"].value))
-    elif op.name == "spirv.Constant" and _has_doubles(op):
-        op.attributes["value"] = _as_bits(op.attributes["value"])
-    arguments = (x for region in op.regions for block in region for x in block.arguments)
-    for value in (*op.results, *arguments):
-        if _DOUBLE.search(str(value.type)):
-            value.set_type(as_integers(value.type))
-
-
-def _as_bits(numbers: ir.Attribute) -> ir.Attribute:
-    word = ir.IntegerType.get_signless(64)
-    if isinstance(numbers, ir.FloatAttr):
-        return ir.IntegerAttr.get(word, int(np.float64(numbers.value).view(np.int64)))
-    type_ = ir.Type.parse(_DOUBLE.sub("i64", str(numbers.type)))
-    return ir.DenseElementsAttr.get(np.array(numbers, order="C").view(np.int64), type=type_)
-
-
-def _as_sum(x: ir.Value, y: ir.Value) -> ir.Value:
-    total, *rest = shader_calls.lanes(ops.build("spirv.FMul", x.type, x, y))
-    for term in rest:
-        total = ops.build("spirv.FAdd", total.type, total, term)
-    return total

@@ -1,7 +1,9 @@
 """Replaces an operation of a kernel by a formula, written with the values of `kernels`."""
 
+import re
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
@@ -91,3 +93,21 @@ def promote_all(
 
 def convert(name: str, x: ir.Value, new: ir.Type) -> ir.Value:
     return ops.build(f"arith.{name}", with_element(x.type, new), x)
+
+
+def store_as_integers(op: ir.Operation, width: int) -> None:
+    """Gives an operation's floats of some width, and its arrays of them, the type of their bits."""
+    floats = re.compile(rf"(?<![a-wyzA-Z_])f{width}\b")
+
+    def as_integers(type_: ir.Type) -> ir.Type:
+        return ir.Type.parse(floats.sub(f"i{width}", str(type_)))
+
+    if op.name == "spirv.GlobalVariable":
+        op.attributes["type"] = ir.TypeAttr.get(as_integers(op.attributes["type"].value))
+    elif op.name in ("arith.constant", "spirv.Constant") and floats.search(str(op.result.type)):
+        bits = np.array(op.attributes["value"].value, f"f{width // 8}").view(f"i{width // 8}")
+        op.attributes["value"] = ir.IntegerAttr.get(as_integers(op.result.type), int(bits))
+    arguments = (x for region in op.regions for block in region for x in block.arguments)
+    for value in (*op.results, *arguments):
+        if floats.search(str(value.type)):
+            value.set_type(as_integers(value.type))

@@ -1,11 +1,11 @@
 """Functions of C's library, from operations that every target computes exactly."""
 
+import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.kernels import values
-from iree.jax.compiler.kernels.functions import remainders
-from iree.jax.compiler.kernels.functions.floats import copysign
+from iree.jax.compiler.kernels.functions.floats import bits, copysign, shift_right
 from iree.jax.compiler.kernels.values import Value, where
 from iree.jax.compiler.repairs import formulas
 
@@ -15,18 +15,12 @@ def replace(module: ir.Module, name: str, formula: formulas.Formula) -> None:
     float32 = ir.F32Type.get()
     for op in formulas.find(module.operation, name):
         narrow = formulas.element(op.result.type)
-        if narrow.width >= float32.width:
+        if narrow.width >= float32.width or isinstance(narrow, ir.IntegerType):
             ops.replace(op, formulas.evaluate(formula, *op.operands))
         else:
             operands = (formulas.convert("extf", x, float32) for x in op.operands)
             result = formulas.evaluate(formula, *operands)
             ops.replace(op, formulas.convert("truncf", result, narrow))
-
-
-def fmod(x: Value, y: Value) -> Value:
-    """With no loop, so that IREE can vectorize it."""
-    remainder: Value = remainders.by_long_division(x, y, is_unrolled=True)
-    return remainder
 
 
 def trunc(x: Value) -> Value:
@@ -43,3 +37,19 @@ def round_half_even(x: Value) -> Value:
     is_odd = values.apply("floor", whole / 2) * 2 < whole
     is_up = (abs(x) - whole > 0.5) | (abs(x) - whole == 0.5) & is_odd
     return copysign(where(is_up, whole + 1, whole), x)
+
+
+def count_ones(x: Value) -> Value:
+    """Adds neighbouring bits, then pairs of them, and so on."""
+    width, count = 8 * np.dtype(x.dtype).itemsize, bits(x)
+    for step in (2**n for n in range(width.bit_length() - 1)):
+        mask = (2**width - 1) // (2**step + 1)
+        count = (count & mask) + (shift_right(count, step) & mask)
+    return count
+
+
+def count_leading_zeros(x: Value) -> Value:
+    width, smeared = 8 * np.dtype(x.dtype).itemsize, bits(x)
+    for step in (2**n for n in range(width.bit_length() - 1)):
+        smeared |= shift_right(smeared, step)
+    return count_ones(smeared ^ (2**width - 1))

@@ -186,6 +186,12 @@ def to_float(x: Value, dtype: np.dtype[Any]) -> Number:
     return from_bits(values.convert(_converted(x, _DOUBLE, dtype), np.dtype(f"u{dtype.itemsize}")))
 
 
+def convert(x: Value, dtype: np.dtype[Any]) -> Number:
+    """From one float to another, through a double, which holds any of them."""
+    double = bits(x) if x.dtype == _DOUBLE else from_float(x)
+    return from_bits(double) if dtype == _DOUBLE else to_float(double, dtype)
+
+
 def _converted(x: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Number:
     def as_bits(number: float, dtype: np.dtype[Any]) -> int:
         return int(np.array(number, dtype).view(f"u{dtype.itemsize}"))

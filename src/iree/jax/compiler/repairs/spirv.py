@@ -1,17 +1,15 @@
 """Repairs for Vulkan and Metal, whose drivers compile SPIR-V with fast math unless it says no."""
 
-import collections
 import re
 
 import numpy as np
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import ops
-from iree.jax.compiler.ir.snippets import Snippet
-from iree.jax.compiler.kernels.functions import logarithms
 from iree.jax.compiler.repairs import functions
 
 _SUMS, _PRODUCTS = ("spirv.FAdd", "spirv.FSub"), ("spirv.FMul", "spirv.FDiv", "spirv.GL.Fma")
+_MEMORY = re.compile("StorageBuffer|Workgroup")
 _PRESERVE = "SignedZeroInfNanPreserve"
 # IREE's own name for it, since a shader may declare it only once.
 _GRID = "__builtin__NumWorkgroups__"
@@ -19,47 +17,10 @@ _GRID_TYPE = "!spirv.ptr<vector<3xi32>, Input>"
 
 
 def repair(module: ir.Module) -> None:
-    # SPIR-V's own is `x - y * trunc(x / y)`, with all of its roundings.
-    functions.replace(module, "arith.remf", functions.fmod)
-    # IREE's own is off by a last place half of the time, where a multiply-add is not fused.
-    functions.replace(module, "math.log", logarithms.log)
-    for nest in ops.find(module.operation, "linalg.generic"):
-        _spread_conditions(nest)
-
-
-def _spread_conditions(nest: ir.Operation) -> None:
-    """IREE may choose between vectors by one condition, which SPIR-V allows only from 1.4 on."""
-    body = nest.regions[0].blocks[0]
-    maps = zip(body.arguments, nest.attributes["indexing_maps"], strict=True)
-    # The loops along which each value varies.
-    loops = collections.defaultdict(
-        set, {x: set(re.findall(r"d(\d+)", str(map_).partition("->")[2])) for x, map_ in maps}
-    )
-    for op in [op.operation for op in body.operations if op.results]:
-        varying = set().union(*(loops[x] for x in op.operands))
-        is_index = op.name == "linalg.index"
-        loops[op.results[0]] = {str(op.attributes["dim"].value)} if is_index else varying
-        if op.name == "arith.select" and loops[op.operands[0]] != varying:
-            with ir.InsertionPoint(op), op.location:
-                op.operands[0] = _with_lanes_of(*op.operands)
-
-
-def _with_lanes_of(condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
-    """The same truth, which now seems to depend on two other values."""
-    names = Snippet()
-    if a.type == condition.type:
-        first, second = "xori", "andi"
-    elif isinstance(a.type, ir.FloatType):
-        first, second = "cmpf olt,", "cmpf ogt,"
-    else:
-        first, second = "cmpi slt,", "cmpi sgt,"
-    text = f"""
-        %first = arith.{first} {names(a, b)} : {a.type}
-        %second = arith.{second} {names(a, b)} : {a.type}
-        %never = arith.andi %first, %second : i1
-        %result = arith.ori {names(condition)}, %never : i1
-    """
-    return names.insert(text, condition.type)
+    """Vulkan counts bits only in 32-bit words, and IREE's own rounding of halves is wrong."""
+    functions.replace(module, "math.ctlz", functions.count_leading_zeros)
+    functions.replace(module, "math.ctpop", functions.count_ones)
+    functions.replace(module, "math.round", functions.round_half_away)
 
 
 def forbid_fast_math(module: ir.Module) -> None:
@@ -95,7 +56,7 @@ def _hide_zeros(entry: ir.Operation, function: ir.Operation) -> None:
     from_memory: set[ir.Value] = set()
     suspects = []
     for op in ops.find(function):
-        is_read = op.name == "spirv.Load" and "StorageBuffer" in str(op.operands[0].type)
+        is_read = op.name == "spirv.Load" and bool(_MEMORY.search(str(op.operands[0].type)))
         if is_read or any(x in from_memory for x in op.operands):
             from_memory.update(op.results)
         if op.name in (*_SUMS, *_PRODUCTS):

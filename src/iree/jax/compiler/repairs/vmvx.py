@@ -9,7 +9,7 @@ from iree.jax.compiler.ir.snippets import Snippet
 from iree.jax.compiler.kernels import values
 from iree.jax.compiler.kernels.functions import floats
 from iree.jax.compiler.kernels.values import Value
-from iree.jax.compiler.repairs import formulas, functions
+from iree.jax.compiler.repairs import formulas, functions, soft_float
 
 _FOLDED = tuple(f"arith.{name}" for name in ("addf", "subf", "mulf", "divf", "cmpf"))
 # In the order of their numbers in `arith`.
@@ -19,6 +19,7 @@ _FLOAT_PREDICATES = (
     *(*(f"u{name}" for name in _RELATIONS), "uno", "true"),
 )
 _FIRST_UNSIGNED_PREDICATE = 6
+_WITH_INTEGERS = "fptosi", "fptoui", "sitofp", "uitofp"
 _UNSIGNED = (
     *(f"arith.{name}ui" for name in ("div", "rem", "min", "max", "shr", "index_cast")),
     *("arith.fptoui", "math.ctlz"),
@@ -30,19 +31,32 @@ _SIGNED = (
 
 
 def repair(module: ir.Module) -> None:
-    # So that a matmul has operations to repair.
-    kernels = "hal.executable(hal.executable.variant(builtin.module(func.func({}))))"
-    ops.run_passes(module, kernels.format("linalg-generalize-named-ops"))
-    for op in ops.find(module.operation, "linalg.generic"):
-        # That was a fill. IREE would take one of rank 0 for a copy of an array.
-        if not isinstance(op.operands[0].type, ir.ShapedType):
-            op.regions[0].blocks[0].arguments[0].replace_all_uses_with(op.operands[0])
-    # The machine's is IEEE's remainder, which rounds the quotient to the nearest.
-    functions.replace(module, "arith.remf", functions.fmod)
-    functions.replace(module, "math.copysign", floats.copysign)
+    functions.replace(module, "math.ctpop", functions.count_ones)
+    _convert_in_integers(module)
     for kernel in ops.find(module.operation, "func.func"):
         if kernel.regions[0].blocks:
             _repair_kernel(kernel)
+
+
+def _convert_in_integers(module: ir.Module) -> None:
+    """The machine converts only between integers and float32. It has no float16 at all."""
+    for op in formulas.find(module.operation, *(f"arith.{x}" for x in _WITH_INTEGERS)):
+        if ir.F64Type.get() in (op.operands[0].type, op.result.type):
+            ops.replace(op, formulas.evaluate(functools.partial(_with_double, op), op.operands[0]))
+    for op in formulas.find(module.operation, "arith.extf", "arith.truncf"):
+        convert = functools.partial(soft_float.convert, dtype=ops.dtype_of(str(op.result.type)))
+        ops.replace(op, formulas.evaluate(convert, op.operands[0]))
+    for op in ops.find(module.operation):
+        formulas.store_as_integers(op, 16)
+    for op in ops.find(module.operation, "arith.bitcast"):
+        if op.result.type == op.operands[0].type:
+            ops.replace(op, op.operands[0])
+
+
+def _with_double(op: ir.Operation, x: Value) -> values.Number:
+    if x.is_float:
+        return soft_float.to_integer(floats.bits(x), ops.dtype_of(str(op.result.type)))
+    return floats.from_bits(soft_float.from_integer(floats.bits(x) if "ui" in op.name else x))
 
 
 def _repair_kernel(kernel: ir.Operation) -> None:

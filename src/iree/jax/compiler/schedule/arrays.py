@@ -91,6 +91,10 @@ class Arrays:
     def locate(self, home: Hashable, array: Array, index: Indices) -> tuple[Array, Index]:
         return self._flat[home], self._place(home, array, index).position(self._layouts.get(home))
 
+    def locate_own(self, array: Array, index: Indices) -> tuple[Array, Index]:
+        """For an array that is its own home."""
+        return self.locate(array, array, index)
+
     def _place(self, home: Hashable, array: Array, index: Indices) -> Place:
         """The place of an element in the part of its array that the kernel holds at a time."""
         cut = self.strips

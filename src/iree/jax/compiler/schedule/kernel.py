@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +37,12 @@ def write(fused: Fused, target: Target, polls: bool) -> Interface:
     """With `polls`, a loop that may run long ends once the stop flag is set."""
     block, inputs, (first, *others) = fused.block, fused.block.inputs, fused.block.statements
     if isinstance(first, Compute) and not others and fused.count is None:
-        return _write_in_parallel(block, first, target)
+
+        def write_nests(arrays: Arrays) -> Size:
+            site = nests.Site(target, arrays.memory, arrays.locate_own, arrays.tile)
+            return nests.write_in_parallel(first.nests, site)
+
+        return write_alone(block, first, write_nests)
     cut = None
     if fused.count is not None:
         batch = items.batch(block.statements, fused.count)
@@ -74,14 +79,18 @@ def _write_strips(cut: strips.Strips, sequencer: "functools.partial[Sequencer]")
         writer.write(writer.program.steps)
 
 
-def _write_in_parallel(block: Block, statement: Compute, target: Target) -> Interface:
-    """An input that is both updated and read is given twice, and the plan then copies it."""
+def write_alone(
+    block: Block, statement: Compute, write_nests: Callable[[Arrays], Size]
+) -> Interface:
+    """For a kernel of one statement. `write_nests` returns the number of workgroups.
+
+    An input that is both updated and read is given twice, and the plan then copies it.
+    """
     updated, new = list(statement.bases), [x for x in statement.results if x not in statement.bases]
     arrays = Arrays(None)
     for array in (*updated, *statement.read, *new):
         arrays.bind(array, array)
-    site = nests.Site(target, arrays.memory, lambda x, i: arrays.locate(x, x, i), arrays.tile)
-    workgroups = nests.write_in_parallel(statement.nests, site)
+    workgroups = write_nests(arrays)
     operands = list(map(block.inputs.index, (*statement.bases.values(), *statement.read)))
     return Interface(
         operands, list(map(block.results.index, (*updated, *new))), len(updated), workgroups

@@ -18,7 +18,7 @@ from iree.jax.compiler.loops.statements import Nest, unrolled
 from iree.jax.compiler.schedule import costs, order, shaping, spans, stores
 from iree.jax.compiler.schedule.evaluation import Memory
 from iree.jax.compiler.schedule.order import Dimension
-from iree.jax.compiler.schedule.reductions import Extents, NestScope, Running
+from iree.jax.compiler.schedule.reductions import Extents, NestScope, Running, VectorScope
 from iree.jax.compiler.schedule.spans import Span, Tail
 from iree.jax.compiler.schedule.target import Target
 
@@ -119,7 +119,7 @@ class _Writer:
 
     def write(self, share: _Share | None = None, workgroup: Number = 0) -> None:
         site = self._site
-        scope = NestScope(site.memory, self._nest, site.target, site.extents).nested(site.steps)
+        scope = VectorScope(site.memory, self._nest, site.target, site.extents).nested(site.steps)
         with statements.scope():
             if share is None:
                 self._loops(scope, 0, None)

@@ -1,13 +1,13 @@
 """Traces reductions and scans."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from iree.jax.compiler import choices
 from iree.jax.compiler.kernels import dtypes, elementwise, shuffles, statements, summation, values
-from iree.jax.compiler.kernels.indices import lane_count
+from iree.jax.compiler.kernels.indices import lane_count, unravel
 from iree.jax.compiler.kernels.statements import Variable
 from iree.jax.compiler.kernels.values import Number, Value
 from iree.jax.compiler.loops import expressions, nodes, rewriting
@@ -27,9 +27,9 @@ Extents = Mapping[Axis, Value]
 class NestScope(Scope):
     """It also computes reductions. Those of a nest that have the same axes share their loops."""
 
-    def __init__(self, memory: Memory, nest: Nest, target: Target, extents: Extents) -> None:
+    def __init__(self, memory: Memory, nest: Nest, extents: Extents | None = None) -> None:
         super().__init__(memory, nest.roots)
-        self._reductions, self._target, self._extents = nest.reductions, target, extents
+        self._reductions, self._extents = nest.reductions, extents or {}
 
     def length(self, dimension: Dimension) -> Number:
         first, *others = dimension.axes
@@ -37,9 +37,14 @@ class NestScope(Scope):
             return dimension.size
         return self._extents[first] * Dimension(tuple(others)).size
 
-    def at(self, steps: Mapping[Dimension, Number], count: Value | None = None) -> "NestScope":
+    def at(self, steps: Mapping[Dimension, Number], count: Value | None = None) -> Self:
         bound = {axis: 0 for dimension in steps for axis in dimension.axes}
         return self.nested(bound | {x.axis: step for x, step in steps.items()}, count)
+
+    def at_position(self, dimensions: Sequence[Dimension], position: Number) -> Self:
+        """At a row-major position among all the steps of some dimensions."""
+        steps = unravel(position, [x.size for x in dimensions])
+        return self.at(dict(zip(dimensions, steps, strict=True)))
 
     def _compute(self, node: Node) -> Any:
         if not isinstance(node, Reduce):
@@ -58,16 +63,14 @@ class NestScope(Scope):
         return not any(isinstance(x, Reduce) for x in inner)
 
     def _reduce(self, group: Sequence[Reduce]) -> list[Value]:
-        if (lanes := self.lanes(group[0])) == 1:
-            chosen, _ = order.of_reductions(group, self._target, self._extents)
-            if chosen.vector:
-                return self._along(group, chosen, chosen.vector)
+        """Takes one term after another."""
+        lanes = self.lanes(group[0])
         found = order.dimensions(group[0].over, rewriting.walk(group), self._extents)
         starts = [self.known[x] for reduce in group for x in reduce.starts]
         totals = [Variable(values.filled(x, x.dtype, lanes)) for x in starts]
         lengths, block = list(map(self.length, found)), min(x.block for x in group)
         # A strip of one item leaves no axis.
-        with summation.loops(lengths or [1], _sums(group, totals), block) as steps:
+        with summation.loops(lengths or [1], sums(group, totals), block) as steps:
             inner, rest = self.at(dict(zip(found, steps, strict=False))), iter(totals)
             for reduce in group:
                 inner.combine(reduce, [next(rest) for _ in reduce.terms])
@@ -77,12 +80,33 @@ class NestScope(Scope):
 
     def combine(self, reduce: Reduce, totals: Sequence[Variable]) -> None:
         """Takes one step of a reduction."""
-        given = [*(x.value for x in totals), *map(self.value, reduce.terms)]
-        inner = self.nested({COMBINING: 0})
-        for number, (x, value) in enumerate(zip(reduce.terms * 2, given, strict=True)):
-            inner.known[Parameter(x.dtype, number)] = value
-        for total, value in zip(totals, list(map(inner.value, reduce.combiner)), strict=True):
+        terms = list(map(self.value, reduce.terms))
+        found = self.combined(reduce, [x.value for x in totals], terms)
+        for total, value in zip(totals, found, strict=True):
             total.value = value
+
+    def combined(
+        self, reduce: Reduce, totals: Sequence[Value], terms: Sequence[Value]
+    ) -> list[Value]:
+        inner = self.nested({COMBINING: 0})
+        for number, (x, value) in enumerate(zip(reduce.terms * 2, [*totals, *terms], strict=True)):
+            inner.known[Parameter(x.dtype, number)] = value
+        return list(map(inner.value, reduce.combiner))
+
+
+class VectorScope(NestScope):
+    """Where the results are scalars, a CPU's vectors may lie along the terms."""
+
+    def __init__(self, memory: Memory, nest: Nest, target: Target, extents: Extents) -> None:
+        super().__init__(memory, nest, extents)
+        self._target = target
+
+    def _reduce(self, group: Sequence[Reduce]) -> list[Value]:
+        if self.lanes(group[0]) == 1:
+            chosen, _ = order.of_reductions(group, self._target, self._extents)
+            if chosen.vector:
+                return self._along(group, chosen, chosen.vector)
+        return super()._reduce(group)
 
     def _along(self, group: Sequence[Reduce], chosen: Order, vector: Dimension) -> list[Value]:
         """Each lane sums a part of the terms."""
@@ -102,7 +126,7 @@ class NestScope(Scope):
             sum(1 for _ in rewriting.walk(terms, done=self.known)) > choices.LONGEST_COPIED_BODY
         )
         tail = Tail.MASKED if is_long and self._target.has_masks else Tail.APART
-        with summation.runs(lengths, _sums(group, totals), SUM_BLOCK, width) as (outer, run):
+        with summation.runs(lengths, sums(group, totals), SUM_BLOCK, width) as (outer, run):
             for span in spans.cover(lengths[-1], width, tail, run):
                 inner = self.at(dict(zip(chosen.dimensions, [*outer, span.index], strict=True)))
                 inner.count, lanes = span.real, lane_count(span.index)
@@ -113,7 +137,7 @@ class NestScope(Scope):
         return [step(start, shuffles.across(total.value, step)) for start, total, step in parts]
 
 
-def _sums(group: Sequence[Reduce], totals: Sequence[Variable]) -> list[Variable]:
+def sums(group: Sequence[Reduce], totals: Sequence[Variable]) -> list[Variable]:
     """The totals that are sums of floats, whose error depends on the order of their terms."""
 
     def are_sums(reduce: Reduce) -> Iterator[bool]:

@@ -26,7 +26,7 @@ from iree.jax.compiler.templates.fft_lines import Columns, Rows, Stored
 from iree.jax.compiler.templates.fft_passes import Points, roots_of_unity
 from iree.jax.compiler.unit import Unit
 
-# Vulkan promises no larger grid.
+# A portable module may be compiled for Vulkan, which promises no larger grid.
 _MOST_GPU_WORKGROUPS = 2**16 - 1
 
 

@@ -133,7 +133,7 @@ class Weights:
         layout = layout._replace(
             batch=(*stacks, *layout.batch),
             run=layout.run if dtype in (INT4, INT8) else 0,
-            group=SHORT_GROUP if dtype == INT4 or layout.terms else LONG_GROUP,
+            group=layout.group or (SHORT_GROUP if dtype == INT4 or layout.terms else LONG_GROUP),
             offset=INT4_OFFSET if dtype == INT4 else layout.offset,
         )
         return Packing(weight.source, view.offset, layout, dtype)

@@ -1,4 +1,4 @@
-"""Turns a failure of iree-compile into an error about the user's Python, with a reproducer."""
+"""Turns a failure of iree-compile into an error, with a reproducer."""
 
 import hashlib
 import re
@@ -11,7 +11,6 @@ from pathlib import Path
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import messages
-from iree.jax.compiler.ir.locations import Numbering, numbers_in
 from iree.jax.compiler.toolchain import cache
 from iree.jax.compiler.toolchain.supervision import Outcome
 from iree.jax.errors import CompileError
@@ -20,21 +19,9 @@ _ERROR = re.compile(r"^(?:.+?: )?error: (?P<message>.*)", re.MULTILINE)
 _STOPPED = "iree-compile was stopped"
 
 
-def failure(
-    source: bytes,
-    flags: Sequence[str],
-    target: str,
-    outcome: Outcome,
-    numbering: Numbering | None = None,
-) -> CompileError:
-    """With the `numbering` of the source's locations, the error names the user's line."""
+def failure(source: bytes, flags: Sequence[str], target: str, outcome: Outcome) -> CompileError:
     status, log = outcome.status, outcome.log
-    error, given, culprit = _ERROR.search(log), ir.Module.parse(source), None
-    if numbering:
-        numbering.undo()
-        numbering.restore(given)
-        numbers = numbers_in(log[error.start() :]) if error else []
-        culprit = numbering.operations[numbers[0]] if numbers else None
+    error = _ERROR.search(log)
     if outcome.excess:
         cause = f"{_STOPPED}, as it {outcome.excess}."
     elif error:
@@ -45,14 +32,8 @@ def failure(
         cause = next(iter(log.splitlines()), f"iree-compile exited with {status}")
     cause = cause if outcome.excess else f"IREE says: {cause}"
     key = hashlib.sha256(source).hexdigest()
-    found = messages.refusal(
-        culprit, f" for target {target}", cause, _leave_reproducer(given, flags, key, log)
-    )
-    while culprit and culprit.name not in ("func.func", "stream.executable.export"):
-        culprit = culprit.parent
-    if culprit:
-        blame(found, culprit.attributes["sym_name"].value)
-    return found
+    reproducer = _leave_reproducer(ir.Module.parse(source), flags, key, log)
+    return messages.refusal(None, f" for target {target}", cause, reproducer)
 
 
 def was_stopped(error: CompileError) -> bool:
@@ -65,7 +46,7 @@ def blame(error: CompileError, kernel: str) -> None:
 
 
 def kernel_of(error: CompileError) -> str:
-    """The name of the kernel or procedure in which IREE has failed, or an empty one."""
+    """The name of the kernel in which IREE has failed, or an empty one."""
     return str(vars(error).get("_kernel", ""))
 
 

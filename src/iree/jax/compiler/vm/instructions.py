@@ -79,12 +79,24 @@ def encode(plan: Plan, embedded: Mapping[str, Array], external: Mapping[str, int
     return _Assembler(plan, embedded, external).run()
 
 
+def lay_out(
+    plan: Plan, embedded: Mapping[str, Array], alignment: int
+) -> tuple[dict[str, int], list[Array]]:
+    """The tables and the weights as pieces of one buffer, and the offset of each by its symbol."""
+    tables = {symbol: np.frombuffer(data, np.uint8) for symbol, data in plan.tables.items()}
+    offsets, pieces, offset = {}, list[Array](), 0
+    for symbol, piece in {**tables, **embedded}.items():
+        offsets[symbol] = offset
+        pieces += piece, np.zeros(-piece.size % alignment, np.uint8)
+        offset += piece.size + pieces[-1].size
+    return offsets, pieces
+
+
 class _Assembler:
     def __init__(
         self, plan: Plan, embedded: Mapping[str, Array], external: Mapping[str, int]
     ) -> None:
-        self.plan, self._external = plan, external
-        self._data = {x: np.frombuffer(y, np.uint8) for x, y in plan.tables.items()} | {**embedded}
+        self.plan, self._embedded, self._external = plan, embedded, external
         self.kernels = {kernel: number for number, kernel in enumerate(plan.kernels)}
         self.pairs: list[tuple[int, int]] = []
         self.most_operands = 4
@@ -101,12 +113,11 @@ class _Assembler:
         initializer = self._entry(self.plan.initializer, [PROGRAM, *weights])
         for register, buffer in enumerate(initializer.bindings, initializer.first_register):
             self.constants.setdefault(str(buffer.key), _Operand(register))
-        data, offset = self.new_registers(), 0
-        pieces: list[Array] = []
-        for symbol, piece in self._data.items():
-            self.constants[symbol] = _Operand(data, offset)
-            pieces += piece, np.zeros(-piece.size % ALIGNMENT, np.uint8)
-            offset += piece.size + pieces[-1].size
+        data, (offsets, pieces) = (
+            self.new_registers(),
+            lay_out(self.plan, self._embedded, ALIGNMENT),
+        )
+        self.constants |= {symbol: _Operand(data, offset) for symbol, offset in offsets.items()}
         for name, procedure in self.plan.subroutines.items():
             self.subroutines[name] = _Writer(self, Entry(procedure, [], 0)).subroutine()
         entries = [self._entry(procedure, []) for procedure in self.plan.procedures]

@@ -16,8 +16,10 @@ from iree.jax.lowering.primitives import (
     precision,
     random_bits,
     reductions,
+    registry,
     sliding,
     sorting,
+    sparse,
     windows,
 )
 from iree.jax.lowering.primitives.linalg import (
@@ -54,13 +56,7 @@ def _call_exported(*args: Any, **params: Any) -> Any:
     return call.lower(*args, **params)
 
 
-RULES: dict[Primitive, internals.Rule] = {
-    primitive: rule
-    for family in _FAMILIES
-    for name, rule in family.rule.by_name.items()
-    # Some exist in only some releases of JAX.
-    if (primitive := internals.primitives().get(name))
-} | {
+RULES: dict[Primitive, internals.Rule] = registry.by_primitive(x.rule for x in _FAMILIES) | {
     kernel_call.kernel_p: kernel_call.lower,
     formula_call.formula_p: formula_call.lower,
     sliding.windows_p: sliding.lower,
@@ -68,3 +64,12 @@ RULES: dict[Primitive, internals.Rule] = {
     long_sums.long_sum_p: long_sums.lower,
 }
 RULES[internals.primitives()["call_exported"]] = _call_exported
+
+
+def rules_for(is_for_gpu: bool) -> dict[Primitive, internals.Rule]:
+    if not is_for_gpu:
+        return RULES | sparse.rules()
+    # Only now, since that package imports this one.
+    from iree.jax.lowering.primitives import gpu
+
+    return RULES | gpu.RULES | sparse.rules(is_for_gpu)

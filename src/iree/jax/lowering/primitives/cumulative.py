@@ -5,7 +5,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, core, lax
+from jax import Array, lax
 
 from iree.jax.compiler.kernels import statements
 from iree.jax.compiler.kernels.statements import Variable, each, loop
@@ -13,11 +13,14 @@ from iree.jax.compiler.kernels.values import constant, like, where
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.indexing import COMBINERS, as_table
 from iree.jax.lowering.primitives.registry import Rules, at_most, is_complex, is_float, widened
+from iree.jax.lowering.primitives.sizes import doublings
 
 rule = Rules()
 
+COMBINER_NAMES = {"cumsum": "add", "cumprod": "multiply", "cummin": "minimum", "cummax": "maximum"}
 
-def _accumulate(name: str, x: Array, *, axis: int, reverse: bool) -> Array:
+
+def accumulate(name: str, x: Array, *, axis: int, reverse: bool) -> Array:
     size = x.shape[axis]
     if at_most(size, 1) or not x.size:
         return x
@@ -26,7 +29,7 @@ def _accumulate(name: str, x: Array, *, axis: int, reverse: bool) -> Array:
     combine = COMBINERS[name][x.dtype == bool]
     is_compensated = name == "add" and is_float(x)
 
-    def accumulate(given: statements.Array, result: statements.Array) -> None:
+    def running_total(given: statements.Array, result: statements.Array) -> None:
         size, width = given.shape
         first, rest = (size - 1, (0, size - 1)) if reverse else (0, (1, size))
         for j in each(0, where(constant(size) > 0, width, 0), (16,)):
@@ -44,17 +47,12 @@ def _accumulate(name: str, x: Array, *, axis: int, reverse: bool) -> Array:
     rows = widened(x).reshape(*x.shape[:axis], size, math.prod(x.shape[axis + 1 :]))
     meaning = None if is_complex(x) else {"kind": "scan", "combiner": name, "is_reversed": reverse}
     outputs = [(rows.shape[-2:], rows.dtype)]
-    (result,) = call(accumulate, [rows], outputs, batch=x.shape[:axis], meaning=meaning)
+    (result,) = call(running_total, [rows], outputs, batch=x.shape[:axis], meaning=meaning)
     return result.reshape(x.shape).astype(x.dtype)
 
 
-for _primitive, _name in {
-    "cumsum": "add",
-    "cumprod": "multiply",
-    "cummin": "minimum",
-    "cummax": "maximum",
-}.items():
-    rule(_primitive)(functools.partial(_accumulate, _name))
+for _primitive, _name in COMBINER_NAMES.items():
+    rule(_primitive)(functools.partial(accumulate, _name))
 
 
 @rule("cumlogsumexp")
@@ -73,6 +71,5 @@ def _cumlogsumexp(x: Array, *, axis: int, reverse: bool) -> Array:
             .get(mode="fill", fill_value=-np.inf, wrap_negative_indices=False),
         )
 
-    iterations = 32 - lax.clz(jnp.int32(core.max_dim(size - 1, 0)))
-    result: Array = lax.fori_loop(np.int32(0), iterations, double, widened(x))
+    result: Array = lax.fori_loop(np.int32(0), doublings(size), double, widened(x))
     return result.astype(x.dtype)

@@ -14,7 +14,7 @@ from jaxlib.mlir import ir
 
 from iree.jax.compiler import choices
 from iree.jax.compiler.ir.fft_calls import FFT_CALL, TRANSFORM, Transform
-from iree.jax.compiler.kernels import statements
+from iree.jax.compiler.kernels import statements, values
 from iree.jax.compiler.kernels.statements import Variable, each, loop, while_
 from iree.jax.compiler.kernels.values import as_index
 from iree.jax.compiler.templates.fft_passes import radices
@@ -41,6 +41,7 @@ _LONGEST_LINE = 2**12
 # A loop of real transforms of 128 points takes 1.5 times as long without that method.
 _LONGEST_LONE_LINE = 32
 _WIDTHS = (16, 4)
+_SQUARES_AT_ONCE = 2**10
 
 
 def lower(ctx: Any, *planes: Any, transform: Transform) -> Any:
@@ -81,7 +82,7 @@ def _to_real(x: Array, size: Any) -> Array:
     if not _can_be_halved(math.prod(batch), size):
         if _is_worth_halving(math.prod(batch) * size, size):
             return _to_pairs(x)
-        return _inverse(_with_mirror_image(x, size)).real
+        return _inverse(with_mirror_image(x, size)).real
     transform = Transform(size // 2, from_rows=True, to_rows=True, to_real=True, divisor=size)
     return _by_kernel(x.reshape(1, math.prod(batch), half), transform).reshape(*batch, size)
 
@@ -109,7 +110,7 @@ def _twisted(inner: Array, is_inverse: bool) -> Array:
     """Turns the spectrum of a signal's pairs into its own, or back, but for the ends of each."""
     half = inner.shape[-1] + 1
     even, odd = _sum_and_difference(inner, jnp.flip(inner, -1).conj())
-    root = _roots(jnp.arange(1, half, dtype=np.int32), 2 * half, inner.dtype)
+    root = roots_of_unity(jnp.arange(1, half, dtype=np.int32), 2 * half, inner.dtype)
     twist = lax.complex(root.imag, root.real if is_inverse else -root.real)
     return _scaled(even + twist * odd, 2)
 
@@ -136,7 +137,7 @@ def _fits_kernel(lines: Any, size: int) -> bool:
     return size <= (_LONGEST_LONE_LINE if is_few else _LONGEST_LINE) or radices(size) == [size]
 
 
-def _with_mirror_image(x: Array, size: Any) -> Array:
+def with_mirror_image(x: Array, size: Any) -> Array:
     """The whole spectrum of a real signal, from its first half."""
     if not is_symbolic_dim(size):
         return jnp.concatenate([x, jnp.flip(x[..., 1 : (size + 1) // 2], -1).conj()], -1)
@@ -195,7 +196,7 @@ def _by_kernel(x: Array, transform: Transform) -> Array:
     return result
 
 
-def _roots(exponents: Array, order: Any, dtype: Any) -> Array:
+def roots_of_unity(exponents: Array, order: Any, dtype: Any) -> Array:
     """exp(-2 pi i exponents / order). The angle is reduced exactly, in integers."""
     real = np.finfo(dtype).dtype
     order = order if isinstance(order, int) else jnp.int32(order)
@@ -222,7 +223,7 @@ def _bluestein_of_symbolic_length(x: Array) -> Array:
     """The convolution's length is a power of two, which no shape can be. Arrays leave room."""
     size = x.shape[-1]
     padded = 1 << (32 - lax.clz(as_int32(4 * size) // 2 - 2))
-    roots = _roots(lax.iota(np.int32, 2 * size), padded, x.dtype)
+    roots = roots_of_unity(lax.iota(np.int32, 2 * size), padded, x.dtype)
 
     def transform(y: Array) -> Array:
         outputs = [((4 * size,), y.dtype), ((2, 4 * size), y.dtype)]
@@ -237,13 +238,20 @@ def _bluestein_of_symbolic_length(x: Array) -> Array:
 
 
 def _chirp(size: Any, dtype: Any) -> Array:
-    def squares(result: statements.Array) -> None:
-        square = Variable(0)  # Modulo the chirp's period, so that it cannot overflow.
-        with loop(0, result.shape[0]) as k:
-            result[k] = square.value
-            square.value = (square.value + 2 * k + 1) % (2 * result.shape[0])
+    """Its exponents are squares modulo its period, which are kept from overflowing."""
 
-    return _roots(call(squares, [], [((size,), np.int32)])[0], 2 * size, dtype)
+    def squares(result: statements.Array) -> None:
+        first, period = statements.workgroup() * _SQUARES_AT_ONCE, 2 * result.shape[0]
+        wide, modulus = (
+            values.convert(values.constant(x), np.dtype(np.int64)) for x in (first, period)
+        )
+        square = Variable(as_index(wide * wide % modulus))
+        with loop(first, values.minimum(first + _SQUARES_AT_ONCE, result.shape[0])) as k:
+            result[k] = square.value
+            square.value = (square.value + 2 * k + 1) % period
+
+    parts = (size + _SQUARES_AT_ONCE - 1) // _SQUARES_AT_ONCE
+    return roots_of_unity(call(squares, [], [((size,), np.int32)], parts=parts)[0], 2 * size, dtype)
 
 
 def _radix_two(*arrays: statements.Array) -> None:

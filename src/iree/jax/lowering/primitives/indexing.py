@@ -135,7 +135,7 @@ COMBINERS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 }
 
 
-class _Axes(NamedTuple):
+class Axes(NamedTuple):
     """The axes of a scatter's operand that an index moves along, and those that a window spans.
 
     `batched` pairs an axis of the operand with one of the indices.
@@ -146,7 +146,16 @@ class _Axes(NamedTuple):
     batched: list[list[int]]
 
 
-@rule("scatter")
+# Takes what `scatter_in_order` does.
+Method = Callable[[str | None, Array, Array, Array, Axes, bool], Array]
+
+
+def add_scatters(rules: Rules, method: Method) -> None:
+    rules("scatter")(functools.partial(_scatter, method=method))
+    for name in COMBINERS:
+        rules(f"scatter-{name[:3]}")(functools.partial(_scatter_with, name, method=method))
+
+
 def _scatter(x: Array, indices: Array, updates: Array, *, update_jaxpr: Any, **params: Any) -> Any:
     if jnp.issubdtype(x.dtype, jax.dtypes.extended):
         return _scatter_opaque(x, indices, updates, **params)
@@ -187,6 +196,8 @@ def _scatter_with(
     *,
     dimension_numbers: lax.ScatterDimensionNumbers,
     mode: Any,
+    unique_indices: bool,
+    method: Method,
     **_: Any,
 ) -> Array:
     """Applies the updates in order and in place. A window that is partly outside is dropped."""
@@ -200,25 +211,31 @@ def _scatter_with(
     # With static sizes, JAX writes the gradient of `x[i]` as an update of a slice, which clamps.
     stands_for_a_slice = mode == _Mode.PROMISE_IN_BOUNDS and indices.ndim == 1 and is_dynamic(x)
     if mode == _Mode.CLIP or stands_for_a_slice:
-        indices = _clamp(indices, 0, highs)
+        indices, unique_indices = _clamp(indices, 0, highs), False
     elif indices.dtype != np.int32:
         indices = _clamp(indices, -1, [high + 1 for high in highs])
     batch_axes = [axis for axis in range(updates.ndim) if axis not in numbers.update_window_dims]
     updates = updates.transpose(*batch_axes, *numbers.update_window_dims)
     batched = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
-    axes = _Axes(
+    axes = Axes(
         list(map(int, numbers.scatter_dims_to_operand_dims)),
         spanned,
         [list(map(int, pair)) for pair in batched],
     )
+    return method(combiner, x, indices, updates, axes, unique_indices)
+
+
+def _scatter_on_cpu(
+    combiner: str | None, x: Array, indices: Array, updates: Array, axes: Axes, _: bool
+) -> Array:
     copies = _count_copies(combiner, x, indices, updates, axes)
     if combiner and copies > 1:
         return _scatter_into_copies(combiner, x, indices, updates, axes, copies)
-    return _scatter_in_order(combiner, x, indices, updates, axes)
+    return scatter_in_order(combiner, x, indices, updates, axes)
 
 
 def _count_copies(
-    combiner: str | None, x: Array, indices: Array, updates: Array, axes: _Axes
+    combiner: str | None, x: Array, indices: Array, updates: Array, axes: Axes
 ) -> int:
     """How many threads should scatter into arrays of their own. It depends only on the shapes."""
     # A narrow float's sum depends too much on its order.
@@ -233,7 +250,7 @@ def _count_copies(
 
 
 def _scatter_into_copies(
-    combiner: str, x: Array, indices: Array, updates: Array, axes: _Axes, copies: int
+    combiner: str, x: Array, indices: Array, updates: Array, axes: Axes, copies: int
 ) -> Array:
     """Scatters each part of the updates into an array of its own, and then combines those."""
     axis = int(np.argmax(indices.shape[:-1]))
@@ -245,14 +262,14 @@ def _scatter_into_copies(
             whole.reshape(*y.shape[:axis], copies, each, *y.shape[axis + 1 :]), axis, 0
         )
 
-    shifted = _Axes([a + 1 for a in axes.indexed], [a + 1 for a in axes.spanned], [[0, 0]])
+    shifted = Axes([a + 1 for a in axes.indexed], [a + 1 for a in axes.spanned], [[0, 0]])
     blank = jnp.full((copies, *x.shape), _neutral(combiner, x.dtype), x.dtype)
-    parts = _scatter_in_order(combiner, blank, in_parts(indices), in_parts(updates), shifted)
+    parts = scatter_in_order(combiner, blank, in_parts(indices), in_parts(updates), shifted)
     x = functools.reduce(getattr(jnp, combiner), parts, x)
     if not rest:
         return x
     last = (lax.slice_in_dim(y, copies * each, None, axis=axis) for y in (indices, updates))
-    return _scatter_in_order(combiner, x, next(last), next(last), axes)
+    return scatter_in_order(combiner, x, next(last), next(last), axes)
 
 
 def _neutral(combiner: str, dtype: np.dtype[Any]) -> Any:
@@ -265,10 +282,18 @@ def _neutral(combiner: str, dtype: np.dtype[Any]) -> Any:
     )
 
 
-def _scatter_in_order(
-    combiner: str | None, x: Array, indices: Array, updates: Array, axes: _Axes
+def scatter_in_order(
+    combiner: str | None,
+    x: Array,
+    indices: Array,
+    updates: Array,
+    axes: Axes,
+    is_unique: bool = False,
 ) -> Array:
-    """The updates' axes list the places, as those of the indices do, and then span windows."""
+    """The updates' axes list the places, as those of the indices do, and then span windows.
+
+    If it `is_unique`, no windows overlap, and so any order will do.
+    """
     window = dict(zip(axes.spanned, updates.shape[indices.ndim - 1 :], strict=True))
     highs = [x.shape[axis] - window.get(axis, 1) for axis in axes.indexed]
     has_rows = x.ndim - 1 in window
@@ -291,13 +316,14 @@ def _scatter_in_order(
                     new = updates[*item, *steps.values()]
                     x[at] = combine(x[at], new) if combine else new
 
-    meaning = {"kind": "scatter", "combiner": combiner, **axes._asdict()}
-    mixes_parts = is_complex(x) and combiner not in (None, "add", "subtract")
-    (result,) = call(
-        scatter, [x, indices, updates], updates=1, meaning=None if mixes_parts else meaning
-    )
-    return result
+    meaning = {"kind": "scatter", "combiner": combiner, "is_unique": is_unique, **axes._asdict()}
+    known = None if mixes_parts(combiner, x) else meaning
+    return call(scatter, [x, indices, updates], updates=1, meaning=known)[0]
 
 
-for _name in COMBINERS:
-    rule(f"scatter-{_name[:3]}")(functools.partial(_scatter_with, _name))
+def mixes_parts(combiner: str | None, x: Array) -> bool:
+    """Whether the real and the imaginary parts of a scatter depend on each other."""
+    return is_complex(x) and combiner not in (None, "add", "subtract")
+
+
+add_scatters(rule, _scatter_on_cpu)

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from iree.jax.compiler import bugs
@@ -42,6 +43,12 @@ class Rules:
             return rule
 
         return register
+
+
+def by_primitive(families: Iterable[Rules]) -> dict[Primitive, internals.Rule]:
+    """Some primitives exist in only some releases of JAX."""
+    named = ((name, rule) for family in families for name, rule in family.by_name.items())
+    return {internals.primitives()[name]: x for name, x in named if name in internals.primitives()}
 
 
 def _blaming(name: str, rule: internals.Rule, /, *args: Any, **params: Any) -> Any:

@@ -29,6 +29,13 @@ def as_int32(size: Any) -> Any:
     return np.int32(size)
 
 
+def doublings(size: Any) -> Any:
+    """How often 1 must be doubled to reach a size, as an int32."""
+    if jax.export.is_symbolic_dim(size):
+        return 32 - jax.lax.clz(as_int32(jax.core.max_dim(size - 1, 0)))
+    return np.int32(max(size - 1, 0).bit_length())
+
+
 def rules() -> dict[core.Primitive, internals.Rule]:
     return dict.fromkeys((int32_size_p, internals.primitives()["dim_as_value"]), _lower)
 

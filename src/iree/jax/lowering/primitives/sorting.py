@@ -1,6 +1,6 @@
 """Sorts and `top_k`. IREE's own sort is a bubble sort, and its top-k breaks ties differently.
 
-The merge sort here runs on any target. A CPU replaces it by `templates.sort_kernel`.
+The merge sort here takes one thread. Most CPUs replace it by `templates.sort_kernel`.
 """
 
 import functools
@@ -37,23 +37,29 @@ Comparison = Callable[[Number, Number], Number]
 def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Array]:
     if len(operands) == 1 and not is_complex(operands[0]):
         return [_sorted_values(operands[0], dimension)]
-    parts = [p for x in operands[:num_keys] for p in ((x.real, x.imag) if is_complex(x) else (x,))]
-    keys = [_rank(_without_ties(x) if is_float(x) else x) for x in map(widened, parts)]
-    order = _stable_order(keys, dimension)
+    order = _stable_order(ranks(operands[:num_keys]), dimension)
     return [take_along(x, order, dimension) for x in operands]
 
 
-@rule("top_k")
-def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> tuple[Array, Array]:
-    return _extremes(x, k, axis, are_largest=True)
+def ranks(keys: Sequence[Array]) -> list[Array]:
+    """Integers that sort as the keys do."""
+    parts = (p for x in keys for p in ((x.real, x.imag) if is_complex(x) else (x,)))
+    return [rank(_without_ties(x) if is_float(x) else x) for x in map(widened, parts)]
 
 
-@rule("approx_top_k")
-def _approx_top_k(x: Array, **params: Any) -> tuple[Array, Array]:
-    """Exact, as on XLA's CPU."""
-    axis = params["reduction_dimension"]
-    count = jax.eval_shape(functools.partial(lax.approx_top_k_p.bind, **params), x)[0].shape[axis]
-    return _extremes(x, count, axis, params["is_max_k"])
+def add_top_k(rules: Rules, extremes: Callable[[Array, int, int, bool], Any]) -> None:
+    @rules("top_k")
+    def top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> Any:
+        return extremes(x, k, axis, True)
+
+    @rules("approx_top_k")
+    def approx_top_k(x: Array, **params: Any) -> Any:
+        """Exact, as on XLA's CPU."""
+        axis, bind = (
+            params["reduction_dimension"],
+            functools.partial(lax.approx_top_k_p.bind, **params),
+        )
+        return extremes(x, jax.eval_shape(bind, x)[0].shape[axis], axis, params["is_max_k"])
 
 
 def _extremes(x: Array, count: int, axis: int, are_largest: bool) -> tuple[Array, Array]:
@@ -64,12 +70,15 @@ def _extremes(x: Array, count: int, axis: int, are_largest: bool) -> tuple[Array
         def top_k(*arrays: statements.Array) -> None:
             _keep_first(operator.gt if are_largest else operator.lt, *arrays)
 
-        outputs = [((count,), np.int32), ((count,), jax.eval_shape(_rank, rows).dtype)]
+        outputs = [((count,), np.int32), ((count,), jax.eval_shape(rank, rows).dtype)]
         order = call(top_k, [rows], outputs, batch=rows.shape[:-1])[0]
     else:
-        order = _smallest(~_rank(rows) if are_largest else _rank(rows), count, group)
+        order = _smallest(~rank(rows) if are_largest else rank(rows), count, group)
     order = jnp.moveaxis(order, -1, axis)
     return take_along(x, order, axis), order
+
+
+add_top_k(rule, _extremes)
 
 
 def _choose_group(shape: Sequence[int], count: int) -> int | None:
@@ -121,7 +130,7 @@ def _without_ties(x: Array) -> Array:
     return jnp.where(x != x, np.nan, jnp.where(abs(x) < np.finfo(x.dtype).tiny, 0, x))
 
 
-def _rank(x: Array) -> Array:
+def rank(x: Array) -> Array:
     """Integers in the order of `x`. For floats that is IEEE's total order."""
     if not is_float(x):
         return x
@@ -150,8 +159,8 @@ def _sorted_values(x: Array, axis: int) -> Array:
 
 
 def _stable_order(keys: Sequence[Array], axis: int) -> Array:
-    digits = [jnp.moveaxis(digit, axis, -1) for key in keys for digit in _digits(key)]
-    *batch, size = digits[0].shape
+    rows = [jnp.moveaxis(digit, axis, -1) for key in keys for digit in digits(key)]
+    *batch, size = rows[0].shape
     if at_most(size, 1):
         return jnp.zeros(keys[0].shape, np.int32)
 
@@ -159,11 +168,11 @@ def _stable_order(keys: Sequence[Array], axis: int) -> Array:
         *keys, order, spare = arrays
         _merge_sort(lambda i: i, functools.partial(_precedes, keys), order, spare)
 
-    order, _ = call(sort, digits, [((size,), np.int32)] * 2, batch=batch, meaning=STABLE_ORDER)
+    order, _ = call(sort, rows, [((size,), np.int32)] * 2, batch=batch, meaning=STABLE_ORDER)
     return jnp.moveaxis(order, -1, axis)
 
 
-def _digits(key: Array) -> list[Array]:
+def digits(key: Array) -> list[Array]:
     """Keys of up to 32 bits that give the same order, the most significant first."""
     if key.dtype.itemsize <= 4:
         return [key]

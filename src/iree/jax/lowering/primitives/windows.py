@@ -1,7 +1,8 @@
 """Pooling and its gradient."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -98,8 +99,13 @@ def _gather_selected(
     return selected
 
 
-@rule("select_and_scatter_add")
+def add_scatter_to_selected(rules: Rules, method: Callable[..., Array]) -> None:
+    """`method` takes what `_add_at_extremes` does."""
+    rules("select_and_scatter_add")(functools.partial(_scatter_to_selected, method))
+
+
 def _scatter_to_selected(
+    method: Callable[..., Array],
     source: Array,
     x: Array,
     *,
@@ -115,13 +121,25 @@ def _scatter_to_selected(
         return source
     is_max = select_prim is lax.ge_p
     padded = lax.pad(x, _extreme(x.dtype, is_max), [(low, high, 0) for low, high in padding])
+    result = method(widened(source), widened(padded), window_dimensions, window_strides, is_max)
+    crop = [(-low, -high, 0) for low, high in padding]
+    return lax.pad(result, result.dtype.type(0), crop).astype(x.dtype)
+
+
+def _add_at_extremes(
+    source: Array,
+    x: Array,
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int],
+    is_max: bool,
+) -> Array:
     skipped = int(x.ndim > 1 and window_dimensions[0] == window_strides[0] == 1)
     # The last axes that windows do not span are channels, across which vectors lie.
     end = x.ndim
     while end > skipped + 1 and window_dimensions[end - 1] == window_strides[end - 1] == 1:
         end -= 1
     window, strides = window_dimensions[skipped:end], window_strides[skipped:end]
-    places = [math.prod(padded.shape[axis + 1 :]) for axis in range(skipped, end)]
+    places = [math.prod(x.shape[axis + 1 :]) for axis in range(skipped, end)]
 
     def scatter_to_selected(*arrays: statements.Array) -> None:
         result, x = arrays[0].reshape(-1), arrays[2].reshape(-1)
@@ -134,7 +152,7 @@ def _scatter_to_selected(
             corner = sum(i * (s * p) for i, s, p in zip(item, strides, places, strict=True))
             for channels in [0] if places[-1] == 1 else each(0, source.shape[-1], (16, 4)):
                 with statements.scope():
-                    best = _first_extreme(x, channels + corner, window, places, is_max)
+                    best = first_extreme(x, channels + corner, window, places, is_max)
                 new = source[*item, channels]
                 if best.lanes == 1:
                     add_at(channels + corner + values.as_index(best), new)
@@ -145,13 +163,15 @@ def _scatter_to_selected(
                     add_at(channels + corner + offset, where(is_best, new, 0))
 
     is_bool = x.dtype == bool
-    operands = [widened(array) for array in (jnp.zeros_like(padded), source, padded)]
-    (result,) = call(scatter_to_selected, operands, batch=padded.shape[:skipped], updates=1)
-    crop = [(-low, -high, 0) for low, high in padding]
-    return lax.pad(result, result.dtype.type(0), crop).astype(x.dtype)
+    operands = [jnp.zeros_like(x), source, x]
+    (result,) = call(scatter_to_selected, operands, batch=x.shape[:skipped], updates=1)
+    return result
 
 
-def _first_extreme(
+add_scatter_to_selected(rule, _add_at_extremes)
+
+
+def first_extreme(
     x: statements.Array, corner: Number, window: Sequence[int], places: Sequence[Any], is_max: bool
 ) -> Number:
     """How far from a window's corner its first extreme lies, in each lane."""

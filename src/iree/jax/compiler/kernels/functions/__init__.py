@@ -1,7 +1,7 @@
 """The elementary functions of float32 and float64, to within a few last places over all numbers.
 
-Each is written once, on a kernel's values. A CPU's kernels use them directly, and
-`graph/elementary.py` spells them out in StableHLO for other targets. They hold whether or not a
+Each is written once, on a kernel's values. Our kernels use them directly, and
+`graph/elementary.py` spells them out in StableHLO for portable MLIR. They hold whether or not a
 product is fused into a sum, call no routine of C's, and may take subnormal numbers for zero.
 """
 

@@ -1,5 +1,7 @@
 """Eigenvalues of Hermitian matrices: tridiagonal form, then divide and conquer or QR sweeps."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,9 +20,18 @@ from iree.jax.lowering.primitives.registry import Rules
 rule = Rules()
 
 
-@rule("eigh")
+def add_eigh(rules: Rules, solve: Callable[[Array], tuple[Array, Array, Array]]) -> None:
+    """`solve` gives the eigenvectors, the ascending eigenvalues, and whether they converged."""
+    rules("eigh")(functools.partial(_eigh, solve))
+
+
 def _eigh(
-    a: Array, *, lower: bool, subset_by_index: tuple[int, int] | None, **_ignored: Any
+    solve: Callable[[Array], Any],
+    a: Array,
+    *,
+    lower: bool,
+    subset_by_index: tuple[int, int] | None,
+    **_ignored: Any,
 ) -> Any:
     *batch, n, _ = a.shape
     if not a.size:
@@ -28,15 +39,21 @@ def _eigh(
     a, scale, is_finite = common.normalized(
         householder.hermitian_from_lower(a if lower else a.mT.conj())
     )
-    solve = _by_merging if panels.is_large(n, n, choices.LARGEST_SWEPT) else _by_sweeps
     vectors, values, converged = solve(a)
     kept = slice(*subset_by_index) if subset_by_index else slice(None)
     values = values[..., kept] * scale[..., None]
     return common.or_nan(is_finite & converged, vectors[..., kept], values)
 
 
+def _solve(a: Array) -> tuple[Array, Array, Array]:
+    n = a.shape[-1]
+    return _by_merging(a) if panels.is_large(n, n, choices.LARGEST_SWEPT) else _by_sweeps(a)
+
+
+add_eigh(rule, _solve)
+
+
 def _by_merging(a: Array) -> tuple[Array, Array, Array]:
-    """The eigenvectors, the ascending eigenvalues, and whether they converged."""
     d, e, reflections = reductions.to_tridiagonal(a)
     values, vectors = merging.of_tridiagonal(d, e)
     vectors = qr.multiply_panels(*reflections, vectors.astype(a.dtype), offset=1)

@@ -1,5 +1,7 @@
 """The singular value decomposition: bidiagonal form, then divide and conquer or QR sweeps."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -28,27 +30,44 @@ class Decomposition(NamedTuple):
     converged: Array
 
 
-@rule("svd")
-def _svd(a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: Any, **_: Any) -> Any:
+# Takes a tall, normalized matrix, the number of left vectors, and whether any vectors are needed.
+Method = Callable[[Array, int, bool], Decomposition]
+
+
+def add_svd(rules: Rules, method: Method) -> None:
+    rules("svd")(functools.partial(_svd, method))
+
+
+def _svd(
+    method: Method,
+    a: Array,
+    *,
+    full_matrices: bool,
+    compute_uv: bool,
+    subset_by_index: Any,
+    **_: Any,
+) -> Any:
     m, n = a.shape[-2:]
     # Both are held with the singular vectors as rows.
     if m >= n:
-        values, left, right = _decompose_tall(a, m if full_matrices else n, compute_uv)
+        values, left, right = _decompose_tall(method, a, m if full_matrices else n, compute_uv)
     else:
-        values, right, left = _decompose_tall(a.mT.conj(), n if full_matrices else m, compute_uv)
+        values, right, left = _decompose_tall(
+            method, a.mT.conj(), n if full_matrices else m, compute_uv
+        )
     if subset_by_index not in (None, (0, n if m >= n else m)):
         kept = slice(*subset_by_index)
         values, left, right = values[..., kept], left[..., kept, :], right[..., kept, :]
     return (values, left.mT, right.conj()) if compute_uv else values
 
 
-def _decompose_tall(a: Array, left_count: int, compute_uv: bool) -> list[Array]:
+def _decompose_tall(method: Method, a: Array, left_count: int, compute_uv: bool) -> list[Array]:
     *batch, m, n = a.shape
     if not a.size:
         values = jnp.zeros((*batch, n), a.real.dtype)
         return [values, common.identity_like(a, left_count, m), common.identity_like(a, n, n)]
     a, scale, is_finite = common.normalized(a)
-    values, left, right, converged = _decompose_normalized(a, left_count, compute_uv)
+    values, left, right, converged = method(a, left_count, compute_uv)
     return common.or_nan(is_finite & converged, values * scale[..., None], left, right)
 
 
@@ -64,6 +83,9 @@ def _decompose_normalized(a: Array, left_count: int, compute_uv: bool) -> Decomp
     if panels.is_large(m, n, choices.LARGEST_SWEPT):
         return _by_merging(a, left_count)
     return _by_sweeps(a, left_count, compute_uv)
+
+
+add_svd(rule, _decompose_normalized)
 
 
 def _by_merging(a: Array, left_count: int) -> Decomposition:

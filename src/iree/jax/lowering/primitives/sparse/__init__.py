@@ -8,9 +8,9 @@ from iree.jax.lowering import internals
 from iree.jax.lowering.primitives.sparse import known, products, solving
 
 
-def rules() -> dict[Any, internals.Rule]:
-    """For patterns that only a call decides."""
-    return _rules() if _is_imported() else {}
+def rules(is_for_gpu: bool = False) -> dict[Any, internals.Rule]:
+    """For patterns that only a call decides. A GPU takes JAX's own gathers and scatters."""
+    return _rules(is_for_gpu) if _is_imported() else {}
 
 
 def with_known_patterns(closed: Any) -> Any:
@@ -28,9 +28,9 @@ def _is_imported() -> bool:
 
 
 @functools.cache
-def _rules() -> dict[Any, internals.Rule]:
+def _rules(is_for_gpu: bool) -> dict[Any, internals.Rule]:
     by_name = {name: functools.partial(_product, name) for name in products.SERVES}
-    everything = by_name | solving.rule.by_name
+    everything = ({} if is_for_gpu else by_name) | solving.rule.by_name
     return {internals.find_primitive(name): rule for name, rule in everything.items()}
 
 

@@ -30,9 +30,10 @@ def _solve_densely(data: jax.Array, columns: Any, starts: Any, b: jax.Array, **_
     (n,) = _checked(b).shape
     if not at_most(n, MOST_DENSE_UNKNOWNS):
         raise Unsupported(
-            f"its pattern is not known at export, so it would be solved as a dense matrix. That is "
-            f"done for up to {MOST_DENSE_UNKNOWNS:,} unknowns, and it has {n}. Have the exported "
-            "function close over `indices` and `indptr`, or use jax.scipy.sparse.linalg"
+            "on a GPU, or if its pattern is not known at export, it is solved as a dense matrix. "
+            f"That is done for up to {MOST_DENSE_UNKNOWNS:,} unknowns, and it has {n}. For a CPU, "
+            "have the exported function close over `indices` and `indptr`. Or use "
+            "jax.scipy.sparse.linalg"
         )
     if at_most(n, 0):
         return b

@@ -1,1 +1,0 @@
-"""Decides which buffers may be overwritten, and when."""
