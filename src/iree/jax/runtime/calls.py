@@ -93,6 +93,7 @@ class Caller:
             raise Error(f"{self._name}() failed in IREE's runtime: {error}") from None
 
     def _call_and_check(self, arrays: Sequence[Array]) -> list[Array]:
+        self._device.bind_thread()
         (inputs, borrowed), outputs = self._pass(arrays), rt.VmVariantList(len(self._results))
         self._invoke(inputs, outputs)
         self._failed_arguments = ()

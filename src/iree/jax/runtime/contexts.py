@@ -48,6 +48,7 @@ class Code:
     def start(self, device: Device) -> Context:
         """A context with the first state."""
         with self._loading():
+            device.bind_thread()
             modules = [rt.create_hal_module(Device.instance, device.hal)]
             if self._weights is not None:
                 modules.append(parameters_module(self._weights, device))

@@ -13,7 +13,7 @@ import numpy as np
 
 from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
-from iree.jax.runtime import forks, threads
+from iree.jax.runtime import cuda, forks, threads
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.loans import Loan
 
@@ -22,7 +22,10 @@ IREE_ERRORS = (RuntimeError, ValueError, IndexError)
 
 _CPU_DEVICES = {"local-sync": "the calling thread", "local-task": "all cores"}
 _MAPPABLE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
-_HOST_LOCAL = int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE)
+# Unless it is cached, CUDA and Metal give write-combined memory, which is slow to read.
+_HOST_LOCAL = int(
+    rt.MemoryType.HOST_LOCAL | rt.MemoryType.HOST_CACHED | rt.MemoryType.DEVICE_VISIBLE
+)
 _DEVICE_LOCAL = int(rt.MemoryType.DEVICE_LOCAL)
 _BYTE = np.dtype(np.uint8)
 # The drivers of GPUs that were open at a fork. Their libraries have threads of their own.
@@ -38,6 +41,8 @@ class Device:
         self._driver = _create_driver(_driver_name(uri), workers)
         self.hal = self._driver.create_device_by_uri(uri)
         self._allocator = self.hal.allocator
+        # A thread must call this before it allocates, or runs a module.
+        self.bind_thread = cuda.context_binder() if _driver_name(uri) == "cuda" else lambda: None
         self.shares_host_memory = uri.startswith("local-")
         self.has_workers = not uri.startswith("local-sync")
         # CUDA and HIP would make a mappable buffer of managed or host memory.
@@ -90,6 +95,7 @@ class Device:
         return rt.HalBufferView(buffer, shape, _element_type(dtype)), contents.reshape(shape)
 
     def upload(self, data: Array, memory: int, usage: int) -> rt.HalBuffer:
+        self.bind_thread()
         return self._allocator.allocate_buffer_copy(memory, usage, self.hal, data)
 
     def write(self, data: Array, target: rt.HalBuffer, offset: int) -> None:
@@ -118,6 +124,7 @@ class Device:
         return raw
 
     def _copy_to_host(self, buffer: rt.HalBuffer) -> rt.HalBuffer:
+        self.bind_thread()
         staging = self._allocator.allocate_buffer(_HOST_LOCAL, _MAPPABLE, buffer.byte_length())
         self._submit_and_wait(self.hal.queue_copy, buffer, staging)
         return staging
