@@ -21,7 +21,7 @@ from iree.jax.models.lm.source import Source
 import c_programs
 import checkpoints
 from checkpoints import LLAMA
-from helpers import run_command
+from helpers import needs_vulkan, run_command
 
 pytestmark = pytest.mark.exotic
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -105,6 +105,17 @@ def test_the_commands_run_an_exported_folder_without_jax(exported):
     assert chatted.stdout.split() == "".join(generator.stream_chat(HELLO, 5)).split()
     too_long = run("chat", exported, input="a" * 500)
     assert too_long.returncode == 1 and "reads 1 to 400" in too_long.stderr
+
+
+@needs_vulkan
+def test_the_command_chats_on_vulkan_as_on_a_cpu(checkpoint):
+    options = "--weight-dtype", "float16", "--max-new-tokens", 5, "--temperature", 0
+    replies = [
+        run_command("chat", checkpoint, *options, "--target", x, input="Hello\n", encoding="utf-8")
+        for x in ("host", "vulkan")
+    ]
+    assert [reply.returncode for reply in replies] == [0, 0], replies
+    assert replies[0].stdout == replies[1].stdout
 
 
 def test_a_checkpoint_is_compiled_once(checkpoint, tmp_path, monkeypatch):

@@ -48,6 +48,9 @@ def _add_model(parser: Any) -> None:
     parser.add_argument(
         "--revision", metavar="NAME", help="a hub model's branch, tag or commit (default: main)"
     )
+    parser.add_argument(
+        "--target", default="host", help="what a checkpoint is compiled for, such as vulkan"
+    )
 
 
 def _load(arguments: argparse.Namespace) -> lm.Generator:
@@ -57,6 +60,7 @@ def _load(arguments: argparse.Namespace) -> lm.Generator:
         arguments.weight_dtype,
         context=arguments.context,
         revision=arguments.revision,
+        target=arguments.target,
         on_progress=lambda step: print(f"{step}.", file=sys.stderr),
     )
 

@@ -20,6 +20,7 @@ def load(
     *,
     context: int | None = None,
     revision: str | None = None,
+    target: "str | ij.Target" = "host",
     on_progress: Callable[[str], None] = lambda _: None,
 ) -> Generator:
     """Opens a folder that `export` wrote, or a checkpoint, which is compiled once and cached.
@@ -30,6 +31,7 @@ def load(
             "int4" also sum in integers, and keep the KV cache in float16.
         context: How many tokens a text may have. By default 2,048, or the model's limit if less.
         revision: A hub model's branch, tag or commit. By default its main branch.
+        target: What a checkpoint is compiled for, such as "vulkan". A folder has its own.
         on_progress: Is told of each step that takes a while.
     """
     model = os.fspath(model)
@@ -40,9 +42,10 @@ def load(
         def export_entry(entry: Path) -> Origin:
             with needs_extra(STEM, f"Compiling {model}"):
                 from iree.jax.models.lm import compiling
-            return compiling.export(entry, model, revision, dtype, context, "host", on_progress)
+            return compiling.export(entry, model, revision, dtype, context, target, on_progress)
 
-        return entries.opened(STEM, model, revision, f"{dtype} {context}", export_entry, Generator)
+        options = f"{dtype} {context} {ij.Target(target) if isinstance(target, str) else target}"
+        return entries.opened(STEM, model, revision, options, export_entry, Generator)
     settings = folder.read_settings(Settings)
     for name, asked in (("context", context), ("weight_dtype", weight_dtype)):
         if asked not in (None, fixed := getattr(settings, name)):
