@@ -1,6 +1,7 @@
 """Turns a failure of iree-compile into an error, with a reproducer."""
 
 import hashlib
+import os
 import re
 import shlex
 import signal
@@ -61,8 +62,8 @@ def _leave_reproducer(module: ir.Module, flags: Sequence[str], key: str, log: st
         with (folder / "module.mlir").open("wb") as file:
             module.operation.print(file=file, binary=True, enable_debug_info=True)
         lines = [*flags, f"-o={folder / 'module.vmfb'}"]
-        (folder / "flags").write_text("".join(f"{shlex.quote(line)}\n" for line in lines))
-        (folder / "log").write_text(log)
+        (folder / "flags").write_bytes(os.fsencode("".join(f"{shlex.quote(x)}\n" for x in lines)))
+        (folder / "log").write_bytes(log.encode())
     except OSError as error:
         return f"No reproducer could be written: {error}"
     return (

@@ -26,7 +26,9 @@ def run(
         for name, data in {**inputs, **arguments, **(scripts or {})}.items():
             (folder / name).write_bytes(data)
         command = [find_tool("iree-lld"), "-flavor", *tool, "@arguments"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, errors="replace", check=False
+        )
         if done.returncode:
             files.require_room(folder)
             raise CompileError(f"iree-lld cannot link the kernels: {done.stderr.strip()[:300]}")

@@ -44,7 +44,7 @@ def run(command: Sequence[str], source: bytes, cwd: Path | None = None) -> Outco
         given.write(source)
         given.seek(0)
         # The compiler's own temporary files go with the folder, even if it is killed.
-        env = os.environ | {"TMPDIR": str(folder)}
+        env = os.environ | dict.fromkeys(("TMPDIR", "TMP"), str(folder))
         child = subprocess.Popen(command, stdin=given, stdout=PIPE, stderr=PIPE, env=env, cwd=cwd)
         with child:
             try:
