@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from iree.compiler.tools.binaries import find_tool
 
+from iree.jax.compiler import cpu_features
 from iree.jax.compiler.targets import KINDS, Target
 from iree.jax.errors import OptionError
 from iree.jax.format.manifest import Platform
@@ -111,7 +112,8 @@ class Machine:
 
     @property
     def is_windows(self) -> bool:
-        return self.platform.name.endswith("windows")
+        """Whether the object files are for Windows. Those of a module are for no system."""
+        return self.code_format.startswith("system-dll")
 
     @property
     def is_wasm(self) -> bool:
@@ -150,15 +152,18 @@ def resolve(target: Target) -> Machine:
         flags = merge_flags(flags, _SOFT_FLOAT)
     flags = merge_flags(flags, [f"{_CPU}={target.cpu or kind.cpu}"], target.flags)
     found = _probe(target, flags)
+    architecture = cpu.architecture(found["target_triple"].partition("-")[0])
     features = [*found["cpu_features"].split(","), *kind.features]
+    if f"{_CPU}=host" in flags and architecture != "x86_64":
+        # LLVM goes by the processor's name, which it may not know, and a system may hide features.
+        features += ["-+"[x in cpu.features()] + x for x in cpu.DETECTABLE.get(architecture, ())]
     features += [f"-{name}" for name in _UNDETECTABLE if f"+{name}" in features]
-    enabled = {name[1:]: name[0] == "+" for name in (*features, *target.features) if name}
+    enabled = cpu_features.settle(architecture, [*features, *target.features])
     # Spelled out, so that the flags say all about "host" that a shared cache needs to know.
     listing = ",".join("-+"[is_on] + name for name, is_on in enabled.items())
     flags = merge_flags(flags, [f"{_CPU}={found['cpu']}", f"{_FEATURES}={listing}"])
     if target.features:
         _probe(target, flags)
-    architecture = cpu.architecture(found["target_triple"].partition("-")[0])
     needed = tuple(name for name in cpu.DETECTABLE.get(architecture, ()) if enabled.get(name))
     platform = Platform(target.name, kind.driver, architecture, needed)
     usable = frozenset(name for name, is_on in enabled.items() if is_on)
@@ -203,7 +208,9 @@ def merge_flags(*groups: Sequence[str]) -> list[str]:
 def _probe(target: Target, flags: Sequence[str]) -> dict[str, str]:
     """The text fields of IREE's description of the machine."""
     command = [find_tool("iree-compile"), *merge_flags(flags, ["--compile-to=preprocessing"]), "-"]
-    run = subprocess.run(command, input="module {}", capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        command, input="module {}", capture_output=True, errors="replace", check=False
+    )
     # For a name that it does not know, LLVM only warns.
     if run.returncode or "not a recognized" in run.stderr or "Unknown CPU" in run.stderr:
         cause = next(iter(run.stderr.splitlines()), f"exit status {run.returncode}")
