@@ -25,6 +25,8 @@ def initialize() -> None:
 @functools.cache
 def _function_table() -> object:
     """JAX shows an error from here only to those who ask for the backend."""
+    # It refuses a Python that the extension cannot be built for.
+    importlib.import_module("iree.jax.runtime.binding")
     options.current()
     if not importlib.util.find_spec("iree.compiler"):
         raise MissingExtraError(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from iree.jax.errors import ArtifactError, OptionError, SignatureError
-from iree.jax.format import locks, memory, scratch
+from iree.jax.format import descriptors, locks, memory, scratch
 
 StrPath = str | os.PathLike[str]
 Pieces = Iterable[bytes | memoryview]
@@ -42,14 +42,11 @@ def as_path(path: StrPath) -> Path:
 
 def open_to_read(path: Path, *, pipe: bool = False) -> BinaryIO:
     """Refuses all but a plain file, or if allowed a pipe. It does not wait for a pipe's writer."""
-    no_wait = getattr(os, "O_NONBLOCK", 0)
-    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | no_wait))  # noqa: SIM115
+    file = open(path, "rb", opener=descriptors.opener)  # noqa: SIM115
     mode = os.fstat(file.fileno()).st_mode
     if not (stat.S_ISREG(mode) or (pipe and stat.S_ISFIFO(mode))):
         file.close()
         raise OSError(errno.EINVAL, "it is not a regular file")
-    if no_wait:
-        os.set_blocking(file.fileno(), True)
     return file
 
 
@@ -63,12 +60,6 @@ def reading(path: Path, *, pipe: bool = False) -> Iterator[BinaryIO]:
         raise ArtifactError(f"{path} cannot be read: {error.strerror or error}.") from None
     except MemoryError as error:
         raise memory.exhausted(f"Reading {path}", error) from None
-
-
-def alias(file: BinaryIO) -> str:
-    """A name for native code to open the same file by, though its own is not UTF-8 or is taken."""
-    name = Path(f"/proc/self/fd/{file.fileno()}")
-    return str(name if name.exists() else file.name)
 
 
 @contextlib.contextmanager
@@ -94,14 +85,12 @@ def temporary_folder() -> Iterator[Path]:
         ) from None
 
 
-def require_room(folder: Path, size: int = 0) -> None:
-    """Raises the system's error if a scratch folder takes no file of a few megabytes over `size`.
+def require_room(folder: Path) -> None:
+    """Raises the system's error if a scratch folder takes no file of a few megabytes.
 
     Call it once IREE has failed, since IREE seldom says that the disk was the cause.
     """
-    with (folder / "probe").open("wb") as file:
-        file.seek(size)
-        file.write(secrets.token_bytes(_PROBE_SIZE))
+    (folder / "probe").write_bytes(secrets.token_bytes(_PROBE_SIZE))
 
 
 def has_entries(folder: Path) -> bool:
@@ -114,6 +103,26 @@ def flush(*paths: Path) -> None:
     for path in paths:
         with path.open("rb+") as file:
             os.fsync(file.fileno())
+
+
+def replace_mapped(source: Path, path: Path) -> None:
+    """Renames a file over one that may be mapped. On Windows, `path` is missing for a moment.
+
+    Windows neither replaces nor removes a mapped file. So it goes to a scratch folder, which the
+    first writer after its last reader clears.
+    """
+    try:
+        source.replace(path)
+    except PermissionError:
+        with draft_of(path) as aside:
+            if not path.exists():
+                raise
+            path.rename(aside)
+            try:
+                source.replace(path)
+            except BaseException:
+                aside.rename(path)
+                raise
 
 
 @contextlib.contextmanager

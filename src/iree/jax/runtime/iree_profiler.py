@@ -1,12 +1,13 @@
 """Times the kernels that IREE dispatches itself, with its profiler and in another process."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from iree.jax.errors import Error
-from iree.jax.format import files
+from iree.jax.format import descriptors, files
 from iree.jax.format.arrays import Array, as_bytes
 from iree.jax.format.manifest import WEIGHTS_SCOPE
 from iree.jax.runtime import tools
@@ -61,13 +62,12 @@ def _statistics(
     # The profiler keeps 4,096 events between two flushes.
     flags.append("--device_profiling_flush_interval_ms=1")
     with files.temporary_folder() as folder:
-        shared = []
+        shared: list[int] = []
         (folder / "module.vmfb").write_bytes(module)
         if weights_file:
             # The tool takes the format from the suffix.
-            (folder / "weights.irpa").symlink_to(Path(files.alias(weights_file)).absolute())
+            shared = _hand_over(weights_file, folder / "weights.irpa")
             flags.append(f"--parameters={WEIGHTS_SCOPE}=weights.irpa")
-            shared.append(weights_file.fileno())
         for index, array in enumerate(arrays):
             (folder / f"{index}.bin").write_bytes(as_bytes(array).data)
             type_ = "x".join(map(str, (*array.shape, f"*{8 * array.itemsize}")))
@@ -75,3 +75,14 @@ def _statistics(
             flags.append(f'--input="{type_}"=@{index}.bin')
         tools.run("iree-benchmark-module", *flags, folder=folder, descriptors=shared)
         return tools.run("iree-profile", "statistics", "--format=jsonl", "profile", folder=folder)
+
+
+def _hand_over(file: BinaryIO, path: Path) -> list[int]:
+    """Puts an open file at `path` for a tool, and returns the descriptors that it must inherit."""
+    if alias := descriptors.path_of(file):
+        path.symlink_to(alias)
+        return [file.fileno()]
+    file.seek(0)
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    return []

@@ -44,15 +44,17 @@ def save(path: Path, compiled: bytes, arrays: Mapping[str, Array | Deferred]) ->
         module_draft.write_bytes(envelope.seal(compiled, id_))
         files.flush(module_draft, weights_draft)
         with locks.turn_in(path.parent):
-            weights_draft.replace(reserved)
+            files.replace_mapped(weights_draft, reserved)
             module_draft.replace(path)
             used = _used_by_neighbours(path)
             keep = {reserved, *used}
             # NAME.irpa is for NAME.vmfb before any other.
             if path.suffix == ".vmfb" or not plain.with_suffix(".vmfb").exists():
-                if used.get(plain, id_) != id_:
-                    keep.add(plain.replace(weights.reserved_path(path, used[plain])))
-                reserved.replace(plain)
+                # On Windows, another program may hold it. The reserved name works as well.
+                with contextlib.suppress(PermissionError):
+                    if used.get(plain, id_) != id_:
+                        keep.add(plain.replace(weights.reserved_path(path, used[plain])))
+                    files.replace_mapped(reserved, plain)
             _remove_abandoned(path, keep)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 
 from iree.jax.errors import ArtifactError, SignatureError, first_line
-from iree.jax.format import files
+from iree.jax.format import descriptors, files
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes, viewed_as
 from iree.jax.runtime.executable import Executable
 from iree.jax.runtime.module import BACKING
@@ -129,7 +129,7 @@ def _read(path: Path) -> tuple[dict[str, Any], str | None]:
     try:
         with files.reading(path) as file:
             # This refuses a foreign file, which may be huge, without reading it.
-            with safetensors.safe_open(files.alias(file), "numpy") as header:
+            with safetensors.safe_open(descriptors.path_of(file) or path, "numpy") as header:
                 metadata = header.metadata() or {}
             version = metadata.get(_FORMAT_KEY, str(_FORMAT_VERSION))
             if version != str(_FORMAT_VERSION):
