@@ -11,10 +11,15 @@ TABLES ?=
 PROMPT ?= Once upon a time
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4
 
+# The systems that `make hosts` emulates.
+HOSTS ?= windows arm
+# Its steps, if not all.
+STEPS ?=
+
 TARGET ?= host
 CHECK_OPTIONS ?=
 
-.PHONY: target-check demo test exotic conformance exhaustive transformers-check harnesses lint bench aarch64-runtime
+.PHONY: hosts target-check demo test exotic conformance exhaustive transformers-check harnesses lint bench aarch64-runtime
 
 demo: .venv-demo/installed
 	.venv-demo/bin/iree-jax gpt2 generate "$(PROMPT)"
@@ -48,6 +53,9 @@ bench: .venv-bench/installed
 
 target-check: $(VENV)/installed
 	$(VENV)/bin/python tools/target_check/build.py $(TARGET) build/check-$(TARGET) $(CHECK_OPTIONS)
+
+hosts: $(VENV)/installed
+	for host in $(HOSTS); do bash tools/hosts/$$host.sh $(VENV)/bin/python $(STEPS) || exit; done
 
 # IREE's tools for Arm, in the version of the tests' environment.
 aarch64-runtime: $(VENV)/installed
