@@ -51,7 +51,7 @@ def test_a_callback_is_refused():
 def test_damage_is_found():
     built = GpuCode(b"code", {"w": W}, "vulkan", [0])
     data = bytearray(serialized.dumps(serialized.Saved(b"program", [0], built)))
-    assert serialized.loads(data).built.destinations == [[0, None]]
+    assert serialized.loads(data).built.overwritten == [0]
     data[len(data) // 2] ^= 1
     for damaged in (data, data[:100], b""):
         with pytest.raises(ij.ArtifactError, match="damaged"):
