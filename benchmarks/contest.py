@@ -20,8 +20,9 @@ import iree.jax as ij
 
 ROUNDS = 7
 _TURN_SECONDS = 0.06
-# Each rival's threads spin for a while after a call, and would slow the next rival.
-_PAUSE_SECONDS = 0.05
+# Each rival's threads spin for a while after a call, and would slow the next rival. Those of
+# OpenBLAS do for a tenth of a second.
+_PAUSE_SECONDS = 0.12
 
 Rival = Callable[[], Any]
 T = TypeVar("T")
