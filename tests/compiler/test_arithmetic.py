@@ -1,5 +1,6 @@
 """Vulkan, vmvx and WebAssembly keep the meaning of arithmetic that IREE alone would change."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,6 +38,19 @@ def narrow_integers(x):
 def test_on_vmvx(function, x):
     report = ij.verify(function, x, target="vmvx")
     assert report.ok, report
+
+
+@pytest.mark.conformance
+def test_every_conversion_on_vmvx():
+    names = "bool int8 uint8 int32 uint32 int64 uint64 float16 bfloat16 float32 float64".split()  # noqa: SIM905
+    numbers = np.array([0, 1, -1, 127, 255, 2049, 2051, -30000, 65535, 2**24 + 1, -(2**31), 2**40])
+
+    def convert(arrays):
+        return [[x.astype(name) for name in names] for x in arrays]
+
+    with jax.enable_x64(True), np.errstate(over="ignore"):
+        arrays = [numbers.astype(name) for name in names]
+        assert_matches_jax(convert, arrays, tolerance=0, target="vmvx")
 
 
 @needs_vulkan

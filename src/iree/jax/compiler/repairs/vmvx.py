@@ -40,6 +40,13 @@ def repair(module: ir.Module) -> None:
 
 def _convert_in_integers(module: ir.Module) -> None:
     """The machine converts only between integers and float32. It has no float16 at all."""
+    single = ir.F32Type.get()
+    for op in formulas.find(module.operation, "arith.sitofp", "arith.uitofp"):
+        if (x := op.operands[0]).type == ir.IntegerType.get_signless(1):
+            op.operands[0] = formulas.convert("extui", x, ir.IntegerType.get_signless(32))
+        if (half := op.result.type).width == 16:
+            narrowed = functools.partial(formulas.convert, "truncf", new=half)
+            formulas.promote(op, half, single, lambda x: x, narrowed)
     for op in formulas.find(module.operation, *(f"arith.{x}" for x in _WITH_INTEGERS)):
         if ir.F64Type.get() in (op.operands[0].type, op.result.type):
             ops.replace(op, formulas.evaluate(functools.partial(_with_double, op), op.operands[0]))
