@@ -33,6 +33,17 @@ def test_case_from_c(name, tmp_path):
     assert_close(results_of(library, calls), [expected for *_, expected in calls], 1e-3)
 
 
+@pytest.mark.conformance
+# JAX itself cannot save the case that is left out.
+@pytest.mark.parametrize("name", sliced([name for name in CASES if name != "empty"], 9))
+def test_case_saved_by_jax(name):
+    function, examples, calls = prepared(name)
+    saved = jax.export.export(jax.jit(function), platforms=["cpu"])(*examples)
+    module = ij.export(saved.call, *examples).load()
+    for _, args in calls:
+        assert_close(module(*args), jax.jit(function)(*args), 1e-3)
+
+
 def prepared(name):
     """A case's function and examples, and for each call the sizes that it uses and arguments."""
     function, shapes, *constraints = CASES[name]

@@ -174,9 +174,19 @@ def test_a_refusal_on_the_backend():
         jax.jit(REFUSED["`stablehlo.rng` is not"]().call)(on_iree(X))
 
 
-def test_symbolic_sizes_are_refused():
-    with pytest.raises(ij.CompileError, match="sizes must be static"):
-        ij.export(save(jnp.sin, any_rows()).call, any_rows("n, 3"))
+def test_sizes_stay_symbolic():
+    def function(x):
+        rows = x.shape[0]
+        halves = x[: (rows - 1) // 2 * 2 + 1 : 2], jnp.pad(x, ((rows % 3, 1), (0, 0)))
+        window = lax.dynamic_slice_in_dim(x, jnp.argmax(x[:, 0]), (rows + 1) // 2)
+        last = lax.scan(lambda total, row: (total + row,) * 2, x[0], x)[1]
+        return halves, window, last, jnp.cumsum(x, 0) / rows, jnp.arange(2 * rows), x.ravel()
+
+    saved = jax.export.deserialize(save(function, any_rows()).serialize())
+    module = ij.export(lambda x: saved.call(jnp.vstack([x, x[:1]])), any_rows("n, 3")).load()
+    for rows in (1, 4, 7):
+        x = normal(rows, 3)
+        assert_close(module(x), function(np.vstack([x, x[:1]])))
 
 
 def test_shape_assertions_hold():

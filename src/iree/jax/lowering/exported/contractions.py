@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 from iree.jax.lowering.exported.table import Table, require
 
@@ -44,6 +45,13 @@ def _convolution(
         layout("kernel", "output_feature", "input_feature"),
         layout("output", "batch", "feature"),
     )
+    if padding is not None and any(map(is_symbolic_dim, padding.flat)):
+        # JAX's function takes only numbers as padding.
+        pads = [(0, 0, 0)] * x.ndim
+        steps = lhs_dilation or (1,) * len(padding)
+        for axis, (low, high), step in zip(numbers.lhs_spec[2:], padding, steps, strict=True):
+            pads[axis] = low, high, step - 1
+        x, padding, lhs_dilation = lax.pad(x, x.dtype.type(0), pads), None, None
     return lax.conv_general_dilated(
         x,
         kernel,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from iree.jax.lowering.exported import sizes
 from iree.jax.lowering.exported.table import Table, require
 from iree.jax.lowering.primitives.registry import is_complex, is_float
 
@@ -68,20 +69,17 @@ def _compare(x: Array, y: Array, *, comparison_direction: str, compare_type: str
 @operation("stablehlo.constant")
 def _constant(*, value: Any) -> Any:
     require(isinstance(value, np.ndarray), "data outside the module")
-    if value.size > 1 and not any(value.strides):
+    if value.size > 1 and not any(value.strides) and sizes.items_of(value) is None:
         return lax.broadcast(value.flat[0], value.shape)
     return value
 
 
 @operation("stablehlo.convert")
 def _convert(x: Any, *, result: Any) -> Any:
-    if isinstance(x, np.ndarray) and not x.ndim:
-        # The platform's index must stay known.
-        if x.dtype.kind == result.dtype.kind == "i":
-            return x.astype(result.dtype)
-        # JAX would convert it with NumPy, which does not saturate.
-        if is_float(x) and jnp.issubdtype(result.dtype, np.integer):
-            x = lax.optimization_barrier(x)
+    # JAX would convert a known number with NumPy, which does not saturate.
+    is_known = isinstance(x, np.ndarray) and not x.ndim
+    if is_known and is_float(x) and jnp.issubdtype(result.dtype, np.integer):
+        x = lax.optimization_barrier(x)
     x = lax.real(x) if is_complex(x) and not is_complex(result) and result.dtype != np.bool_ else x
     return lax.convert_element_type(x, result.dtype)
 

@@ -15,11 +15,13 @@ from iree.jax.lowering.exported import (
     constants,
     contractions,
     control_flow,
+    dynamic,
     elementwise,
     forms,
     lapack,
     movement,
     reading,
+    sizes,
 )
 from iree.jax.lowering.exported.table import UnknownForm, require
 from iree.jax.lowering.jax_ir import call_target
@@ -37,6 +39,7 @@ _HINTS = {
     *("api_version", "call_target_name", "has_side_effect", "output_operand_aliases"),
     *("operand_layouts", "result_layouts"),
     *("mhlo.frontend_attributes", "mhlo.sharding", "no_inline"),
+    *("known_expanding_dimensions", "known_nonexpanding_dimensions"),
 }
 # Attributes that hold attributes, and those that name functions.
 _NESTED = "backend_config", "composite_attributes", "mhlo.backend_config"
@@ -56,7 +59,8 @@ class Region:
         *body, end = (op.operation for op in self.block.operations)
         for op in body:
             values.update(zip(op.results, self.interpreter.run(op, values), strict=True))
-        return [values[value] for value in end.operands]
+        results = [values[value] for value in end.operands]
+        return results if end.name == "func.return" else list(map(sizes.as_array, results))
 
     @property
     def form(self) -> forms.Form:
@@ -64,7 +68,10 @@ class Region:
 
 
 class Interpreter:
-    """Constants stay NumPy arrays, so that JAX sees which are identities, and which platform."""
+    """Constants stay NumPy arrays, so that JAX sees which are identities, and which platform.
+
+    What follows from the arguments' shapes stays `Sizes`, so that it can give shapes in turn.
+    """
 
     def __init__(self, module: Any, load: constants.Load) -> None:
         self._load = load
@@ -75,12 +82,15 @@ class Interpreter:
 
     def run(self, op: Any, values: ChainMap[Any, Any]) -> Sequence[Any]:
         name, attributes = self._read(op)
-        if name not in _OPERATIONS:
-            raise Unsupported(f"`{name}` is not supported")
         try:
+            form = dynamic.static_form(op, name, attributes, values)
+            if (folded := self._fold(op, form)) is not None:
+                return folded
+            if form.name not in _OPERATIONS:
+                raise Unsupported(f"`{name}` is not supported")
             if name in lapack.operation:
                 lapack.check_convention(op)
-            results = self._apply(_OPERATIONS[name], op, attributes, values)
+            results = self._apply(op, form, values)
         except UnknownForm as error:
             raise Unsupported(f"`{name}` is not supported with {error}") from None
         except (TypeError, ValueError) as error:
@@ -102,34 +112,50 @@ class Interpreter:
                 attributes |= nested
         return name, {key: value for key, value in attributes.items() if key not in _HINTS}
 
-    def _apply(
-        self,
-        function: Callable[..., Any],
-        op: Any,
-        attributes: dict[str, Any],
-        values: ChainMap[Any, Any],
-    ) -> Sequence[Any]:
+    def _fold(self, op: Any, form: dynamic.Form) -> Sequence[Any] | None:
+        """The results of an operation that only computes with sizes, or checks them."""
+        name, operands, attributes, _ = form
+        if name == "shape_assertion":
+            holds, *shown = map(sizes.items_of, operands)
+            if holds is None or not holds:
+                texts = (x if x is None else x[()] for x in shown)
+                reason = first_line(Exception(attributes["error_message"].format(*texts)))
+                raise Unsupported(f"the shapes of this call may not fit: {reason.rstrip('.')}")
+            return []
+        if name == "func.call":
+            callee = attributes["callee"]
+            return sizes.fold_division(self.function(callee), callee, operands)  # type: ignore[no-any-return]
+        result = reading.type_of(op.results[0]) if len(op.results) == 1 else None
+        folded = result and sizes.fold(name, operands, attributes, result)
+        return [folded] if folded else None
+
+    def _apply(self, op: Any, form: dynamic.Form, values: ChainMap[Any, Any]) -> Sequence[Any]:
+        function, attributes = _OPERATIONS[form.name], form.attributes
         regions = [Region(self, region.blocks[0], values) for region in op.regions]
         for key in _CALLEES:
             names = attributes.pop(key, ())
             regions += map(self.function, [names] if isinstance(names, str) else names)
-        known, expected = _keywords(function), [reading.aval_of(value) for value in op.results]
+        known, expected = _keywords(function), list[reading.Type]()
         for key in attributes:
             require(key in known, f"the attribute `{key}`")
-        for value, aval in zip(op.results, expected, strict=True):
-            if aval is None:
+        for value in op.results:
+            if (type_ := reading.type_of(value)) is None:
                 raise UnknownForm(f"a result of type {value.type}")
+            expected.append(type_)
         if "regions" in known:
             attributes["regions"] = regions
         if "result" in known:
-            attributes["result"] = expected[-1]
-        results = function(*(values[value] for value in op.operands), **attributes)
+            last = expected[-1]
+            attributes["result"] = last if form.shape is None else last._replace(shape=form.shape)
+        # A function may need its arguments as sizes.
+        operands = form.operands if form.name == "func.call" else map(sizes.as_array, form.operands)
+        results = function(*operands, **attributes)
         results = results if isinstance(results, list | tuple) else [results]
-        for index, (x, aval) in enumerate(zip(results, expected, strict=True)):
+        for value, x, type_ in zip(op.results, results, expected, strict=True):
             if x is None:
-                require(not list(op.results[index].uses), f"a use of its result {index}")
-            elif (x.shape, x.dtype) != (aval.shape, aval.dtype):
-                raise UnknownForm(f"a result of type {op.results[index].type}")
+                require(not list(value.uses), f"a use of its result {value.result_number}")
+            elif not type_.fits(x):
+                raise UnknownForm(f"a result of type {value.type}")
         return results
 
 

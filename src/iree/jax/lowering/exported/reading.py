@@ -1,10 +1,10 @@
 """The types, attributes and constants of a saved module, as Python values."""
 
 import functools
+import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import ml_dtypes
 import numpy as np
 from jaxlib.mlir import ir
@@ -22,13 +22,25 @@ _DTYPES |= {"complex<f32>": "complex64", "complex<f64>": "complex128"}
 _KINDS = {"f": "float", "i": "int", "ui": "uint"}
 
 
-def aval_of(value: Any) -> Any:
-    """The shape and dtype of a value, or None unless it is an array of a static shape."""
+class Type(NamedTuple):
+    """An array's type, with None for each size that is dynamic."""
+
+    shape: tuple[Any, ...]
+    dtype: np.dtype[Any]
+
+    def fits(self, array: Any) -> bool:
+        sizes = zip(self.shape, array.shape, strict=False)
+        is_alike = (len(self.shape), self.dtype) == (len(array.shape), array.dtype)
+        return is_alike and all(ours is None or ours == theirs for ours, theirs in sizes)
+
+
+def type_of(value: Any) -> Type | None:
+    """The type of a value, or None unless it is an array."""
     type_ = value.type
-    if not isinstance(type_, ir.RankedTensorType) or not type_.has_static_shape:
+    if not isinstance(type_, ir.RankedTensorType):
         return None
     dtype = _dtype(str(type_.element_type))
-    return None if dtype is None else jax.core.ShapedArray(tuple(type_.shape), dtype)
+    return None if dtype is None else Type(tuple(n if n >= 0 else None for n in type_.shape), dtype)
 
 
 @functools.cache
@@ -43,7 +55,7 @@ def _dtype(element: str) -> np.dtype[Any] | None:
 def attributes(op: Any) -> dict[str, Any]:
     # The bindings cannot hand over an attribute of complex numbers.
     if op.name == "stablehlo.constant" and isinstance(op.result.type.element_type, ir.ComplexType):
-        return {"value": _parsed(op.get_asm(use_local_scope=True), aval_of(op.result))}
+        return {"value": _parsed(op.get_asm(use_local_scope=True), type_of(op.result))}
     return {key: _attribute(op.attributes[key]) for key in op.attributes}
 
 
@@ -67,27 +79,28 @@ def _attribute(given: Any) -> Any:
 
 
 def _array(given: Any) -> Any:
-    aval = aval_of(given)
-    is_numpys = aval.dtype.kind in "iuf" and aval.dtype.isbuiltin == 1
-    if is_numpys and aval.size and not given.is_splat:
-        return np.array(given).astype(aval.dtype, copy=False)
-    return _parsed(str(given), aval)
+    type_ = type_of(given)
+    assert type_
+    is_numpys = type_.dtype.kind in "iuf" and type_.dtype.isbuiltin == 1
+    if is_numpys and math.prod(type_.shape) and not given.is_splat:
+        return np.array(given).astype(type_.dtype, copy=False)
+    return _parsed(str(given), type_)
 
 
-def _parsed(text: str, aval: Any) -> Any:
+def _parsed(text: str, type_: Any) -> Any:
     """The text has all elements as bytes, or each as a number or as its bits, or one for all."""
-    if not aval.size:
-        return np.zeros(aval.shape, aval.dtype)
+    if not math.prod(type_.shape):
+        return np.zeros(type_.shape, type_.dtype)
     text = text.partition("dense<")[2].partition(">")[0]
     if text.startswith('"'):
-        values = np.frombuffer(bytes.fromhex(text[3:-1]), aval.dtype)
+        values = np.frombuffer(bytes.fromhex(text[3:-1]), type_.dtype)
     else:
-        part = np.finfo(aval.dtype).dtype if aval.dtype.kind == "c" else aval.dtype
+        part = np.finfo(type_.dtype).dtype if type_.dtype.kind == "c" else type_.dtype
         words = re.findall(r"[-+.\w]+", text)
-        values = np.stack([_number(word, part) for word in words]).view(aval.dtype)
-    if values.size == aval.size:
-        return values.reshape(aval.shape)
-    return np.broadcast_to(values[0], aval.shape)
+        values = np.stack([_number(word, part) for word in words]).view(type_.dtype)
+    if values.size == math.prod(type_.shape):
+        return values.reshape(type_.shape)
+    return np.broadcast_to(values[0], type_.shape)
 
 
 def _number(word: str, dtype: np.dtype[Any]) -> Any:
