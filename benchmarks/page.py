@@ -15,7 +15,7 @@ CHART = "docs/performance.svg"
 # Each is the name of a module, whose `TABLE` has the rows.
 TABLES = (
     *("networks", "science", "training", "libraries", "dense"),
-    *("language", "quantizing", "deployment", "c_libraries", "backend"),
+    *("language", "quantizing", "deployment", "c_libraries", "callbacks", "backend"),
 )
 OURS, JAX, ONNX, LAPACK = "iree-jax", "`jax.jit`", "ONNX Runtime", "BLAS or LAPACK"
 # Among a row's ratios, the one that is no speed-up. Among its cells, the one for an error.

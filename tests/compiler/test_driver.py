@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from iree.compiler import ir
-from jax.experimental import io_callback
 
 import iree.jax as ij
 from iree.jax.compiler.ir import ops
@@ -166,8 +165,6 @@ def test_a_crash_of_the_compiler_is_a_compile_error(empty_cache, tmp_path, monke
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (lambda x: jax.pure_callback(abs, x, x), "pure_callback"),
-        (lambda x: io_callback(print, None, x), "io_callback"),
         (lambda x: jax.ffi.ffi_call("my_kernel", x)(x), "ffi_call"),
         (lambda x: jax.lax.rng_uniform(x[0], x[1], (2,)), "rng_uniform"),
         (lambda x: jax.lax.clz(x.astype(jnp.int4)).astype(int), "clz"),

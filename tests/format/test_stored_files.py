@@ -56,6 +56,15 @@ def test_a_manifest_of_format_1_with_symbolic_sizes():
     assert main.constraints == ("8 >= n",)
 
 
+def test_format_3_with_a_callback_and_a_print(capsys):
+    path = ROOT / "tests/fixtures/format3/imports.vmfb"
+    info = ij.inspect(path)
+    assert info.callbacks["scale"].signatures == ("(x: float32[n], by: float32[]) -> float32[n]",)
+    if info.producer["iree"] == version.VERSION:
+        module = ij.load(path, callbacks={"scale": lambda x, by: x * by})
+        assert (module([1, 2]).tolist(), capsys.readouterr().out) == ([4, 7], "sum 9.0\n")
+
+
 def test_format_2_with_variants_a_fixed_leaf_and_packed_weights():
     path = ROOT / "tests/fixtures/format2/listed.vmfb"
     info = ij.inspect(path)

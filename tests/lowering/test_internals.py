@@ -90,8 +90,17 @@ def test_the_cpus_rule_hands_over_its_callbacks():
 
 def test_a_callback_tells_its_function():
     (equation,) = jax.make_jaxpr(lambda x: jax.pure_callback(abs, x, x))(X).eqns
-    assert internals.callback_function(equation.params["callback"]) is abs
-    assert internals.callback_function(None) is None
+    function, arguments = internals.open_callback(equation.params["callback"])
+    assert (function, arguments([1])) == (abs, ((1,), {}))
+    (equation,) = jax.make_jaxpr(lambda x: jax.debug.callback(print, "a", end=x))(X).eqns
+    function, arguments = internals.open_callback(equation.params["callback"])
+    assert (function, arguments([1])) == (print, (("a",), {"end": 1}))
+
+
+def test_a_jaxpr_tells_which_refs_it_writes():
+    read, written = jax.new_ref(X), jax.new_ref(X)
+    closed = jax.make_jaxpr(lambda: jax.ref.addupdate(written, ..., read[...]))()
+    assert [x is written for x in internals.written_constants(closed)] == [True]
 
 
 def test_a_rule_is_kept_from_seeing_the_mesh():

@@ -1,9 +1,6 @@
 import jax
-import jax.numpy as jnp
-import pytest
 from jax import lax
 
-import iree.jax as ij
 from iree.jax.lowering import refs
 
 
@@ -27,9 +24,3 @@ def test_only_the_affected_jax_needs_the_workaround():
 def test_a_condition_sees_what_the_body_stored():
     fixed = refs.refresh_loop_conditions(jax.make_jaxpr(count_to_five)(0))
     assert jax.jit(lambda x: jax.core.eval_jaxpr(fixed.jaxpr, fixed.consts, x))(0) == [5]
-
-
-def test_a_ref_from_outside_is_refused():
-    ref = jax.new_ref(jnp.ones(3))
-    with pytest.raises(ij.CompileError, match=r"closes over a jax\.Ref"):
-        ij.export(lambda x: jax.jit(lambda y: y + ref[...])(x), 1.0)

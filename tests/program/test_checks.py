@@ -1,4 +1,4 @@
-"""`equinox.error_if` becomes a check in the module, and debugging callbacks are dropped."""
+"""`equinox.error_if` becomes a check in the module."""
 
 import equinox as eqx
 import jax
@@ -117,18 +117,6 @@ def test_in_c_a_failed_check_leaves_the_results_alone(tmp_path):
     """
     library = ij.export_c(grow, np.zeros(100_000, np.float32), path=tmp_path / "grow")
     assert run_main(body, library) == ""
-
-
-def test_debugging_callbacks_are_dropped_with_one_warning(capfd):
-    def noisy(x):
-        jax.debug.print("{}", x, ordered=True)
-        return lax.fori_loop(0, 3, lambda _, y: jax.debug.callback(print, y) or 2 * y, x)
-
-    with pytest.warns(UserWarning, match=r"(?s)are dropped:.*test_checks\.py") as caught:
-        module = ij.export(noisy, GOOD).load()
-    assert len(caught) == 1
-    assert_close(module(GOOD), 8 * GOOD)
-    assert capfd.readouterr().out == ""
 
 
 def test_a_tracer_in_an_equations_parameters_is_no_weight():

@@ -156,3 +156,19 @@ def test_a_formula_keeps_the_sizes_of_its_operand():
         a = np.complex128(normal(3, 100, 100))
         module = ij.export(signs, ij.like(a, shape="b, 100, 100")).load()
         assert_close(module(a), signs(a))
+
+
+@pytest.mark.parametrize(
+    ("function", "constraint"),
+    [
+        (lambda x: x + jnp.arange(16.0)[: x.shape[0]], "t <= 16"),
+        (lambda x: x + np.arange(16.0)[: x.shape[0]], None),
+        (lambda x: jax.lax.top_k(x, 3)[0], "t >= 3"),
+        (lambda x: x[:2] + x[-2:] * jnp.ones(2), "t >= 2"),
+    ],
+)
+def test_the_error_suggests_a_constraint_only_if_it_helps(function, constraint):
+    with pytest.raises(ij.CompileError, match="sizes=") as error:
+        ij.export(function, ij.like(np.ones(4, np.float32), shape="t"))
+    before = str(error.value).partition("sizes=[")[0]
+    assert f"constraints=[{constraint!r}]" in before if constraint else "constraints=" not in before

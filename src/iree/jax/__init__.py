@@ -25,7 +25,13 @@ if TYPE_CHECKING:
     from iree.jax.program.program import Program, kernel, like, store_global
     from iree.jax.program.verify import verify
     from iree.jax.runtime.device import devices
-    from iree.jax.runtime.inspection import ArrayInfo, ModuleInfo, ProcedureInfo, inspect
+    from iree.jax.runtime.inspection import (
+        ArrayInfo,
+        CallbackInfo,
+        ModuleInfo,
+        ProcedureInfo,
+        inspect,
+    )
     from iree.jax.runtime.module import Module, load
     from iree.jax.runtime.profiling import KernelTime, profile
     from iree.jax.runtime.replay import self_test
@@ -37,6 +43,7 @@ __all__ = [
     "Artifact",
     "ArtifactError",
     "CLibrary",
+    "CallbackInfo",
     "CheckError",
     "CompileError",
     "Error",
@@ -84,7 +91,7 @@ _HOMES = {
     "program.program": ("Program", "kernel", "like", "store_global"),
     "program.verify": ("verify",),
     "runtime.device": ("devices",),
-    "runtime.inspection": ("ArrayInfo", "ModuleInfo", "ProcedureInfo", "inspect"),
+    "runtime.inspection": ("ArrayInfo", "CallbackInfo", "ModuleInfo", "ProcedureInfo", "inspect"),
     "runtime.module": ("Module", "load"),
     "runtime.profiling": ("KernelTime", "profile"),
     "runtime.replay": ("self_test",),

@@ -1,7 +1,6 @@
 """Python callbacks, lowered by the CPU's rules. On a GPU, IREE imports them as a module."""
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,19 +17,19 @@ from iree.jax.backend.storage import Storage
 from iree.jax.backend.types import TOKEN, ArrayType
 from iree.jax.compiler.link import imports
 from iree.jax.errors import CompileError, Error
+from iree.jax.format.arrays import Array, as_bytes
+from iree.jax.format.callbacks import symbol
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import all_operations, call_target, replace, zeros
 from iree.jax.runtime.binding import rt
+from iree.jax.runtime.callbacks import host_module
 
 _PRIMITIVES = ("check", "debug_callback", "debug_print", "io_callback", "pure_callback")
-# With its number, the name of an import.
-_NAME = "call"
 _TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
 
 # jaxlib does not hand callbacks to a plugin. They wait here between lowering and compiling.
 _lowered: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
 _keys = itertools.count()
-_failure = threading.local()
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def extract(module: Any) -> list[Callback]:
                 imports.IMPORT_CALL,
                 has_side_effect=ir.BoolAttr.get(True),
             )
-            call.attributes["name"] = ir.StringAttr.get(f"{_NAME}{len(found)}")
+            call.attributes["name"] = ir.StringAttr.get(symbol(len(found)))
             returned = iter(call.results)
             values = [
                 next(returned)
@@ -90,45 +89,26 @@ def extract(module: Any) -> list[Callback]:
     return found
 
 
-def number(name: str) -> int:
-    return int(name.removeprefix(_NAME))
-
-
-def call(callback: Callback, storages: Iterable[Storage]) -> list[Storage]:
-    """Takes and gives only the arrays that have bytes."""
+def call(callback: Callback, storages: Iterable[Storage]) -> list[Array]:
+    """Gives its results as they are stored. It takes and gives only the arrays that have bytes."""
     try:
         given = iter(storages)
         operands = [storage.read(next(given) if t.nbytes else None, t) for t in callback.operands]
         # Copies, because the memory will be reused and the callback may keep its arguments.
         pairs = zip(callback.function(*map(np.copy, operands)), callback.results, strict=True)
-        return [storage.put(np.asarray(x)) for x, type_ in pairs if type_.nbytes]
+        return [as_bytes(np.asarray(x, t.stored_dtype)) for x, t in pairs if t.nbytes]
     except Exception as error:
         raise Error(f"A callback failed. {type(error).__name__}: {error}") from None
 
 
 def as_module(callbacks: Sequence[Callback]) -> rt.VmModule:
-    module = rt.PyModuleInterface(imports.MODULE, lambda _: None)
-    for index, callback in enumerate(callbacks):
-        operands, results = (
-            "r" * sum(type_.nbytes > 0 for type_ in types) or "v"
-            for types in (callback.operands, callback.results)
-        )
-        module.export(
-            f"{_NAME}{index}", f"0{operands}_{results}", partial(_call_from_module, callback)
-        )
-    return module.create()
+    return host_module(
+        (index, sum(t.nbytes > 0 for t in (*x.operands, *x.results)), partial(_serve, x))
+        for index, x in enumerate(callbacks)
+    )
 
 
-def raise_failure() -> None:
-    """Raises what a module's last callback on this thread raised. IREE keeps only a status."""
-    if error := vars(_failure).pop("error", None):
-        raise error
-
-
-def _call_from_module(callback: Callback, state: None, *storages: Storage) -> Any:
-    try:
-        results = tuple(call(callback, storages))
-    except BaseException as error:
-        _failure.error = error
-        raise
-    return results[0] if len(results) == 1 else results or None
+def _serve(callback: Callback, *storages: Storage) -> None:
+    results = call(callback, storages)
+    for data, target in zip(results, storages[len(storages) - len(results) :], strict=True):
+        storage.gpu().write(data, storage.buffer_of(target), 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
-from iree.jax.backend import callbacks, incoming, serialized, storage
+from iree.jax.backend import incoming, serialized, storage
 from iree.jax.backend.build import build
 from iree.jax.backend.built import Built, CpuCode, GpuCode
 from iree.jax.backend.cpu_calls import CpuCaller
@@ -16,6 +16,7 @@ from iree.jax.backend.incoming import Incoming, Port
 from iree.jax.backend.storage import Storage
 from iree.jax.errors import Error, first_line
 from iree.jax.lowering import internals
+from iree.jax.runtime.callbacks import raise_failure
 from iree.jax.runtime.device import IREE_ERRORS
 
 Caller = Callable[[list[Storage]], list[Storage]]
@@ -85,7 +86,7 @@ class Computation:
         try:
             results = caller(storages)
         except IREE_ERRORS as error:
-            callbacks.raise_failure()
+            raise_failure()
             if isinstance(error, RecursionError):
                 raise
             raise Error(f"{self.name} failed in IREE's runtime: {first_line(error)}") from None

@@ -81,9 +81,8 @@ class CpuCaller:
         number, operands, results = event
         callback = self._callbacks[number]
         found = callbacks.call(callback, [slots[slot] for slot in operands])
-        sizes = (type_.nbytes for type_ in callback.results if type_.nbytes)
-        for slot, (address, _), size in zip(results, found, sizes, strict=True):
-            ctypes.memmove(slots[slot][0], address, size)
+        for slot, data in zip(results, found, strict=True):
+            ctypes.memmove(slots[slot][0], data.ctypes.data, data.size)
 
 
 def _take_arena(size: int) -> tuple[int, Block]:

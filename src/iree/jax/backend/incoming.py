@@ -8,7 +8,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
-from iree.jax.backend import callbacks, shard_map, tilings
+from iree.jax.backend import callbacks
 from iree.jax.backend.types import TOKEN, ArrayType
 from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
@@ -16,6 +16,7 @@ from iree.jax.format.arrays import Array
 from iree.jax.lowering import internals, low_precision, shardings, tokens
 from iree.jax.lowering.jax_ir import all_operations, keep_ports, replace
 from iree.jax.lowering.math.expand import expand
+from iree.jax.lowering.meshes import shard_map, tilings
 
 _WEIGHT_TYPES = ("f16", "f32", "f64", "i8", "i32", "ui8")
 _SMALLEST_WEIGHT = 256

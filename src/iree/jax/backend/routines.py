@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from iree.jax.backend import callbacks, options
+from iree.jax.backend import options
 from iree.jax.backend.built import Call, CpuCode, Routine
 from iree.jax.backend.incoming import Incoming
 from iree.jax.compiler.plan.steps import Buffer, Callback, Plan, Port, Procedure, Role
 from iree.jax.compiler.vm import instructions, launcher
 from iree.jax.compiler.vm.instructions import ARENA, PROGRAM, Entry
-from iree.jax.format import stops
+from iree.jax.format import callbacks, stops
 from iree.jax.format.arrays import Array, aligned, as_bytes
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from iree.jax.errors import OptionError, SignatureError, needs_extra
 from iree.jax.format import files, trees
 from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.callbacks import Callback
 from iree.jax.format.manifest import Manifest, Signature
 from iree.jax.program import artifact
 from iree.jax.program.artifact import Artifact
@@ -112,6 +113,8 @@ def _batchable(manifest: Manifest, procedure: str, source: str) -> Signature:
         raise SignatureError(
             f"{source} has no procedure {procedure!r}. It has: {', '.join(signatures)}."
         )
+    if needed := [x.name for x in manifest.imports if isinstance(x, Callback) and x.is_required]:
+        raise SignatureError(f"{source} needs the callback {needed[0]}, which Ray's workers lack.")
     if manifest.writes_state(procedure):
         raise SignatureError(
             f"{procedure}() writes state, so its results would depend on which worker gets a row. "

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from iree.jax.cgen import files, interface, levels, names, self_tests
+from iree.jax.cgen import files, hooks, interface, levels, names, self_tests
 from iree.jax.cgen.files import CLibrary
 from iree.jax.cgen.source import Contents
 from iree.jax.compiler import pipeline
@@ -14,6 +14,7 @@ from iree.jax.compiler.targets import KINDS, Target
 from iree.jax.compiler.toolchain import library
 from iree.jax.compiler.unit import Unit
 from iree.jax.errors import CompileError, OptionError
+from iree.jax.format.callbacks import Print
 from iree.jax.format.files import StrPath
 from iree.jax.program import build, oracle
 from iree.jax.program.export import showing_options, take_options, trace
@@ -66,8 +67,10 @@ def export_c(
     calls = oracle.self_test(traced, extra.self_test, examples, options.weight_dtype)
 
     name = names.library(base.name)
-    functions = interface.functions(name, signatures, has_self_test=bool(calls))
-    translator = levels.Translator(name, functions)
+    imports = traced.imports.declared
+    scope = interface.library_scope(name, bool(calls), any(isinstance(x, Print) for x in imports))
+    functions, pointers = interface.functions(signatures, scope), hooks.hooks(imports, scope)
+    translator = levels.Translator(name, functions, pointers)
     packed: dict[Any, Any] = {}
 
     def link(machine: Machine) -> Unit:
@@ -86,9 +89,9 @@ def export_c(
     limit = sys.maxsize if machine.is_bare_metal else _EMBEDDING_LIMIT
     is_external = build.is_external(weights, translator.weights.size, limit)
     members = [*translator.members.names.values()]
-    return files.write(
-        base, Contents(functions, built, members, translator.weights, test), is_external
-    )
+    docstrings = [procedure.docstring for procedure in traced.procedures.values()]
+    contents = Contents(functions, docstrings, pointers, built, members, translator.weights, test)
+    return files.write(base, contents, is_external)
 
 
 def _without_runtime(machine: Machine) -> Machine:

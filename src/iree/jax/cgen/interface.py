@@ -16,6 +16,7 @@ _DECLARED = (
     *("create", "create_from_file", "create_from_memory", "destroy", "last_error"),
     *("set_parallel_for", "t", "error_t", "task_t", "parallel_for_t"),
     *(f"ERROR_{x}" for x in ("ARGUMENT", "MEMORY", "WEIGHTS", "CPU", "STATE", "INTERNAL", "CHECK")),
+    "ERROR_CALLBACK",
 )
 _ELEMENTS = {
     "bool": "bool",
@@ -109,26 +110,25 @@ class Function:
         return found
 
 
-def functions(library: str, signatures: Sequence[Signature], has_self_test: bool) -> list[Function]:
+def library_scope(library: str, has_self_test: bool, has_prints: bool) -> names.Scope:
+    """Hands out the names that the library's templates leave free."""
     declared = _DECLARED + ("self_test", "ERROR_SELF_TEST") * has_self_test
-    scope = names.Scope(f"{library}_", (f"{library}_{name}" for name in declared))
+    declared += ("print_t", "set_print") * has_prints
+    return names.Scope(f"{library}_", (f"{library}_{name}" for name in declared))
+
+
+def functions(signatures: Sequence[Signature], library: names.Scope) -> list[Function]:
     # The procedures choose first.
-    chosen = [scope.claim(signature.name) for signature in signatures]
-    return [_function(*pair, scope) for pair in zip(signatures, chosen, strict=True)]
+    chosen = [library.claim(signature.name) for signature in signatures]
+    return [_function(*pair, library) for pair in zip(signatures, chosen, strict=True)]
 
 
 def _function(signature: Signature, name: str, library: names.Scope) -> Function:
     scope = names.Scope()
     variables = sizes.variables(*(sizes.parse(text) for _, _, text in signature.symbolic_sizes))
     size_parameters = [Parameter(scope.claim(v), v, "int64_t ") for v in sorted(variables)]
-    inputs = [
-        ArrayParameter(scope.claim(path), path, f"const {_element(spec)} *", spec)
-        for path, spec in signature.named_inputs
-    ]
-    outputs = [
-        ArrayParameter(scope.claim(path), path, f"{_element(spec)} *", spec)
-        for path, spec in trees.paths(signature.result, "out")
-    ]
+    inputs = [array(scope, *named, is_const=True) for named in signature.named_inputs]
+    outputs = [array(scope, *named) for named in trees.paths(signature.result, "out")]
     shapes = [
         ArrayParameter(scope.claim(f"{x.name}_shape"), x.name, "int64_t *", x.spec)
         for x in outputs
@@ -159,6 +159,10 @@ def _variant(function: Function, variant: Variant, library: names.Scope) -> Func
         shapes=retyped(function.shapes, itertools.compress(signature.outputs, is_dynamic)),
         listed={x: variant.sizes[x.label] for x in function.sizes if x.label in variant.sizes},
     )
+
+
+def array(scope: names.Scope, path: str, spec: ArraySpec, is_const: bool = False) -> ArrayParameter:
+    return ArrayParameter(scope.claim(path), path, f"{'const ' * is_const}{_element(spec)} *", spec)
 
 
 def _element(spec: ArraySpec) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from iree.jax.cgen import memory, names, printing, routines
+from iree.jax.cgen.hooks import Hook
 from iree.jax.cgen.interface import Function
 from iree.jax.cgen.weights import Weights
 from iree.jax.compiler.machines import Machine
@@ -11,6 +12,7 @@ from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.steps import Launch
 from iree.jax.compiler.toolchain import library
 from iree.jax.compiler.unit import Unit
+from iree.jax.format.callbacks import Print
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,10 @@ class Level:
 class Translator:
     """Makes the levels of one library, which share its weights."""
 
-    def __init__(self, name: str, functions: Sequence[Function]) -> None:
+    def __init__(
+        self, name: str, functions: Sequence[Function], hooks: Sequence[Hook | Print]
+    ) -> None:
+        self._hooks = hooks
         self._name, self._functions = name, [x for f in functions for x in f.scheduled]
         self._subroutines = 0
         self.weights, self.members = Weights(), memory.Members()
@@ -50,7 +55,7 @@ class Translator:
         private_names = {routine.name: f"subroutine{number}" for number, routine in numbered}
         self._subroutines += len(called)
         globals_ = memory.Globals(plan, procedures, unit.weights, self.weights, self.members)
-        shared = routines.Shared(globals_, kernels.symbols, private_names)
+        shared = routines.Shared(globals_, kernels.symbols, private_names, self._hooks)
         initializer = routines.initializer(shared, plan.initializer)
         subroutines = [
             f"/* {names.comment(x.name)} */\n"

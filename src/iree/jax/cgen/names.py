@@ -35,7 +35,7 @@ class Scope:
         self._prefix, self._taken = prefix, set(taken)
 
     def claim(self, text: str) -> str:
-        wanted = self._prefix + _words(text)
+        wanted = self._prefix + words(text)
         if not self._prefix:
             # Macros are mostly in upper case.
             wanted = wanted.lower()
@@ -48,10 +48,19 @@ class Scope:
         self._taken.add(name)
         return name
 
+    def claim_together(self, stem: str, *patterns: str) -> list[str]:
+        """An identifier for each pattern, all of which have one word in place of `{}`."""
+        word, count = stem, 1
+        while self._taken & set(found := [self._prefix + x.format(word) for x in patterns]):
+            count += 1
+            word = f"{stem}_{count}"
+        self._taken.update(found)
+        return found
+
 
 def library(stem: str) -> str:
     """The prefix of all that a library declares."""
-    name = _words(stem)
+    name = words(stem)
     return f"model_{name}" if not name[0].isalpha() or _TYPE_STEMS.fullmatch(name) else name
 
 
@@ -72,6 +81,6 @@ def string(text: str) -> str:
     return '"' + re.sub(r'[^ -~]|["\\?]', lambda found: f"\\{ord(found[0]):03o}", data) + '"'
 
 
-def _words(text: str) -> str:
+def words(text: str) -> str:
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return "_".join(re.findall(r"[A-Za-z0-9]+", plain))[:_LONGEST].rstrip("_") or "unnamed"

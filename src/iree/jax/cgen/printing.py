@@ -1,33 +1,14 @@
-"""Prints procedures as C: their declarations for the header, and their definitions."""
+"""Prints the definitions of procedures as C."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from iree.jax.cgen import names
-from iree.jax.cgen.interface import ArrayParameter, Function, Parameter
+from iree.jax.cgen.interface import Function, Parameter
 
 _WIDTH = 100
 _STRING = re.compile(r'"[^"]*"')
 # A line may end after a comma, but not within a string, a comment or a `Word`.
 _UNBREAKABLE = re.compile(r'(?:"[^"]*"|/\*.*?\*/|\{[^{}]*}|[^,]|,(?! ))+,?')
-
-
-def declarations(function: Function, library: str) -> str:
-    described = [(size.name, f"the size {size.label}") for size in function.sizes]
-    described += [(x.name, _description("argument", x)) for x in function.inputs]
-    described += [(x.name, _description("result", x)) for x in function.outputs]
-    title = [f"{function.signature.name}()"]
-    title += [f"with {p.name}={p.static}" for p in function.signature.parameters if not p.tree]
-    title += [f"where {constraint}" for constraint in function.signature.constraints]
-    if variants := function.signature.variants:
-        title.append(f"for {'; '.join(map(str, variants))}")
-    text = _declaration(" ".join(title), described, function.name, library, function.parameters)
-    if not function.shapes:
-        return text
-    job = f"Checks the sizes for {function.name}, and gives the shapes of its dynamic results."
-    described = [(x.name, f"int64[{len(x.spec.shape)}], for {x.label}") for x in function.shapes]
-    parameters = [*function.sizes, *function.shapes]
-    return f"{text}\n\n{_declaration(job, described, function.shapes_name, library, parameters)}"
 
 
 def definitions(function: Function, levels: Sequence[Mapping[str, list[str]]], number: int) -> str:
@@ -96,32 +77,11 @@ def rows(items: Iterable[object]) -> str:
     return "".join(f"    {item},\n" for item in items)
 
 
-def _description(role: str, array: ArrayParameter) -> str:
-    kind = array.spec.dtype.kind
-    form = ", as pairs" if kind == "c" else ", as bits" * (kind != "u" and "uint" in array.type)
-    origin = f" {array.label}" * (array.label != array.name)
-    return f"{role}{origin}: {array.spec}{form}"
-
-
-def _declaration(
-    title: str,
-    described: Sequence[tuple[str, str]],
-    name: str,
-    library: str,
-    parameters: Sequence[Parameter],
-) -> str:
-    width = max((len(parameter) for parameter, _ in described), default=0)
-    lines = [title, *(f"  {parameter:{width}}  {text}" for parameter, text in described)]
-    listed = ", ".join([f"{library}_t *", *(x.type + x.name for x in parameters)])
-    comment = "\n * ".join(map(names.comment, lines))
-    return f"/* {comment} */\n{_wrapped(f'int {name}({listed});')}"
-
-
 def definition(head: str, parameters: Sequence[Parameter], lines: Iterable[str]) -> str:
     listed = ", ".join(["Model *m", *(x.type + x.value for x in parameters)])
-    text = "".join(f"{_wrapped(f'  {line}')}\n" for line in lines)
+    text = "".join(f"{wrapped(f'  {line}')}\n" for line in lines)
     unused = "" if re.search(r"\(m\b|\bm->", _STRING.sub("", text)) else "  (void)m;\n"
-    return f"{_wrapped(f'{head}({listed}) {{')}\n{unused}{text}}}\n"
+    return f"{wrapped(f'{head}({listed}) {{')}\n{unused}{text}}}\n"
 
 
 def _shapes(function: Function) -> Iterator[str]:
@@ -133,7 +93,7 @@ def _shapes(function: Function) -> Iterator[str]:
     yield "return 0;"
 
 
-def _wrapped(line: str) -> str:
+def wrapped(line: str) -> str:
     first, *pieces = _UNBREAKABLE.findall(line)
     lines, indent = [first], len(line) - len(line.lstrip())
     for piece in pieces:

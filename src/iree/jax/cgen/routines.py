@@ -1,10 +1,11 @@
 """Writes the steps of a plan's routines as C statements."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from iree.jax.cgen import integers, names
+from iree.jax.cgen import hooks, integers, names
+from iree.jax.cgen.hooks import Hook
 from iree.jax.cgen.integers import Operand
 from iree.jax.cgen.interface import Function, Parameter
 from iree.jax.cgen.memory import Globals
@@ -14,6 +15,7 @@ from iree.jax.compiler.plan.steps import (
     Branch,
     Buffer,
     Call,
+    Callback,
     Check,
     Clear,
     Copy,
@@ -25,8 +27,8 @@ from iree.jax.compiler.plan.steps import (
     Steps,
     Swap,
 )
-from iree.jax.errors import CompileError
-from iree.jax.format import checks
+from iree.jax.format import callbacks, checks
+from iree.jax.format.callbacks import Print
 
 _ARENA = Parameter("arena", "arena", "uint8_t *")
 _GLOBAL_ROLES = Role.CONSTANT, Role.STATE, Role.NEXT
@@ -40,9 +42,13 @@ class Shared:
     # The names in C, by a kernel's number and by a subroutine's name.
     kernels: Mapping[int, str]
     subroutines: Mapping[str, str]
+    hooks: Sequence[Hook | Print]
     # The bytes that `create` allocates, which are enough for any call with static shapes.
     workspace: int = 0
     messages: list[str] = field(default_factory=list)
+
+    def hook(self, callback: Callback) -> Hook | Print:
+        return self.hooks[callbacks.number(callback.name)]
 
 
 def initializer(shared: Shared, routine: Procedure) -> list[str]:
@@ -65,6 +71,9 @@ def subroutine(shared: Shared, routine: Procedure) -> tuple[list[Parameter], lis
 def procedure(shared: Shared, routine: Procedure, function: Function) -> list[str]:
     arrays = [*function.inputs, *function.outputs]
     lines = [f"TRY({check});" for check in (*function.size_checks(), *function.pointer_checks())]
+    called = (shared.hook(x) for x in steps.walk(routine.steps) if isinstance(x, Callback))
+    needed = (x for x in called if isinstance(x, Hook) and x.callback.is_required)
+    lines += dict.fromkeys(hook.demand() for hook in needed)
 
     def evaluator(stem: str, apply: Callable[[str, Operand, Operand], Operand]) -> sizes.Evaluator:
         def dimension(argument: int, axis: int) -> Operand:
@@ -86,8 +95,8 @@ def procedure(shared: Shared, routine: Procedure, function: Function) -> list[st
     if arrays:
         rows = (f"{{{x.value}, {count}, NULL}}" for x, count in zip(arrays, counts, strict=True))
         lines.append(f"Array arrays[] = {{{', '.join(rows)}}};")
-        has_checks = any(isinstance(step, Check) for step in steps.walk(routine.steps))
-        numbers = f"{len(function.inputs)}, {len(arrays)}, {str(has_checks).lower()}"
+        may_fail = any(map(steps.may_fail, steps.walk(routine.steps)))
+        numbers = f"{len(function.inputs)}, {len(arrays)}, {str(may_fail).lower()}"
         lines.append(f"TRY(enter(m, {arena}, arrays, {numbers}));")
     lines += (f"TRY({function.require(*limit)});" for limit in writer.limits.items())
     ports = enumerate(writer.ports.items())
@@ -190,10 +199,21 @@ class _Writer:
             case Call(name, inputs, outputs, scratch):
                 given = ", ".join(map(at, (*inputs, *outputs, scratch)))
                 yield f"TRY({self._shared.subroutines[name]}(m, {given}));"
-            case _:
-                raise CompileError(
-                    f"A C library cannot call back into Python, as {step.name} does."
-                )
+            case Callback():
+                yield from self._call_back(step)
+
+    def _call_back(self, step: Callback) -> Iterator[str]:
+        hook = self._shared.hook(step)
+        places = [
+            (self._address(x.buffer) if x.buffer.nbytes else "NULL", [*map(self._size, x.shape)])
+            for x in (*step.operands, *step.results)
+        ]
+        if isinstance(hook, Print):
+            yield from hooks.print_calls(hook, places)
+            return
+        for buffer in (x.buffer for x in step.results if not hook.callback.is_required):
+            yield from self._step(Clear(buffer))
+        yield hook.call(places)
 
     def _launch(self, launch: Launch) -> str:
         kernel, workgroups = self._shared.kernels[launch.kernel], self._size(launch.workgroups)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from iree.jax.cgen import features, names, printing
+from iree.jax.cgen import features, hooks, names, printing
+from iree.jax.cgen.header import Header
+from iree.jax.cgen.hooks import Hook
 from iree.jax.cgen.interface import Function
 from iree.jax.cgen.levels import Level
 from iree.jax.cgen.self_tests import SelfTest
@@ -17,6 +19,7 @@ from iree.jax.cgen.weights import Weights
 from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.toolchain import driver
 from iree.jax.format.arrays import ALIGNMENT
+from iree.jax.format.callbacks import Print
 
 _PARTS = "arrays.c", "buffers.c", "checksum.c", "errors.c", "integers.c", "kernels.c", "processor.c"
 _WORDS_IN_A_LINE = 4
@@ -27,6 +30,8 @@ class Contents:
     """The fastest of `levels` comes first. `members` are the instance's pointers to globals."""
 
     functions: Sequence[Function]
+    docstrings: Sequence[str]
+    hooks: Sequence[Hook | Print]
     levels: Sequence[Level]
     members: Sequence[str]
     weights: Weights
@@ -50,7 +55,9 @@ def texts(
         "producer": f"iree-jax {version} with IREE {driver.IREE_VERSION}",
         "target": contents.machine.platform.name,
     }
-    fields |= _program_fields(contents, name)
+    header = Header(name)
+    fields |= _program_fields(contents, header)
+    fields |= _hook_fields(contents, header, fields)
     fields |= _weights_fields(contents, weights, weights_header, fields)
     fields |= _memory_fields(contents, fields) | _self_test_fields(contents.self_test, fields)
     fields |= {part: _filled(part, fields) for part in _PARTS}
@@ -58,7 +65,7 @@ def texts(
     return {suffix: _filled(f"model{suffix}", fields) for suffix in (".h", ".c", ".cmake")}
 
 
-def _program_fields(contents: Contents, name: str) -> dict[str, str]:
+def _program_fields(contents: Contents, header: Header) -> dict[str, str]:
     levels, functions = contents.levels, contents.functions
     routines = [definition for level in levels for definition in level.subroutines]
     routines.append(printing.initializer([level.initializer for level in levels]))
@@ -72,8 +79,21 @@ def _program_fields(contents: Contents, name: str) -> dict[str, str]:
         "feature_count": str(max(len(features.rows(level.machine)) for level in levels)),
         "levels": "".join(map(_level, levels)),
         "globals": "".join(f"  uint8_t *{member};\n" for member in contents.members),
-        "procedures": "\n\n".join(printing.declarations(f, name) for f in functions),
+        "procedures": "\n\n".join(map(header.procedure, functions, contents.docstrings)),
         "routines": "\n".join(routines),
+    }
+
+
+def _hook_fields(contents: Contents, header: Header, fields: Mapping[str, str]) -> dict[str, str]:
+    pointers = [x for x in contents.hooks if isinstance(x, Hook)]
+    has_prints = len(pointers) < len(contents.hooks)
+    # On a microcontroller, snprintf would be most of the program and may need a heap.
+    fields = {**fields, "prints": str(int(not contents.machine.is_bare_metal))}
+    return {
+        "hooks": hooks.members(contents.hooks, fields["name"]),
+        "callbacks": "".join(f"\n{header.callback(hook)}\n" for hook in pointers),
+        "setters": "".join(f"\n{hooks.setter(hook)}" for hook in pointers),
+        **{name: _filled(name, fields) * has_prints for name in ("print.c", "print.h")},
     }
 
 

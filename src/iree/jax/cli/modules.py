@@ -103,6 +103,9 @@ def _describe(info: "ij.ModuleInfo") -> Iterator[str]:
             text = ", ".join(f"{name}={n}" for name, n in sizes.items())
             yield f"  for  {text or 'other sizes'}"
         yield from (f"  out  {array}" for array in procedure.outputs)
+    for callback in info.callbacks.values():
+        yield f"\n{'callback' if callback.is_required else 'optional callback'} {callback.name}"
+        yield from (f"  {signature}" for signature in callback.signatures)
     where = f"{info.weight_bytes:,} bytes in {info.weights_file or 'the module'}"
     for title, listed in (("state", info.state), (f"weights, {where}", info.weights)):
         yield f"\n{title}" if listed else f"\nno {title.partition(',')[0]}"

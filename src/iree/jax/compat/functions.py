@@ -8,7 +8,7 @@ import jax
 
 from iree.jax.compat.backends import target_for
 from iree.jax.compiler.targets import Target
-from iree.jax.errors import OptionError
+from iree.jax.errors import CompileError, OptionError
 from iree.jax.program import artifact, build, instance, members
 from iree.jax.program.tracing import trace_function
 
@@ -40,6 +40,11 @@ def jit(
         key = structure, tuple(members.like(leaves)), jax.enable_x64.value
         if key not in compiled:
             traced = trace_function(function, args, kwargs)
+            if traced.layout.slots:
+                raise CompileError(
+                    f"jit() cannot share {traced.layout.slots[0].path} with Python. Use export(), "
+                    "which makes it the module's state."
+                )
             executable = artifact.start(build.build(traced, chosen))
             compiled[key] = functools.partial(
                 instance.call, traced.procedures["main"], lambda: executable

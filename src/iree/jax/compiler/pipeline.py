@@ -40,7 +40,7 @@ from iree.jax.compiler.graph import (
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.locations import Frame
 from iree.jax.compiler.kernels import variants
-from iree.jax.compiler.link import checks, declarations, subroutines
+from iree.jax.compiler.link import checks, declarations, imports, subroutines
 from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.planner import planning
 from iree.jax.compiler.portable import (
@@ -108,6 +108,7 @@ def _has_workers(unit: Unit) -> object:
 
 _FOR_ALL = (
     Pass("inline-subroutines", _on_module(subroutines.inline_all), lambda x: not x.is_for_cpu),
+    Pass("drop-imports", _on_module(imports.drop), lambda unit: not unit.machine),
     Pass("choose-variants", lambda unit: variants.choose(unit.module, unit.machine)),
     Pass("read-kernels", lambda unit: unit.kernels.read(unit.module)),
     Pass("merge-weights", declarations.merge_equal, _has_target),

@@ -17,7 +17,7 @@ from iree.jax.errors import ArtifactError, ChecksumError, CompileError
 from iree.jax.format.manifest import Manifest
 from iree.jax.format.trailer import Trailer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NO_WEIGHTS = "0" * 32
 LARGEST_MANIFEST = 16 * 2**20
 _NO_CHECKSUM = "0" * 8

@@ -5,7 +5,7 @@ import functools
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from iree.jax.format import sizes, trees
+from iree.jax.format import callbacks, sizes, trees
 from iree.jax.format.arrays import ArraySpec
 from iree.jax.format.fields import checked, distinct, field, items, optional
 from iree.jax.format.trees import Tree
@@ -169,6 +169,7 @@ class Manifest:
     `readers` are procedures that are known to write no state. With an `argument_alignment`, the
     code never writes an argument, and reads any that is aligned to so many bytes. `state_origins`
     gives, for a global that starts from the same array as an earlier place, that place's path.
+    `imports` are the functions that its host supplies, by number.
     """
 
     name: str
@@ -182,6 +183,7 @@ class Manifest:
     readers: tuple[str, ...] = ()
     argument_alignment: int | None = None
     state_origins: dict[str, str] = dataclasses.field(default_factory=dict)
+    imports: tuple[callbacks.Import, ...] = ()
 
     def writes_state(self, procedure: str) -> bool:
         return bool(self.state) and procedure not in self.readers
@@ -189,6 +191,8 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The first version that can describe it, so that as many releases as can will load it."""
+        if self.imports:
+            return 3
         forms = (x for p in self.procedures for x in (p.result, *(q.tree for q in p.parameters)))
         is_plain = not any(map(trees.has_fixed, forms))
         return 1 if is_plain and not any(p.variants for p in self.procedures) else 2
@@ -206,6 +210,7 @@ class Manifest:
             "readers": list(self.readers),
             "argument_alignment": self.argument_alignment,
             **({"state_origins": self.state_origins} if self.state_origins else {}),
+            **({"imports": [x.to_json() for x in self.imports]} if self.imports else {}),
         }
 
     @classmethod
@@ -214,6 +219,7 @@ class Manifest:
         distinct([procedure.name for procedure in procedures], "procedures")
         if data.get("is_function") and [procedure.name for procedure in procedures] != ["main"]:
             raise ValueError("a function has one procedure, main")
+        imports = items(data, "imports", dict) if "imports" in data else ()
         return cls(
             name=field(data, "name", str),
             is_function=field(data, "is_function", bool),
@@ -226,6 +232,7 @@ class Manifest:
             readers=items(data, "readers", str) if "readers" in data else (),
             argument_alignment=optional(data, "argument_alignment", int),
             state_origins=_texts(data, "state_origins") if "state_origins" in data else {},
+            imports=tuple(map(callbacks.from_json, imports)),
         )
 
 

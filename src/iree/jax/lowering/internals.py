@@ -2,12 +2,22 @@
 
 import contextvars
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax._src import array, compilation_cache, core, mesh, source_info_util, xla_bridge
+from jax._src import (
+    array,
+    compilation_cache,
+    core,
+    debugging,
+    mesh,
+    source_info_util,
+    state,
+    xla_bridge,
+)
 from jax._src.core import Primitive  # Importing it from jax.extend takes 100 ms.
 from jax._src.interpreters import mlir
 from jaxlib import _jax, xla_client
@@ -20,6 +30,7 @@ Rule = Callable[..., Any]
 Inconclusive = core.InconclusiveDimensionOperation
 ArrayImpl = array.ArrayImpl
 new_ir_context = mlir.make_ir_context
+merge_callback_arguments: Callable[..., Any] = debugging.merge_callback_args
 
 _has_own_rules = contextvars.ContextVar("has_own_rules", default=False)
 
@@ -81,6 +92,15 @@ def evaluate(equation: Any, operands: Sequence[Any]) -> list[Any]:
     )
 
 
+def written_constants(closed: Any) -> list[Any]:
+    """The refs among a closed jaxpr's constants that it may write."""
+    writes = (x for x in closed.effects if isinstance(x, state.WriteEffect | state.AccumEffect))
+    # An effect names its input by its variable, or in JAX 0.10.0 by its position.
+    places = {getattr(x, "input" if hasattr(x, "input") else "input_index") for x in writes}
+    pairs = enumerate(zip(closed.jaxpr.constvars, closed.consts, strict=True))
+    return [const for index, (var, const) in pairs if places & {index, var}]
+
+
 def user_frames(equation: Any) -> list[tuple[str, int, str]]:
     """The file, line and function of each frame that led to an equation, from the inside out."""
     frames = source_info_util.user_frames(equation.source_info.traceback)
@@ -93,9 +113,17 @@ def static_arguments(function: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     return (tuple(info.static_argnums), tuple(info.static_argnames)) if info else ((), ())
 
 
-def callback_function(callback: Any) -> Any:
-    """The Python function behind the parameter `callback` of a `pure_callback`, or None."""
-    return getattr(callback, "callback_func", None)
+def open_callback(callback: Any) -> tuple[Any, Callable[[Sequence[Any]], Any]]:
+    """The user's function behind a primitive's parameter `callback`.
+
+    With it comes what rebuilds the function's args and kwargs from the primitive's operands.
+    """
+    if hasattr(callback, "callback_func"):
+        return callback.callback_func, callback.in_tree.unflatten
+    # That of `jax.debug.callback` is a closure, which keeps the arguments that are no arrays.
+    kept = inspect.getclosurevars(callback).nonlocals
+    rebuild = functools.partial(merge_callback_arguments, kept["in_tree"])
+    return kept["callback"], functools.partial(rebuild, static_args=kept["static_args"])
 
 
 def sizes_as_array(ctx: Any, sizes: Sequence[Any]) -> Any:

@@ -14,6 +14,7 @@ from iree.jax.compiler import bugs
 from iree.jax.compiler.ir import messages
 from iree.jax.compiler.link.linker import WEIGHT_CALL
 from iree.jax.errors import CompileError
+from iree.jax.format.callbacks import Print
 from iree.jax.lowering import (
     callbacks,
     internals,
@@ -25,6 +26,7 @@ from iree.jax.lowering import (
 )
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.math.expand import expand
+from iree.jax.lowering.meshes import shard_map
 from iree.jax.lowering.primitives import rules_for, sizes, sparse, symbolic
 from iree.jax.lowering.primitives.registry import Unsupported
 from iree.jax.lowering.primitives.sliding import is_dynamic
@@ -32,14 +34,11 @@ from iree.jax.lowering.primitives.sliding import is_dynamic
 
 @dataclass(frozen=True)
 class Lowered:
-    """MLIR text, in which custom calls stand for `weights` by index.
-
-    `dropped` has the user's line for each debugging callback that was left out.
-    """
+    """MLIR text, in which custom calls stand for `weights` and `imports` by index."""
 
     stablehlo: str
     weights: list[Any]
-    dropped: list[str]
+    imports: list[callbacks.Callback | Print]
 
 
 _weight_p = core.Primitive("iree_jax_weight")
@@ -56,11 +55,6 @@ def _lower_weight(ctx: Any, *, index: int, aval: Any) -> Any:
 
 def lower(closed: Any, is_for_gpu: bool = False) -> Lowered:
     """Lowers a closed jaxpr. `main` keeps all of its arguments, used or not."""
-    if ref := next((jax.typeof(c) for c in closed.consts if isinstance(c, jax.Ref)), None):
-        raise CompileError(
-            f"The function closes over a jax.Ref, {ref}, which a module cannot share with Python. "
-            "Keep state in a Program, or read the Ref before exporting."
-        )
     try:
         closed = closed if is_for_gpu else sparse.with_known_patterns(closed)
     except Unsupported as error:
@@ -89,13 +83,16 @@ def lower(closed: Any, is_for_gpu: bool = False) -> Lowered:
             weights.append(array)
         return _load_weight(indices[id(array)], jax.typeof(array))
 
-    dropped: set[str] = set()
-    rules = rules_for(is_for_gpu) | callbacks.rules(dropped)
-    rules |= {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
-    saved = internals.primitives()["call_exported"]
-    rules[saved] = functools.partial(rules[saved], load_weight=load_saved_weight)
+    imports: list[callbacks.Callback | Print] = []
+    rules = rules_for(is_for_gpu)
     if is_dynamic(*closed.in_avals):
         rules |= symbolic.rules() | sizes.rules()
+    saved = internals.primitives()["call_exported"]
+    rules[saved] = functools.partial(rules[saved], load_weight=load_saved_weight)
+    if has_mesh := any(_has_mesh(equation) for jaxpr, _ in jaxprs for equation in jaxpr.eqns):
+        rules = {x: functools.partial(internals.lower_unsharded, rules[x]) for x in rules}
+    rules |= callbacks.rules(imports)
+    rules |= {_weight_p: _lower_weight, core.primitives.jit_p: lower_jit}
     main = jax.jit(lambda *args: evaluate(closed, *args), keep_unused=True)
     try:
         module = internals.lower_with_rules(main.trace(*closed.in_avals), rules)
@@ -103,6 +100,8 @@ def lower(closed: Any, is_for_gpu: bool = False) -> Lowered:
         raise _refusal(closed.jaxpr, error) from error
     reporting = bugs.reporting("the lowering", lambda: _last_frames(closed.jaxpr))
     with module.context, module.operation.location, reporting:
+        if has_mesh:
+            shard_map.unroll(module, module.operation.attributes["mhlo.num_partitions"].value)
         shardings.strip(module)
         if closed.effects:
             tokens.remove(module)
@@ -110,10 +109,12 @@ def lower(closed: Any, is_for_gpu: bool = False) -> Lowered:
         powers.simplify(module)
         expand(module)
     # As text: bytecode breaks when an operation's properties differ between the two StableHLOs.
-    text = module.operation.get_asm(enable_debug_info=True)
-    calls = _calls(closed.jaxpr, dropped.__contains__) if dropped else []
-    lines = [line for stack in calls for line in _user_line(stack)]
-    return Lowered(text, weights, lines or sorted(dropped))
+    return Lowered(module.operation.get_asm(enable_debug_info=True), weights, imports)
+
+
+def _has_mesh(equation: Any) -> bool:
+    shardings = (getattr(var.aval, "sharding", None) for var in equation.outvars)
+    return equation.primitive.name == "shard_map" or any(x and not x.mesh.empty for x in shardings)
 
 
 def _is_weight(const: Any) -> bool:
@@ -177,7 +178,6 @@ def _refusal(jaxpr: Any, error: Exception) -> CompileError:
         found, reason = _calls(jaxpr, error.primitive.__eq__), str(error)
         # If only some have symbolic sizes, the fault is with one of them.
         found.sort(key=lambda stack: not is_dynamic(*(v.aval for v in stack[0].invars)))
-        found = [stack for stack in found if not callbacks.is_check(stack[0].params)]
     else:
         found = _calls(jaxpr, lambda name: f"'{name}'" in str(error))
         reason = "it has no lowering rule"

@@ -100,7 +100,8 @@ def build(traced: Traced, chosen: Options, self_test: Sequence[Call] = ()) -> Ar
             for key, g in external.items()
         }
         values = (g.stored_value for g in embedded.values())
-        return Artifact(trailer.append(level, faster, values, self_test), manifest, arrays)
+        compiled = trailer.append(level, faster, values, self_test)
+        return Artifact(compiled, manifest, arrays, traced.imports.originals)
 
     return pipeline.build(builder.link, finish, baseline)
 
@@ -180,4 +181,5 @@ class _Builder:
             },
             readers=tuple(name for name in traced.procedures if not traced.writes_state(name)),
             argument_alignment=_ARGUMENT_ALIGNMENT if unit.is_for_cpu else None,
+            imports=tuple(traced.imports.declared),
         )

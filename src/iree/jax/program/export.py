@@ -10,7 +10,7 @@ import numpy as np
 
 from iree.jax.compiler.targets import Target
 from iree.jax.errors import SignatureError
-from iree.jax.program import build, oracle, program, symbols, tracing, values, variants
+from iree.jax.program import build, members, oracle, program, symbols, tracing, values, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.program import Program
 
@@ -126,7 +126,7 @@ def _takes(name: str, function: Any, args: Sequence[Any]) -> bool | None:
     except (TypeError, ValueError):
         return None
     if name in declared:
-        return name not in tracing.positional_names(function, len(args))[: len(args)]
+        return name not in members.positional_names(function, len(args))[: len(args)]
     return None if any(x.kind == x.VAR_KEYWORD for x in declared.values()) else False
 
 

@@ -6,11 +6,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import numpy as np
 
 from iree.jax.errors import Error, SignatureError
-from iree.jax.format import memory
+from iree.jax.format import identities, memory
 from iree.jax.format.arrays import Array, ArraySpec
-from iree.jax.program import artifact, build, fixed, values
+from iree.jax.program import artifact, build, cells, fixed, values
 from iree.jax.program.layout import Leaf, Loan, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
 from iree.jax.program.procedures import TracedProcedure
@@ -75,7 +76,7 @@ class Instance:
             self._collect_changes()
             if name not in self._loans:
                 current = self.current().declared
-                attribute = self._traced.layout.attributes[name]
+                attribute = self._traced.layout.outside[name]
                 tree = attribute.build(lambda _, slot: _read_only(current[slot.path].data, slot))
                 self._loans[name] = Loan(attribute, tree)
             return self._loans[name].tree
@@ -83,7 +84,7 @@ class Instance:
     def write(self, name: str, value: Any) -> None:
         with self._turn:
             self._collect_changes()
-            self._store(self._traced.layout.attributes[name].match(value))
+            self._store(self._traced.layout.outside[name].match(cells.as_values(value)))
 
     def bind(self, procedure: ProcedureDef, instance: Any) -> Callable[..., Any]:
         traced = self._traced.procedures[procedure.export_name]
@@ -121,7 +122,7 @@ class Instance:
         changes: dict[str, Array] = {}
         for leaf, new in pairs:
             if (slot := leaf.slot) is None:
-                if new is not leaf.constant:
+                if not (leaf.is_idle or _is_unchanged(leaf.constant, new)):
                     raise _immutable(leaf)
                 continue
             try:
@@ -132,7 +133,8 @@ class Instance:
                 if array.tobytes() != declared[slot.path].data.tobytes():
                     raise _immutable(leaf)
                 continue
-            is_partial = leaf.path not in edited and not given.issuperset(slot.places)
+            is_whole = len(slot.places) == 1 or given.issuperset(slot.places)
+            is_partial = leaf.path not in edited and not is_whole
             if is_partial or changes.setdefault(slot.path, array).tobytes() != array.tobytes():
                 raise SignatureError(
                     f"cannot store {leaf.path}: {' and '.join(slot.places)} are one Flax "
@@ -148,9 +150,19 @@ class Instance:
         else:
             self._executable.set_state(self._executable.get_state() | changes)
         for name in list(self._loans):
-            leaves = self._traced.layout.attributes[name].leaves
+            leaves = self._traced.layout.outside[name].leaves
             if any(leaf.slot and leaf.slot.path in changes for leaf in leaves):
                 del self._loans[name]
+
+
+def _is_unchanged(old: Any, new: Any) -> bool:
+    """Whether a constant has its value still, as a restored checkpoint's frozen leaf does."""
+    if old is new:
+        return True
+    if values.is_array(old) and values.is_array(new):
+        a, b = (np.asarray(values.unwrap_key(x)) for x in (old, new))
+        return (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
+    return identities.of(old) == identities.of(new)
 
 
 def _immutable(leaf: Leaf) -> SignatureError:

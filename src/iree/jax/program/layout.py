@@ -4,6 +4,7 @@ Each place in a Program has a global of its own, except that the places of one F
 one for as long as no procedure assigns something else to one of them.
 """
 
+import functools
 import sys
 import urllib.parse
 from collections import Counter
@@ -18,7 +19,8 @@ from jax.core import ShapedArray
 from iree.jax.errors import SignatureError
 from iree.jax.format.arrays import Array, ArraySpec, as_bytes
 from iree.jax.lowering import packing
-from iree.jax.program import values
+from iree.jax.program import cells, keras_objects, values
+from iree.jax.program.cells import Cell
 from iree.jax.program.members import GlobalDef
 
 
@@ -46,13 +48,15 @@ class Slot:
 class Leaf:
     """One place in an attribute: a name for a global, or else a Python constant.
 
-    `twin` is the path of the first place that starts in the same Flax variable, or its own.
+    `twin` is the path of the first place that starts in the same Flax variable, or its own. An
+    idle constant is a seed of Keras's that nothing draws from, so its value does not matter.
     """
 
     path: str
     twin: str
     slot: Slot | None
     constant: Any = None
+    is_idle: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,17 +129,20 @@ class Findings:
     """What earlier traces found that the procedures do, by path.
 
     `numbers` are the Python numbers that they store to. `groups` labels the places of a Flax
-    variable that they assign apart: only places with the same label stay one.
+    variable that they assign apart: only places with the same label stay one. `cells` are by their
+    holders' ids.
     """
 
     numbers: set[str] = field(default_factory=set)
     groups: dict[str, Hashable] = field(default_factory=dict)
+    cells: dict[int, Cell] = field(default_factory=dict)
 
 
 class Layout:
     def __init__(self, declared: Iterable[tuple[str, GlobalDef]], findings: Findings) -> None:
         self.findings = findings
         self.attributes: dict[str, Attribute] = {}
+        self.declared: dict[str, Any] = {}
         self._slots: dict[Hashable, Slot] = {}
         # By id. Each entry keeps its object alive, so that no other takes the id.
         self._first_places: dict[Hashable, tuple[Any, str]] = {}
@@ -146,7 +153,39 @@ class Layout:
                     f"{other} and {name} have the same export name, {definition.export_name!r}."
                 )
             self.attributes[name] = self._lay_out(name, definition)
-        self.slots = list(self._slots.values())
+            self.declared[name] = definition.captured_value
+        self.cells = {x: self._cell_slot(i, x) for i, x in enumerate(findings.cells.values())}
+        self.slots = [*self._slots.values(), *self.cells.values()]
+
+    @functools.cached_property
+    def outside(self) -> dict[str, Attribute]:
+        """The attributes as an instance shows them, with arrays in place of cells' holders."""
+        return {name: self._opened(attribute) for name, attribute in self.attributes.items()}
+
+    def _opened(self, attribute: Attribute) -> Attribute:
+        if not any(cells.has_holders(leaf.constant) for leaf in attribute.leaves):
+            return attribute
+        keyed, structure = jax.tree.flatten_with_path(
+            cells.opened(attribute.build(lambda leaf, _: leaf))
+        )
+        slots = {id(cell.holder): slot for cell, slot in self.cells.items()}
+
+        def leaf(path: str, value: Any) -> Leaf:
+            if isinstance(value, Leaf):
+                return value
+            if (slot := slots.get(id(value))) or not cells.is_holder(value):
+                return Leaf(path, path, slot, None if slot else value)
+            is_idle = keras_objects.is_variable(value) and keras_objects.is_seed(value)
+            return Leaf(path, path, None, cells.value_of(value), is_idle)
+
+        leaves = (leaf(attribute.name + jax.tree_util.keystr(keys), x) for keys, x in keyed)
+        return Attribute(attribute.name, structure, tuple(leaves))
+
+    def _cell_slot(self, number: int, cell: Cell) -> Slot:
+        value = cell.ref[...]
+        slot = self._slot(f"$cell{number}", cell.path, value, GlobalDef(value, True, True))
+        slot.places.append(cell.path)
+        return slot
 
     def holders(self, written: Collection[Slot]) -> dict[Slot, Slot]:
         """The slot that stores each one's data. Those that never change share equal data."""

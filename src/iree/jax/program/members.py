@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import jax
 
 from iree.jax.errors import SignatureError
-from iree.jax.program import fixed, symbols, values
+from iree.jax.program import cells, fixed, symbols, values
 from iree.jax.runtime.module import BACKING
 
 
@@ -125,7 +125,18 @@ def declare(name: str, value: Any) -> Any:
 def is_global_tree(tree: Any) -> bool:
     """Arrays and numbers are. So is a model with other leaves, such as functions, among them."""
     leaves = jax.tree.leaves(tree)
-    return any(map(values.is_array, leaves)) or all(isinstance(x, values.NUMBERS) for x in leaves)
+    has_arrays = any(values.is_array(x) or cells.has_holders(x) for x in leaves)
+    return has_arrays or all(isinstance(x, values.NUMBERS) for x in leaves)
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    """The names of the positional parameters, and made-up ones for any further arguments."""
+    try:
+        declared = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        declared = []
+    names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names + [f"args[{index}]" for index in range(count - len(names))]
 
 
 def _declare_function(name: str, function: Callable[..., Any]) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from iree.jax.errors import CompileError, first_line
 from iree.jax.format import identities
-from iree.jax.program import equations
+from iree.jax.program import equations, keras_objects
 from iree.jax.program.snapshots import Change, Snapshot
 from iree.jax.runtime.arguments import key_of
 
@@ -86,7 +86,7 @@ def trace(
     run = functools.partial(run, functools.partial(Arguments, procedure, snapshot))
     try:
         return _Inquiry(procedure, run, roots, snapshot).trace(avals)
-    except Exception as error:
+    except BaseException as error:
         if isinstance(error, CompileError) and snapshot.changes():
             # At another attempt, JAX would reuse its inner traces, and so hide the change.
             jax.clear_caches()
@@ -179,9 +179,9 @@ class _Inquiry:
     def _lost(self, path: str) -> CompileError:
         return CompileError(
             f"{self._procedure}() changes {path}, a Python object that a module cannot reach, so "
-            f"the update would be lost. {_USE_A_PROGRAM}, or return the new value. Keras "
-            "passes variables in and out with `stateless_call`, and the state of an RNN with "
-            "`initial_state` and `return_state`."
+            f"the update would be lost. {_USE_A_PROGRAM}, or return the new value."
+            + " A Keras model or optimiser must be built first."
+            * keras_objects.is_in_use()
         )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,10 +16,21 @@ from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format import identities, samples, trees
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import Parameter, Signature, Variant
-from iree.jax.lowering import internals, refs
+from iree.jax.lowering import internals, pallas, refs
 from iree.jax.lowering.lower import Lowered, lower
 from iree.jax.lowering.primitives.registry import is_key
-from iree.jax.program import fixed, members, mutations, state, symbols, values, variants
+from iree.jax.program import (
+    advice,
+    cells,
+    fixed,
+    keras_objects,
+    members,
+    mutations,
+    state,
+    symbols,
+    values,
+    variants,
+)
 from iree.jax.program.layout import Layout, Slot
 
 Body = Callable[[state.TracedState, dict[str, Any]], Any]
@@ -55,6 +67,7 @@ class TracedProcedure:
     functions: list[Function]
     trace_at: Callable[[Sequence[Array]], Trace]
     example_sizes: dict[str, int]
+    docstring: str
 
     @property
     def result_structure(self) -> Any:
@@ -72,9 +85,14 @@ class ProcedureTracer:
         static: Collection[str] = (),
         keyword_only: Collection[str] = (),
     ) -> None:
-        """`source` is the user's function or class, which `body` calls."""
+        """`source` is the user's function or class, which `body` calls. That has its docstring."""
         self._name, self._body, self._layout = name, body, layout
-        self._roots = {getattr(source, "__name__", type(source).__name__): source, **examples}
+        self._docstring = inspect.cleandoc(body.__doc__ or "")
+        is_model = keras_objects.is_owner(source)
+        title = "model" if is_model else getattr(source, "__name__", type(source).__name__)
+        self._roots = {title: source, **examples}
+        # An argument is no place for state.
+        self._owners = {title: source, **layout.declared}
         self._examples, self._keyword_only = examples, keyword_only
         self._dynamic = [key for key in examples if key not in static]
         self._untraced = {k: identities.to_record(x) for k, x in examples.items() if k in static}
@@ -112,7 +130,7 @@ class ProcedureTracer:
                 jax.tree.map(lambda x: x.update(shape=next(shapes)[: x.ndim]), self._avals)
             )
 
-        return TracedProcedure(signature, functions, trace_at, self._example_sizes)
+        return TracedProcedure(signature, functions, trace_at, self._example_sizes, self._docstring)
 
     def _function(self, name: str, sizes: dict[str, int]) -> Function:
         avals, constraints = symbols.substitute(self._avals, self._constraints, sizes)
@@ -154,6 +172,7 @@ class ProcedureTracer:
 
     def _trace(self, avals: list[Any]) -> Trace:
         outcomes: list[tuple[trees.Tree, Any, list[Slot]]] = []
+        finder = cells.Finder(self._layout.findings.cells, self._owners)
 
         def pure(
             watch: Callable[[dict[str, Any]], mutations.Arguments],
@@ -165,7 +184,8 @@ class ProcedureTracer:
             watched = watch(given)
             token = state.tracing.set(traced_state)
             try:
-                result = self._body(traced_state, {**self._examples, **given})
+                with finder.watching():
+                    result = self._body(traced_state, {**self._examples, **given})
             finally:
                 state.tracing.reset(token)
             stored = traced_state.finish()
@@ -176,9 +196,17 @@ class ProcedureTracer:
             outcomes.append((described, structure, list(stored)))
             return mutations.Outcome([*map(jnp.asarray, leaves), *stored.values()], edits)
 
-        inputs = [slot.aval for slot in self._layout.slots], avals
-        closed = mutations.trace(self._name, pure, inputs, self._roots)
-        return Trace(refs.refresh_loop_conditions(closed), *outcomes[0])
+        slots, by_cell = self._layout.slots, self._layout.cells
+        with finder.redirecting():
+            closed = mutations.trace(
+                self._name, pure, ([x.aval for x in slots], avals), self._roots
+            )
+        finder.add_refs(self._name, closed)
+        first = len(slots) - len(by_cell)
+        closed, written = cells.as_globals(closed, {x: i for i, x in enumerate(by_cell, first)})
+        closed = pallas.interpreted(refs.refresh_loop_conditions(closed))
+        result, structure, stored = outcomes[0]
+        return Trace(closed, result, structure, [*stored, *(by_cell[cell] for cell in written)])
 
     def _blames_sizes(self, error: Exception) -> bool:
         """Whether a failure is due to the sizes being symbolic. JAX has no one error for that."""
@@ -196,14 +224,24 @@ class ProcedureTracer:
 
     def _advice(self, error: Exception) -> CompileError:
         example = ", ".join(f"{name!r}: 8" for name in sorted(self.size_names))
-        advice = (
+        remedies = [
             f"To compile for listed sizes instead, use export(..., sizes=[{{{example}}}, ...])."
-        )
+        ]
+        guesses = advice.constraints(str(error), self._example_sizes)
+        if missing := next(filter(self._traces_with, guesses), None):
+            remedies.insert(0, f"It traces if you give the sizes constraints=[{missing!r}].")
         if isinstance(error, CompileError):
-            return CompileError(f"{error}\n  {advice}")
+            return CompileError("\n  ".join([str(error), *remedies]))
         headline = f"JAX cannot trace {self._name}() with symbolic sizes: {first_line(error)}"
         lines = messages.describe_raiser(error)
-        return CompileError("\n  ".join([headline, *lines, advice]))
+        return CompileError("\n  ".join([headline, *lines, *remedies]))
+
+    def _traces_with(self, constraint: str) -> bool:
+        with contextlib.suppress(Exception):
+            avals = symbols.constrained(self._avals, [*self._constraints, constraint])
+            self._lower(self._trace(avals), jax.enable_x64.value, is_for_gpu=False)
+            return True
+        return False
 
 
 def _are_equal(a: Any, b: Any) -> bool:

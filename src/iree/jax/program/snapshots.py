@@ -70,6 +70,7 @@ class Snapshot:
         self._internal_prefixes: list[str] = []
         # The objects are kept alive, so that no other takes an id.
         self.seen: dict[int, Any] = {}
+        self.paths: dict[int, str] = {}
         # The first is what is exported. Its code is the user's own, even if it is installed.
         first = next(iter(roots.values()), None)
         is_code = issubclass(type(first), type | types.FunctionType)
@@ -82,7 +83,7 @@ class Snapshot:
                 and id(value) not in self.seen
                 and id(value) not in skipped
             ):
-                self.seen[id(value)] = value
+                self.seen[id(value)], self.paths[id(value)] = value, path
                 self._visit(path, value)
 
     def changes(self) -> list[Change]:

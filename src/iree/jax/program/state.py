@@ -16,14 +16,11 @@ from jax.extend import core
 from iree.jax.errors import SignatureError
 from iree.jax.lowering.primitives.registry import is_key
 from iree.jax.program import values
+from iree.jax.program.cells import Retrace
 from iree.jax.program.layout import Attribute, Change, Layout, Leaf, Loan, Slot
 from iree.jax.program.members import ProcedureDef
 
 tracing: contextvars.ContextVar["TracedState"] = contextvars.ContextVar("tracing")
-
-
-class Retrace(BaseException):
-    """The layout's findings have grown, so the program must be laid out and traced again."""
 
 
 class _ScopedLoan(Loan):

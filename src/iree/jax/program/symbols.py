@@ -52,9 +52,14 @@ def in_one_scope(avals: Any) -> tuple[Any, tuple[str, ...]]:
     constraints = list(dict.fromkeys(c for scope in scopes for c in internals.constraints(scope)))
     # One scope stays as it is, since the program may close over its sizes.
     if len(scopes) > 1:
-        shapes = jax.tree.map(lambda aval: ", ".join(map(str, aval.shape)), avals)
-        avals = with_shapes(avals, shapes, constraints)
+        avals = constrained(avals, constraints)
     return avals, _bearing(_without_definitions(constraints), names_in(avals))
+
+
+def constrained(avals: Any, constraints: Sequence[str]) -> Any:
+    """The same types in a new scope, which has these constraints."""
+    shapes = jax.tree.map(lambda aval: ", ".join(map(str, aval.shape)), avals)
+    return with_shapes(avals, shapes, constraints)
 
 
 def example_sizes(avals: Any) -> dict[str, int]:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import inspect
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,9 @@ from iree.jax.errors import CompileError, Error, SignatureError, first_line
 from iree.jax.format.arrays import Array, ArraySpec, frozen
 from iree.jax.lowering import internals, packing
 from iree.jax.lowering.lower import Lowered
-from iree.jax.program import fixed, state, values, variants
+from iree.jax.program import fixed, members, state, values, variants
+from iree.jax.program.cells import Retrace
+from iree.jax.program.imports import Imports
 from iree.jax.program.layout import Findings, Layout, Slot
 from iree.jax.program.members import ClassInfo, ProcedureDef
 from iree.jax.program.procedures import ProcedureTracer, TracedProcedure
@@ -34,6 +35,7 @@ class Traced:
     globals: tuple[Global, ...]
     procedures: dict[str, TracedProcedure]
     code: tuple[Procedure, ...]
+    imports: Imports
 
     @property
     def state_specs(self) -> dict[str, ArraySpec]:
@@ -69,7 +71,12 @@ class Traced:
             for weight, symbol in zip(function.lowered.weights, old.weights, strict=True)
         }
         code = tuple(
-            dataclasses.replace(old, stablehlo=new.stablehlo, weights=_declare(new, constants))
+            dataclasses.replace(
+                old,
+                stablehlo=new.stablehlo,
+                weights=_declare(new, constants),
+                imports=self.imports.symbols(new.imports),
+            )
             for old, new in zip(self.code, (x.lower_for_gpu() for x in functions), strict=True)
         )
         by_symbol |= {global_.symbol: global_ for global_ in constants.values()}
@@ -94,7 +101,7 @@ def trace_program(info: ClassInfo, sizes: variants.Listing = ()) -> Traced:
             )
             for name, procedure in info.export_functions
         ]
-        with contextlib.suppress(state.Retrace):
+        with contextlib.suppress(Retrace):
             return _assemble(info.export_name, False, layout, tracers, sizes)
 
 
@@ -104,6 +111,7 @@ def _as_body(cls: type, procedure: ProcedureDef) -> Callable[..., Any]:
         vars(receiver)[BACKING] = traced_state
         return procedure.callable(receiver, *arguments.values())
 
+    body.__doc__ = procedure.callable.__doc__
     return body
 
 
@@ -115,7 +123,7 @@ def trace_function(
     static_argnames: Collection[str] = (),
     sizes: variants.Listing = (),
 ) -> Traced:
-    names = positional_names(function, len(args))
+    names = members.positional_names(function, len(args))
     if twice := [name for name in names[: len(args)] if name in kwargs]:
         raise SignatureError(f"main(): argument {twice[0]} was given twice.")
     examples = dict(zip(names, args, strict=False))
@@ -138,10 +146,16 @@ def trace_function(
         positional = [arguments[name] for name in names[: len(args)]]
         return function(*positional, **{name: arguments[name] for name in kwargs})
 
+    # That of a model's class would not describe the call.
+    body.__doc__ = function.__doc__ if inspect.isroutine(inspect.unwrap(function)) else None
+
     def trace(examples: Mapping[str, Any]) -> Traced:
-        layout = Layout([], Findings())
-        tracer = ProcedureTracer("main", body, function, layout, examples, static, keyword_only)
-        return _assemble("module", True, layout, [tracer], sizes)
+        findings = Findings()
+        while True:
+            layout = Layout([], findings)
+            tracer = ProcedureTracer("main", body, function, layout, examples, static, keyword_only)
+            with contextlib.suppress(Retrace):
+                return _assemble("module", True, layout, [tracer], sizes)
 
     dynamic = {name: example for name, example in examples.items() if name not in static}
     try:
@@ -165,16 +179,6 @@ def _blame_other_arguments(examples: Mapping[str, Any], error: Exception) -> Non
             ) from error
 
 
-def positional_names(function: Callable[..., Any], count: int) -> list[str]:
-    """The names of the positional parameters, and made-up ones for any further arguments."""
-    try:
-        declared = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        declared = []
-    names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return names + [f"args[{index}]" for index in range(count - len(names))]
-
-
 def _assemble(
     name: str,
     is_function: bool,
@@ -188,7 +192,7 @@ def _assemble(
     functions = [function for procedure in procedures for function in procedure.functions]
     weights: dict[int, Global] = {}
     written = {slot for function in functions for slot in function.trace.writes}
-    holders = layout.holders(written)
+    holders, imports = layout.holders(written), Imports()
     code = tuple(
         Procedure(
             function.variant.signature,
@@ -196,16 +200,15 @@ def _assemble(
             reads=[holder.symbol for holder in holders.values()],
             writes=[slot.symbol for slot in function.trace.writes],
             weights=_declare(function.lowered, weights),
+            imports=imports.symbols(function.lowered.imports),
         )
         for function in functions
     )
     stored = dict.fromkeys(holders.values())
     declared = [Global(s.symbol, s.path, s.spec, s.initial, s in written) for s in stored]
-    if dropped := dict.fromkeys(x for function in functions for x in function.lowered.dropped):
-        headline = "A module has no Python, so jax.debug.print and jax.debug.callback are dropped:"
-        warnings.warn("\n  ".join([headline, *dropped]), stacklevel=1)
     by_name = {procedure.signature.name: procedure for procedure in procedures}
-    return Traced(name, is_function, layout, holders, (*declared, *weights.values()), by_name, code)
+    globals_ = *declared, *weights.values()
+    return Traced(name, is_function, layout, holders, globals_, by_name, code, imports)
 
 
 def _declare(lowered: Lowered, constants: dict[int, Global]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from iree.jax.errors import CheckError, Error
 from iree.jax.format import checks, frames, memory, stops
 from iree.jax.format.arrays import ALIGNMENT, Array, ArraySpec
-from iree.jax.runtime import interrupts
+from iree.jax.runtime import callbacks, interrupts
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.device import IREE_ERRORS, Device
 from iree.jax.runtime.loans import Loan
@@ -79,6 +79,7 @@ class Caller:
         except BaseException as error:
             # Work that is still queued may read the arguments.
             self._shortcuts, self._failed_arguments = {}, arrays if self._last_loans else ()
+            callbacks.raise_failure()
             if not isinstance(error, (*IREE_ERRORS, MemoryError)):
                 raise
             if (message := checks.message_in(str(error))) is not None:

@@ -1,7 +1,7 @@
 """A module's code, and the contexts of IREE's VM that run it. Each context has its own globals."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from iree.jax.errors import ArtifactError, first_line
 from iree.jax.format import envelope, frames, memory
 from iree.jax.format.arrays import ArraySpec, aligned
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest
-from iree.jax.runtime import cpu, interrupts
+from iree.jax.runtime import callbacks, cpu, interrupts
 from iree.jax.runtime.binding import VERSION, rt
 from iree.jax.runtime.calls import Caller, Sharing
 from iree.jax.runtime.device import IREE_ERRORS, Device, open_device
@@ -37,8 +37,14 @@ class Code:
     """What all contexts of a module share. `source` names it in errors."""
 
     def __init__(
-        self, data: bytes, manifest: Manifest, weights: rt.ParameterIndex | None, source: str
+        self,
+        data: bytes,
+        manifest: Manifest,
+        weights: rt.ParameterIndex | None,
+        source: str,
+        handlers: Mapping[int, callbacks.Handler],
     ) -> None:
+        self._handlers = handlers
         self._manifest, self._weights, self._source = manifest, weights, source
         with self._loading():
             with envelope.trailer_of(data, source) as trailer:
@@ -52,6 +58,9 @@ class Code:
             modules = [rt.create_hal_module(Device.instance, device.hal)]
             if self._weights is not None:
                 modules.append(parameters_module(self._weights, device))
+            if imports := self._manifest.imports:
+                served = callbacks.serving(imports, self._handlers, device)
+                modules.append(callbacks.host_module(served))
             vm = rt.VmContext(Device.instance, [*modules, self.module])
             flags = interrupts.Flags(vm, self.module, device)
             if lend := device.has_workers and self.module.lookup_function(frames.LEND_FUNCTION):

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from iree.jax.errors import ArtifactError, Error, OptionError
 from iree.jax.format.arrays import Array
 from iree.jax.format.manifest import GET_STATE_FUNCTION, SET_STATE_FUNCTION, Manifest, Signature
-from iree.jax.runtime import cpu, forks, threads
+from iree.jax.runtime import callbacks, cpu, forks, threads
 from iree.jax.runtime.arguments import chooser
 from iree.jax.runtime.binding import rt
 from iree.jax.runtime.calls import Call
@@ -37,8 +37,10 @@ class Executable:
         device: str | None,
         source: str,
         workers: int | None = None,
+        functions: callbacks.Functions | None = None,
+        originals: Mapping[int, callbacks.Handler] = {},
     ) -> None:
-        """`source` names the module in errors."""
+        """`source` names the module in errors. The last two serve its callbacks."""
         target = manifest.target
         cpu.check_can_run(target, source)
         if device is not None and not str(device).startswith(target.driver.partition("-")[0]):
@@ -49,12 +51,16 @@ class Executable:
         self.manifest, self.state_specs = manifest, manifest.state
         self._uri, self._source = str(device or target.driver), source
         self._workers = None if workers is None else threads.count(workers)
-        self._code = Code(data, manifest, weights, source)
-        self._turn = threading.Lock()
+        handlers = callbacks.bind(manifest.imports, functions or {}, source, originals)
+        self._code = Code(data, manifest, weights, source, handlers)
+        self._turn = self._new_turn()
         self._writes, self._is_writing = 0, False
         self._context: Context | None = None
         self._start()
         forks.notify(self)
+
+    def _new_turn(self) -> "callbacks.Turn | threading.Lock":
+        return callbacks.Turn(self._source) if self.manifest.imports else threading.Lock()
 
     def _start(self) -> Context:
         try:
@@ -78,7 +84,7 @@ class Executable:
         if self.device.has_workers or self._turn.locked():
             forks.abandon((self._context, self._replicas))
             self._context, self._replicas = None, []
-        self._turn, self._is_writing = threading.Lock(), False
+        self._turn, self._is_writing = self._new_turn(), False
 
     def _restart(self, *, needs_state: bool = True) -> Context:
         if needs_state and self.manifest.state and self._writes:

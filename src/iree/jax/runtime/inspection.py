@@ -1,12 +1,13 @@
 """`inspect`, and the records that it returns."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from iree.jax.errors import SignatureError
 from iree.jax.format import envelope, files, samples, trees
 from iree.jax.format.arrays import Array, ArraySpec
+from iree.jax.format.callbacks import Callback
 from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
 from iree.jax.runtime import arguments, weights
@@ -67,6 +68,15 @@ _SIGNATURE = "$signature"
 
 
 @dataclass(frozen=True)
+class CallbackInfo:
+    """A function for `load` to bind. `signatures` has each way in which it is called, as text."""
+
+    name: str
+    signatures: tuple[str, ...]
+    is_required: bool
+
+
+@dataclass(frozen=True)
 class ModuleInfo:
     """What a saved module says about itself. `weights_file` is None if it needs none.
 
@@ -86,6 +96,7 @@ class ModuleInfo:
     producer: dict[str, str]
     cpu_levels: tuple[tuple[str, ...], ...] = ()
     has_self_test: bool = False
+    callbacks: dict[str, CallbackInfo] = field(default_factory=dict)
 
 
 def inspect(path: StrPath) -> ModuleInfo:
@@ -113,7 +124,16 @@ def inspect(path: StrPath) -> ModuleInfo:
         producer=manifest.producer,
         cpu_levels=levels,
         has_self_test=has_self_test,
+        callbacks=_callbacks([x for x in manifest.imports if isinstance(x, Callback)]),
     )
+
+
+def _callbacks(found: Sequence[Callback]) -> dict[str, CallbackInfo]:
+    by_name = {x.name: [y for y in found if y.name == x.name] for x in found}
+    return {
+        name: CallbackInfo(name, tuple(map(str, calls)), any(x.is_required for x in calls))
+        for name, calls in by_name.items()
+    }
 
 
 def _procedure(signature: Signature, writes_state: bool) -> ProcedureInfo:

@@ -11,6 +11,7 @@ from iree.jax.format.files import StrPath
 from iree.jax.format.manifest import Signature
 from iree.jax.runtime import pairs, weights
 from iree.jax.runtime.arguments import flattener
+from iree.jax.runtime.callbacks import Functions
 from iree.jax.runtime.executable import Executable
 
 # Where a Module or a Program's instance keeps what stands behind it. No procedure has this name.
@@ -63,6 +64,7 @@ def load(
     *,
     check_weights: bool = True,
     threads: int | None = None,
+    callbacks: Functions | None = None,
 ) -> Module:
     """Loads a module that `Artifact.save` wrote, maps its weights, and checks every byte of both.
 
@@ -72,8 +74,9 @@ def load(
             damage to them goes unnoticed.
         threads: The number of workers on a CPU. With 1, a call runs on its caller's thread. The
             default is IREE_JAX_THREADS, or else the cores that affinity and the cgroup allow.
+        callbacks: The functions that the program calls back, by name. `inspect` lists them.
     """
     path = files.as_path(path)
     open_weights = partial(weights.open_beside, check=check_weights, workers=threads)
     data, manifest, index = pairs.read(path, open_weights)
-    return Module(Executable(data, manifest, index, device, str(path), threads))
+    return Module(Executable(data, manifest, index, device, str(path), threads, callbacks))

@@ -14,6 +14,7 @@ from iree.jax.format.arrays import Array
 from iree.jax.format.files import StrPath
 from iree.jax.runtime import archives, cpu, iree_profiler, pairs, weights
 from iree.jax.runtime.arguments import choose_function, flatten_call
+from iree.jax.runtime.callbacks import Functions
 from iree.jax.runtime.contexts import Context
 from iree.jax.runtime.executable import Executable
 from iree.jax.runtime.iree_profiler import CALLS
@@ -39,18 +40,19 @@ def profile(
     device: str | None = None,
     *,
     threads: int | None = None,
+    callbacks: Functions | None = None,
 ) -> list[KernelTime]:
     """Times the kernels of a saved module's procedure, and returns the slowest first.
 
     It makes ten calls with these keyword arguments, from the first state.
-    `device` and `threads` are as for `load`.
+    `device`, `threads` and `callbacks` are as for `load`.
     """
     path = files.as_path(path)
     data, manifest, file = pairs.read(path, lambda module, _, id_: weights.file_beside(module, id_))
     with file or contextlib.nullcontext():
         # Loading makes all the checks that IREE's tool does not.
         index = archives.mapped(file, manifest.weights) if file else None
-        executable = Executable(data, manifest, index, device, str(path), threads)
+        executable = Executable(data, manifest, index, device, str(path), threads, callbacks)
         signatures = {signature.name: signature for signature in manifest.procedures}
         if procedure not in signatures:
             raise SignatureError(f"{path} has no procedure {procedure!r}.")

@@ -7,14 +7,17 @@ from iree.jax.format import envelope, files, trees
 from iree.jax.format.answers import Answer, Call, Report
 from iree.jax.format.arrays import Array
 from iree.jax.runtime import pairs, weights
+from iree.jax.runtime.callbacks import Functions
 from iree.jax.runtime.executable import Executable
 
 
-def self_test(path: files.StrPath, device: str | None = None) -> Report:
+def self_test(
+    path: files.StrPath, device: str | None = None, *, callbacks: Functions | None = None
+) -> Report:
     """Tests a module that was exported with `self_test=True`, on this machine and without JAX.
 
     It checks every byte of the module and its weights. Then it makes the stored calls on a copy of
-    its own, and compares the results with JAX's. `device` is as for `load`.
+    its own, and compares the results with JAX's. The other arguments are as for `load`.
     """
     path = files.as_path(path)
     try:
@@ -25,7 +28,8 @@ def self_test(path: files.StrPath, device: str | None = None) -> Report:
         calls = trailer.calls()
     if not calls:
         raise ArtifactError(f"{path} has no self-test. Export it with self_test=True.")
-    return replay(Executable(data, manifest, index, device, str(path)), calls, len(calls))
+    executable = Executable(data, manifest, index, device, str(path), None, callbacks)
+    return replay(executable, calls, len(calls))
 
 
 def replay(executable: Executable, calls: Iterable[Call], count: int) -> Report:

@@ -34,13 +34,13 @@ static int64_t padded(Model *m, int64_t size) {
 
 /* Makes room for the arena, and after it for the stand-ins. The arguments come first in `arrays`.
  * No step allocates, so a call that lacks memory has changed nothing. Nor has one that fails a
- * check, as all its results get stand-ins. */
+ * check or a callback, as all its results get stand-ins. */
 HELPER int enter(Model *m, int64_t arena_size, Array *arrays, size_t arguments, size_t count,
-                 bool has_checks) {
+                 bool may_fail) {
   int64_t end = arena_size;
   for (size_t i = 0; i != count; i++) {
     bool is_result = i >= arguments;
-    bool is_direct = !(is_result && has_checks) &&
+    bool is_direct = !(is_result && may_fail) &&
                      !needsStandIn(&arrays[i], is_result, arrays, count);
     arrays[i].data = is_direct ? (void *)(uintptr_t)arrays[i].given : NULL;
     if (!is_direct) end = add(m, end, padded(m, arrays[i].size));

@@ -22,9 +22,10 @@ static void runTask(void *argument, size_t workgroup) {
 }
 
 HELPER void launch(Model *m, Kernel *kernel, int64_t workgroups, const Word *arguments) {
-  if (m->parallel_for && workgroups > 1) {
+  if (m->hooks.parallel_for && workgroups > 1) {
     swapFloatMode(m->callers_mode);
-    m->parallel_for(m->context, runTask, &(Work){kernel, arguments}, (size_t)workgroups);
+    Work work = {kernel, arguments};
+    m->hooks.parallel_for(m->hooks.parallel_for_context, runTask, &work, (size_t)workgroups);
     swapFloatMode(kernelsMode);
     return;
   }

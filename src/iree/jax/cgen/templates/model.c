@@ -47,11 +47,16 @@ typedef struct {
 static const Level levels[] = {
 @levels@};
 
+/* The functions that the user has set. */
+typedef struct {
+  @name@_parallel_for_t *parallel_for;
+  void *parallel_for_context;
+@hooks@} Hooks;
+
 struct @name@_instance {
   const Level *level;
   Error error;
-  @name@_parallel_for_t *parallel_for;
-  void *context;
+  Hooks hooks;
   Block globals, workspace, own_weights, results;
   const uint8_t *weights;
   FloatMode callers_mode;
@@ -67,9 +72,26 @@ static const int64_t weightsSize = @weights_size@;
 
 @checksum.c@
 @weights.c@
-/* ---- Calls ---- */
+@print.c@/* ---- Calls ---- */
 
-enum { argumentError = @NAME@_ERROR_ARGUMENT, checkError = @NAME@_ERROR_CHECK };
+enum {
+  argumentError = @NAME@_ERROR_ARGUMENT,
+  checkError = @NAME@_ERROR_CHECK,
+  callbackError = @NAME@_ERROR_CALLBACK
+};
+
+/* The user's function runs in the caller's floating-point mode. */
+#define CALL_BACK(m, name, function, ...)                                          \
+  do {                                                                             \
+    if (!function) break;                                                          \
+    swapFloatMode(m->callers_mode);                                                \
+    int64_t code = function(__VA_ARGS__);                                          \
+    swapFloatMode(kernelsMode);                                                    \
+    if (code)                                                                      \
+      return FAIL(m, callbackError, "The callback ", name, " returned ",           \
+                  code < 0 ? "-" : "",                                             \
+                  inDecimal((uint64_t)(code < 0 ? -code : code), (Digits){0}), "."); \
+  } while (0)
 
 HELPER int require(Model *m, bool holds, const char *message) {
   return holds ? 0 : FAIL(m, argumentError, message);
@@ -157,7 +179,7 @@ const Error *@name@_last_error(const Model *m) {
 
 void @name@_set_parallel_for(Model *m, @name@_parallel_for_t *parallel_for, void *context) {
   if (!m) return;
-  m->parallel_for = parallel_for;
-  m->context = context;
+  m->hooks.parallel_for = parallel_for;
+  m->hooks.parallel_for_context = context;
 }
-@self_test.c@@appendix@
+@setters@@self_test.c@@appendix@

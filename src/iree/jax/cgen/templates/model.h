@@ -26,7 +26,8 @@ enum {
   @NAME@_ERROR_CPU = 4,      /* This processor lacks instructions that the kernels use. */
   @NAME@_ERROR_STATE = 5,    /* Reserved. A call that fails leaves the state as it was. */
   @NAME@_ERROR_INTERNAL = 6, /* Reserved. */
-  @NAME@_ERROR_CHECK = 7     /* One of the program's own checks failed. */
+  @NAME@_ERROR_CHECK = 7,    /* One of the program's own checks failed. */
+  @NAME@_ERROR_CALLBACK = 9  /* A callback is not set, or has failed. */
 };
 
 typedef struct {
@@ -53,8 +54,9 @@ const @name@_error_t *@name@_last_error(const @name@_t *);
 typedef void @name@_task_t(void *work, size_t i);
 typedef void @name@_parallel_for_t(void *context, @name@_task_t *task, void *work, size_t count);
 void @name@_set_parallel_for(@name@_t *, @name@_parallel_for_t *parallel_for, void *context);
-@self_test.h@
-/* The procedures. Each returns 0, or an error from above and then no usable results. */
+@print.h@@callbacks@@self_test.h@
+/* The procedures. Each returns 0, or an error from above and then no usable results.
+ * A macro that ends in _SIZE is the length of an array in C, and one in _DIM0 that of an axis. */
 
 @procedures@
 

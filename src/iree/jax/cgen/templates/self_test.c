@@ -53,7 +53,7 @@ int @name@_self_test(Model *m) {
   if (!twin) return FAIL(m, @NAME@_ERROR_MEMORY, noInstance);
   twin->level = m->level;
   twin->weights = m->weights;
-  @name@_set_parallel_for(twin, m->parallel_for, m->context);
+  twin->hooks = m->hooks;
   if (!setUp(twin)) runSelfTest(twin);
   m->error = twin->error;
   @name@_destroy(twin);

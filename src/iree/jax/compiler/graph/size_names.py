@@ -18,6 +18,7 @@ from iree.jax.compiler.ir.polynomials import Polynomial
 from iree.jax.compiler.ir.table import Trait
 from iree.jax.compiler.kernels import calls
 from iree.jax.compiler.link import size_values
+from iree.jax.compiler.link.imports import IMPORT_CALL
 from iree.jax.compiler.link.size_checks import SAME_SHAPE, SYMBOLIC_SIZES
 from iree.jax.format import sizes
 
@@ -79,8 +80,7 @@ class _Namer:
         if op.name == "stablehlo.get_dimension_size" and (known := self._elements(op.result)):
             op.result.replace_all_uses_with(self._array(known, op.result))
         if size_values.HELD_SIZE in op.attributes:
-            text = op.attributes[size_values.HELD_SIZE].value
-            size = size_values.evaluate(text, self._variables, polynomials.apply)
+            size = self._evaluate(op.attributes[size_values.HELD_SIZE].value)
             op.result.replace_all_uses_with(self._array([size], op.result))
         if op.name in (WHILE, *BRANCHES):
             for block in (region.blocks[0] for region in op.regions):
@@ -97,6 +97,9 @@ class _Namer:
             self._name_operands(op, len(op.operands) - 1)
         elif op.name in _FIRST_SIZE and (is_dynamic or op.name != "stablehlo.dynamic_slice"):
             self._name_operands(op, _FIRST_SIZE[op.name])
+
+    def _evaluate(self, text: str) -> Size:
+        return size_values.evaluate(text, self._variables, polynomials.apply)
 
     def _name_operands(self, op: ir.Operation, first: int) -> None:
         for index in range(first, len(op.operands)):
@@ -145,6 +148,9 @@ class _Namer:
         if ops.is_call_to(op, calls.KERNEL_CALL):
             listed = iter((self._elements(op.operands[-1]) or [])[1:])
             return [[next(listed, n) if n < 0 else n for n in x.type.shape] for x in op.results]
+        if ops.is_call_to(op, IMPORT_CALL):
+            found = (self._evaluate(text.value) for text in op.attributes["sizes"])
+            return [[next(found) if n < 0 else n for n in x.type.shape] for x in op.results]
         if op.name in _KEEP_SHAPES:
             # A bitcast to another width adds or drops a last axis.
             known = (ops.shape(x) for x in op.operands if ops.is_named(x))

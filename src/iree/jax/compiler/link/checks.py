@@ -2,13 +2,15 @@
 
 The status is an ordinary array, so a loop with checks can still become one kernel. It is 0, or the
 number of the first message that was raised. Once it is set no loop goes on, since a check may be
-all that ends one.
+all that ends one. The host also reads it before each callback, which must not see what follows
+from a failed check.
 """
 
 from iree.compiler import ir
 
 from iree.jax.compiler.ir import control_flow, ops, size_math, stablehlo
 from iree.jax.compiler.ir.control_flow import BRANCHES, WHILE
+from iree.jax.compiler.link.imports import IMPORT_CALL
 
 # Raises the one of its `messages` that its int32 operand numbers. Its results are never computed.
 RAISE_CALL = "iree_jax.raise"
@@ -45,10 +47,9 @@ def _lower(function: ir.Operation) -> None:
         return
     control_flow.forward_unchanged_values(function)
     for loop in ops.find(function, WHILE):
-        # A loop's test could not pass the status on.
-        if any(
-            ops.find_calls(op.operation, _CHECK_CALL) for op in loop.regions[0].blocks[0].operations
-        ):
+        # A loop's test could not pass the status on, or read it before a callback.
+        test = [op.operation for op in loop.regions[0].blocks[0].operations]
+        if any(ops.find_calls(op, name) for op in test for name in (_CHECK_CALL, IMPORT_CALL)):
             control_flow.rotate(loop)
     body = function.regions[0].blocks[0]
     operations = [op.operation for op in body.operations]
@@ -63,8 +64,9 @@ def _lower(function: ir.Operation) -> None:
         "has_side_effect": ir.BoolAttr.get(True),
         "messages": ir.ArrayAttr.get(list(map(ir.StringAttr.get, threader.numbers))),
     }
-    with ir.InsertionPoint(end), end.location:
-        ir.Operation.create("stablehlo.custom_call", [], [status], attributes)
+    for later, known in (*threader.before_callbacks, (end, status)):
+        with ir.InsertionPoint(later), later.location:
+            ir.Operation.create("stablehlo.custom_call", [], [known], attributes)
 
 
 def _make_conditional(call: ir.Operation) -> None:
@@ -94,6 +96,7 @@ class _Threader:
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
+        self.before_callbacks: list[tuple[ir.Operation, ir.Value]] = []
         self._may_have_failed = False
 
     def run(self, block: ir.Block, status: ir.Value, end: ir.Operation | None = None) -> ir.Value:
@@ -105,6 +108,8 @@ class _Threader:
                 with ir.InsertionPoint(op), op.location:
                     status = self._check(op, status)
                 op.erase()
+            elif ops.is_call_to(op, IMPORT_CALL) and self._may_have_failed:
+                self.before_callbacks.append((op, status))
             elif op.name == WHILE or op.name in BRANCHES:
                 with ir.InsertionPoint(op), op.location:
                     status = self._control_flow(op, status)

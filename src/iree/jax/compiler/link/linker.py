@@ -10,6 +10,7 @@ from iree.jax.compiler.ir import globals as globals_
 from iree.jax.compiler.ir import ops
 from iree.jax.compiler.ir.globals import Global
 from iree.jax.compiler.link import size_checks, subroutines
+from iree.jax.compiler.link.imports import IMPORT_CALL
 from iree.jax.errors import CompileError
 from iree.jax.format import manifest
 
@@ -22,7 +23,8 @@ class Procedure:
     """A StableHLO module whose `main` is pure.
 
     `main` takes the signature's size variables, the values of `reads`, and the arguments. It
-    returns the results and the new values of `writes`. All three lists hold symbols of globals.
+    returns the results and the new values of `writes`. These and `weights` are symbols of
+    globals, and `imports` those of the host's functions.
     """
 
     signature: manifest.Signature
@@ -30,6 +32,7 @@ class Procedure:
     reads: Sequence[str]
     writes: Sequence[str]
     weights: Sequence[str]
+    imports: Sequence[str]
 
 
 class Linker:
@@ -70,6 +73,9 @@ class Linker:
     def add_procedure(self, procedure: Procedure) -> None:
         signature = procedure.signature
         function = self.add_function(signature.name, procedure.stablehlo, procedure.weights)
+        for call in ops.find_calls(function, IMPORT_CALL):
+            name = procedure.imports[call.attributes["index"].value]
+            call.attributes["name"] = ir.StringAttr.get(name)
         body, returned = function.regions[0].blocks[0], ops.terminator(function.regions[0])
         with ir.InsertionPoint.at_block_begin(body), function.location:
             size_checks.bind(signature, function)

@@ -8,7 +8,7 @@ import collections
 from collections.abc import Iterable
 
 from iree.jax.compiler.plan import steps
-from iree.jax.compiler.plan.steps import Branch, Buffer, Check, Copy, Loop, Procedure, Role, Step
+from iree.jax.compiler.plan.steps import Branch, Buffer, Copy, Loop, Procedure, Role, Step
 
 
 class Liveness:
@@ -81,7 +81,7 @@ class Liveness:
         return live
 
     def _read(self, step: Step) -> tuple[Buffer, ...]:
-        return (step.status, *self._state) if isinstance(step, Check) else steps.read(step)
+        return *steps.read(step), *(self._state if steps.may_fail(step) else ())
 
     def _become(self, live: set[Buffer]) -> None:
         self._end([x for x in self._live if x not in live])

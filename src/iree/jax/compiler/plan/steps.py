@@ -122,7 +122,7 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Callback:
-    """Calls a function that the module imports."""
+    """Calls a function that the module imports, which may fail the call as a check does."""
 
     name: str
     operands: tuple[Port, ...]
@@ -261,6 +261,10 @@ def walk(steps: Steps) -> Iterator[Step]:
         yield step
         for block in blocks(step):
             yield from walk(block)
+
+
+def may_fail(step: Step) -> bool:
+    return isinstance(step, Check | Callback)
 
 
 def read(step: Step) -> tuple[Buffer, ...]:

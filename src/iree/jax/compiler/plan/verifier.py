@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from iree.jax.compiler.plan import steps
 from iree.jax.compiler.plan.placing import Placement
-from iree.jax.compiler.plan.steps import Branch, Buffer, Check, Copy, Loop, Procedure, Role, Step
+from iree.jax.compiler.plan.steps import Branch, Buffer, Copy, Loop, Procedure, Role, Step
 
 _GIVEN = Role.ARGUMENT, Role.DONATED, Role.CONSTANT, Role.STATE, Role.STOP_FLAG
 _READ_ONLY = Role.ARGUMENT, Role.CONSTANT, Role.STOP_FLAG
@@ -59,11 +59,11 @@ class _Verifier:
                 intact = self._loop(step, intact)
                 continue
             self._read(steps.read(step), intact)
+            if steps.may_fail(step):
+                self._require(not self._state & ~intact, "a check comes after the state changes")
             if isinstance(step, Branch):
                 outcomes = [self._block(arm, intact) for arm in step.arms]
                 intact = functools.reduce(operator.and_, outcomes)
-            elif isinstance(step, Check):
-                self._require(not self._state & ~intact, "a check comes after the state changes")
             else:
                 intact = self._write(step, intact)
         return intact

@@ -21,6 +21,7 @@ from iree.jax.compiler.ir.polynomials import Size
 from iree.jax.compiler.kernels import calls, gpu, native
 from iree.jax.compiler.link import checks, imports
 from iree.jax.compiler.link.size_checks import SYMBOLIC_SIZES
+from iree.jax.compiler.machines import C_DRIVER
 from iree.jax.compiler.plan import sizes
 from iree.jax.compiler.plan.steps import (
     Branch,
@@ -168,13 +169,20 @@ class _Routine:
         elif ops.is_call_to(op, checks.FAIL_CALL):
             yield Check(self._buffer(op.operands[0]), checks.messages(op))
         elif ops.is_call_to(op, imports.IMPORT_CALL):
-            operands, results = (
-                tuple(_new_port(x, Role.EXCHANGE, next(self._exchanges)) for x in values)
-                for values in (op.operands, op.results)
-            )
-            yield from self._copies(op.operands, [port.buffer for port in operands])
-            yield Callback(op.attributes["name"].value, operands, results)
-            self._buffers.update(zip(op.results, (port.buffer for port in results), strict=True))
+            yield from self._callback(op)
+
+    def _callback(self, call: ir.Operation) -> Iterator[Step]:
+        """C passes addresses in the arena, but IREE can pass only buffers of its own."""
+        assert self._unit.machine
+        values, count = [*call.operands, *call.results], len(call.operands)
+        if self._unit.machine.platform.driver == C_DRIVER:
+            buffers = [*self._of(call.operands), *self._new(call.results)]
+        else:
+            buffers = [Buffer(_nbytes(x), Role.EXCHANGE, next(self._exchanges)) for x in values]
+            yield from self._copies(call.operands, buffers[:count])
+            self._buffers.update(zip(call.results, buffers[count:], strict=True))
+        ports = tuple(map(Port, buffers, map(ops.shape, values), map(ops.dtype, values)))
+        yield Callback(call.attributes["name"].value, ports[:count], ports[count:])
 
     def _launch(self, call: ir.Operation) -> Iterator[Step]:
         count, listed = calls.updated_operands(call), calls.known_sizes(call)

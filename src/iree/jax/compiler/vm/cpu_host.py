@@ -116,23 +116,10 @@ class _Function(Function):
                 continue
             is_due = body.compare("==", status, number)
             body.add(f"cf.cond_br {is_due}, ^event{number}, ^after{number}\n^event{number}:")
+            self._call_back(event)
             no_fence = body.constant(NO_FENCE)
-            body.add(f"cf.br ^run({self._serve(event)}, {no_fence} : {types})")
+            body.add(f"cf.br ^run({self._new_commands(no_fence)}, {no_fence} : {types})")
             body.add(f"^after{number}:")
-
-    def _serve(self, callback: Callback) -> str:
-        """Returns commands that copy its results to where the runner expects them."""
-        body, results = self._body, self._call_back(callback)
-        commands, start = self._new_commands(body.constant(NO_FENCE)), body.index(0)
-        for (buffer, _, _), source in zip(callback.results, results, strict=True):
-            body.add(
-                f"hal.command_buffer.copy_buffer<{commands} : {_COMMANDS}> "
-                f"source({source} : {BUFFER})[{start}] "
-                f"target({self._buffers[buffer]} : {BUFFER})[{start}] "
-                f'length({self._size(buffer.nbytes)}) flags("None")'
-            )
-        self._barrier(commands)
-        return commands
 
     def _call(
         self,

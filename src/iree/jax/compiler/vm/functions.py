@@ -9,13 +9,13 @@ import string
 from collections.abc import Iterable, Mapping, Sequence
 
 from iree.jax.compiler.ir.polynomials import Size
-from iree.jax.compiler.link import imports
 from iree.jax.compiler.machines import Machine
 from iree.jax.compiler.plan import sizes
 from iree.jax.compiler.plan.steps import Buffer, Callback, Plan, Port, Procedure, Role, walk
 from iree.jax.compiler.vm.text import Body, Index, quoted
 from iree.jax.format import frames, manifest, stops
 from iree.jax.format.arrays import ALIGNMENT, DTYPES
+from iree.jax.format.callbacks import MODULE
 
 BUFFER, FENCE = "!hal.buffer", "!hal.fence"
 NO_FENCE = f"util.null : {FENCE}"
@@ -54,13 +54,18 @@ def shared(
 
 
 def _import(callback: Callback) -> str:
-    name = quoted(f"{imports.MODULE}.{callback.name}")
-    return f"util.func private @{name}{_type(callback)}"
+    """One without results is optional, so that any host can run a module that only prints."""
+    declaration = f"util.func private @{quoted(f'{MODULE}.{callback.name}')}{_type(callback)}"
+    if callback.results:
+        return declaration
+    fallback = f"@own.without_{callback.name}"
+    parameters = ", ".join(f"%operand{i}: {_VIEW}" for i in range(len(callback.operands)))
+    return f"""{declaration} attributes {{vm.fallback = {fallback}}}
+    util.func private {fallback}({parameters}) {{ util.return }}"""
 
 
 def _type(callback: Callback) -> str:
-    operands, results = (", ".join([_VIEW] * len(x)) for x in (callback.operands, callback.results))
-    return f"({operands}) -> ({results})"
+    return f"({', '.join([_VIEW] * len(callback.operands + callback.results))}) -> ()"
 
 
 def _declaration(ports: Sequence[Port], name: str) -> str:
@@ -102,6 +107,10 @@ class Function(abc.ABC):
                 self._buffers[port.buffer] = self._buffer_of(f"%argument{position}")
         for holds, message in procedure.requirements:
             body.require(body.compare("!=", self._evaluator.size(holds), 0), message)
+        # Before any branch, so that every block can use them.
+        for step in (x for x in walk(procedure.steps) if isinstance(x, Callback)):
+            for size in (n for port in step.operands + step.results for n in port.shape):
+                self._evaluator.size(size)
         self._run()
         views = [self._view(port) for port in procedure.results]
         types = ", ".join([_VIEW] * len(views))
@@ -172,12 +181,10 @@ class Function(abc.ABC):
         is_empty = self._body.compare("==", self._evaluator.size(argument.nbytes), 0)
         return self._body.define(f"arith.select {is_empty}, {self._filler()}, {given} : {BUFFER}")
 
-    def _call_back(self, callback: Callback) -> list[str]:
-        """Returns the buffers of its results."""
-        name, count = quoted(f"{imports.MODULE}.{callback.name}"), len(callback.results)
-        views = ", ".join(map(self._view, callback.operands))
-        results = self._body.define(f"util.call @{name}({views}) : {_type(callback)}", count)
-        return [self._buffer_of(f"{results}#{number}") for number in range(count)]
+    def _call_back(self, callback: Callback) -> None:
+        name = quoted(f"{MODULE}.{callback.name}")
+        views = ", ".join(map(self._view, callback.operands + callback.results))
+        self._body.add(f"util.call @{name}({views}) : {_type(callback)}")
 
     def _load_weights(self, weights: Mapping[str, int]) -> tuple[list[str], str]:
         """Takes their sizes by symbol. Returns their buffers, and the fence that they signal."""

@@ -149,13 +149,16 @@ class _Function(Function):
         self._compute_sizes()
         self._find_places()
         body.add("util.call @own.begin() : () -> ()")
-        if self._may_lose_state:
-            self._store_word(frames.IS_STATE_LOST, 1)
+        self._mark_state(is_whole=False)
         self._block(procedure.steps)
         body.add("util.call @own.finish() : () -> ()")
-        if self._may_lose_state:
-            self._store_word(frames.IS_STATE_LOST, 0)
+        self._mark_state(is_whole=True)
         self._keep_stores()
+
+    def _mark_state(self, is_whole: bool) -> None:
+        """Records whether the state would survive if the call ended now."""
+        if self._may_lose_state:
+            self._store_word(frames.IS_STATE_LOST, int(not is_whole))
 
     def _compute_sizes(self) -> None:
         """Does so before any branch, so that every block can use them."""
@@ -167,8 +170,6 @@ class _Function(Function):
                 needed += step.workgroups, *step.sizes
             elif isinstance(step, Loop):
                 needed.append(step.iterations or 0)
-            elif isinstance(step, Callback):
-                needed += (x for port in (*step.operands, *step.results) for x in port.shape)
         for size in needed:
             self._evaluator.size(size)
 
@@ -223,8 +224,9 @@ class _Function(Function):
                     self._check(self._read(status), messages)
                 case Callback():
                     body.add("util.call @own.flush() : () -> ()")
-                    for port, result in zip(step.results, self._call_back(step), strict=True):
-                        self._copy(f"{result}, {body.index(0)}", port.buffer)
+                    self._mark_state(is_whole=True)
+                    self._call_back(step)
+                    self._mark_state(is_whole=False)
                 case _:
                     raise NotImplementedError(type(step).__name__)
 

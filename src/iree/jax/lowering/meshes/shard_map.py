@@ -11,9 +11,9 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy, stablehlo
 
-from iree.jax.backend import collectives, tilings
-from iree.jax.backend.collectives import Values
 from iree.jax.lowering.jax_ir import all_operations, zeros
+from iree.jax.lowering.meshes import collectives, tilings
+from iree.jax.lowering.meshes.collectives import Values
 
 _MANUAL = "sdy.manual_computation"
 # Each with the attribute that names its function.
@@ -26,9 +26,9 @@ def unroll(module: Any, devices: int) -> None:
     pending, seen = ["main"], {"main"}
     while pending:
         function = unroller.functions[pending.pop()]
-        for op in [op for op in all_operations(function) if _is_outermost(op)]:
+        for op in [op for op in all_operations(function) if _is_outermost(op, devices)]:
             # With no manual axes, the body is to run once.
-            once = not _manual_axes(op)
+            once = op.name == _MANUAL and not _manual_axes(op)
             with ir.InsertionPoint(op), op.location:
                 results = (_Unroller(module, 1) if once else unroller).emit(op)
             for old, new in zip(op.results, results, strict=True):
@@ -194,8 +194,9 @@ def _callee(call: Any) -> str:
     return str(call.attributes[_CALLS[call.name]].value)
 
 
-def _is_outermost(op: Any) -> bool:
-    if op.name != _MANUAL:
+def _is_outermost(op: Any, devices: int) -> bool:
+    """For one device JAX writes no `shard_map`, only the collectives that were in it."""
+    if op.name not in (_DEPENDS_ON_OTHERS if devices == 1 else (_MANUAL,)):
         return False
     while (op := op.parent).name != "func.func":
         if op.name == _MANUAL:

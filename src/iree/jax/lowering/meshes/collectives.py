@@ -9,8 +9,8 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from iree.jax.backend.tilings import Mesh
 from iree.jax.lowering.jax_ir import zeros
+from iree.jax.lowering.meshes.tilings import Mesh
 
 # A value for each device, or for each member of a group.
 Values = list[Any]
