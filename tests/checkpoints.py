@@ -29,10 +29,19 @@ LLAMA = {
     "max_position_embeddings": 400,
     "eos_token_id": END,
 }
+EXPERTS = LLAMA | {
+    "model_type": "qwen3_moe",
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 24,
+}
 
 
-def write(folder, config=LLAMA, dtype="float32", shards=1, **files):
-    """`files` are further JSON files, by their stems. Returns the folder."""
+def write(folder, config=LLAMA, dtype="float32", shards=1, prefix=None, stacked=False, **files):
+    """`files` are further JSON files, by their stems. Returns the folder.
+
+    `prefix` replaces the usual start of the weights' names. Experts may be `stacked`.
+    """
     folder.mkdir(exist_ok=True)
     bpe = {"type": "BPE", "vocab": {piece: n for n, piece in enumerate(PIECES)}, "merges": []}
     usual = {
@@ -47,7 +56,10 @@ def write(folder, config=LLAMA, dtype="float32", shards=1, **files):
     usual["tokenizer"]["added_tokens"] = []
     write_json(folder, **usual | files)
     model = config_files.read(Source(str(folder)))
-    shapes = {model.PREFIX + name: shape for name, shape in model.shapes().items()}
+    parts, shapes = {} if stacked else model.parts(), {}
+    for whole, shape in model.shapes().items():
+        for name, own in parts.get(whole, {whole: shape}).items():
+            shapes[(prefix or model.PREFIX) + name] = own
     if not model.tie_word_embeddings:
         shapes[HEAD] = model.shapes()[model.EMBEDDING]
     weights = {

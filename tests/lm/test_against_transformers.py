@@ -12,7 +12,7 @@ from iree.jax.models import lm
 from iree.jax.models.lm.sampling import GREEDY
 
 import checkpoints
-from checkpoints import LLAMA
+from checkpoints import EXPERTS, LLAMA
 from helpers import ROOT, assert_close
 
 pytestmark = pytest.mark.transformers
@@ -26,6 +26,9 @@ MESSAGES = [
 SLIDING = {"use_sliding_window": True, "sliding_window": 20}
 TRAINED = {"factor": 4.0, "original_max_position_embeddings": 100}
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 24, "sliding_window": 20}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+LONGROPE = {"type": "longrope", "short_factor": [1.0, 1.5, 2.5], "long_factor": [2.0, 5.0, 9.0]}
 SMALL = {
     "llama, in shards of bfloat16": (
         {"attention_bias": True, "mlp_bias": True, "rope_scaling": TRAINED | LLAMA3},
@@ -52,6 +55,50 @@ SMALL = {
             **SLIDING,
         },
         {},
+    ),
+    "gemma3_text": (
+        {
+            "model_type": "gemma3_text",
+            "tie_word_embeddings": False,
+            "final_logit_softcapping": 5.0,
+            "layer_types": ["full_attention", "sliding_attention"],
+            "rope_parameters": {
+                "full_attention": {"rope_theta": 900.0, **LINEAR},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+            },
+            **GEMMA,
+        },
+        {"dtype": "bfloat16"},
+    ),
+    "gemma3, with the older fields": (
+        {
+            "model_type": "gemma3",
+            "text_config": LLAMA
+            | {"model_type": "gemma3_text", "sliding_window_pattern": 2, "rope_scaling": LINEAR}
+            | GEMMA,
+            "vision_config": {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1},
+        },
+        {"prefix": "language_model.model."},
+    ),
+    "phi3": (
+        {
+            "model_type": "phi3",
+            "pad_token_id": None,
+            "sliding_window": 30,
+            "partial_rotary_factor": 0.75,
+            "original_max_position_embeddings": 200,
+            "rope_scaling": LONGROPE,
+        },
+        {},
+    ),
+    "smollm3": (
+        {"model_type": "smollm3", "pad_token_id": None, "no_rope_layer_interval": 2, **SLIDING},
+        {},
+    ),
+    "qwen3_moe": (EXPERTS | {"norm_topk_prob": True}, {"dtype": "bfloat16", "shards": 2}),
+    "qwen3_moe, stacked and with a dense layer": (
+        EXPERTS | {"decoder_sparse_step": 2, **SLIDING},
+        {"stacked": True},
     ),
 }
 

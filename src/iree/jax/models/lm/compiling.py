@@ -89,7 +89,8 @@ def _example(model: Architecture, context: int, ends: list[int], own: Decoding) 
 
 def _context(model: Architecture, asked: int | None) -> int:
     if asked and asked > (longest := model.sizes.positions):
-        raise OptionError(f"context is {asked}, and the model reads at most {longest} tokens.")
+        message = f"context is {asked}, and the model reads at most {longest} tokens."
+        raise OptionError(f"{message} {model.limit_on_positions}".rstrip())
     return asked or min(_DEFAULT_CONTEXT, model.sizes.positions)
 
 

@@ -59,8 +59,9 @@ def read(source: Source) -> Architecture:
 
 def read_as(kind: type[A], path: Path, given: Mapping[str, Any]) -> A:
     refuse_settings(path, given, _UNSUPPORTED_IN_MODEL)
-    given = {**given, **{x: given[alias] for alias, x in kind.ALIASES.items() if alias in given}}
     with reading(path):
+        given = kind.settings_in(given)
+        refuse_settings(path, given, _UNSUPPORTED_IN_MODEL)
         model = kind(**{x.name: given[x.name] for x in dataclasses.fields(kind) if x.name in given})
         model.check()
         token_ids(model.eos_token_id)

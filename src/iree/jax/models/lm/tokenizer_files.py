@@ -12,6 +12,7 @@ from iree.jax.models.lm.tokenizer import Tokenizer
 _WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 
 _GPT2_CLASS, _LLAMA_CLASS, _QWEN_CLASS = "GPT2Tokenizer", "LlamaTokenizer", "Qwen2Tokenizer"
+_GEMMA_CLASS = "GemmaTokenizer"
 # These take tokenizer.json as it is.
 _PLAIN_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _END_OF_TEXT = "<|endoftext|>"
@@ -24,12 +25,14 @@ _CLASS_DEFAULTS: dict[str, dict[str, Any]] = {
     _LLAMA_CLASS: _LLAMA_TOKENS,
     _QWEN_CLASS: dict.fromkeys(("eos_token", "unk_token", "pad_token"), _END_OF_TEXT),
     "CodeLlamaTokenizer": _LLAMA_TOKENS,
-    "GemmaTokenizer": {
-        f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")
-    },
+    _GEMMA_CLASS: {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
     "GPTNeoXTokenizer": _GPT2_TOKENS | {"pad_token": "<|padding|>"},
 }
-_USUAL_CLASSES = {"gpt2": _GPT2_CLASS, "qwen2": _QWEN_CLASS, "qwen3": _QWEN_CLASS}
+_USUAL_CLASSES = {
+    "gpt2": _GPT2_CLASS,
+    **dict.fromkeys(("gemma3", "gemma3_text"), _GEMMA_CLASS),
+    **dict.fromkeys(("qwen2", "qwen3", "qwen3_moe"), _QWEN_CLASS),
+}
 # Settings that change the answer, each with the value at which it does not.
 _UNSUPPORTED = {
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": False,

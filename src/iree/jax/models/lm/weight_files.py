@@ -1,6 +1,7 @@
 """Maps the weights of a checkpoint into memory. Each is read only as it is packed."""
 
 import json
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import safetensors
 from numpy.typing import NDArray
 
 import iree.jax as ij
-from iree.jax.models.lm.architectures.base import HEAD, Architecture
+from iree.jax.format import files
+from iree.jax.models.lm.architectures.base import HEAD, Architecture, Shapes
 from iree.jax.models.lm.source import Source, read_json, reading
 
 _DTYPES = {"BF16": ml_dtypes.bfloat16, "F16": "<f2", "F32": "<f4", "F64": "<f8"}
@@ -20,10 +22,12 @@ _DTYPES = {"BF16": ml_dtypes.bfloat16, "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 def read(source: Source, model: Architecture) -> dict[str, NDArray[Any]]:
     """The parameters, in the files' dtypes. They hold a head only if it is not the embedding."""
     shapes, embedding, weights = model.shapes(), model.EMBEDDING, {}
+    parts = model.parts()
+    wanted = {HEAD, *shapes}.union(*parts.values())
     for path in _paths(source):
         with reading(path):
             for key, entry, data in _entries(path):
-                if (name := key.removeprefix(model.PREFIX)) in shapes or name == HEAD:
+                if (name := model.parameter_name(key)) in wanted:
                     if entry["dtype"] not in _DTYPES:
                         raise ValueError(f"{key} is {entry['dtype']}, which is not implemented")
                     weights[name] = data.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
@@ -33,12 +37,30 @@ def read(source: Source, model: Architecture) -> dict[str, NDArray[Any]]:
         weights[embedding] = weights.pop(HEAD)
     if HEAD in weights or not model.tie_word_embeddings:
         shapes[HEAD] = shapes[embedding]
+    for name, pieces in parts.items():
+        if name not in weights:
+            _require(source, weights, pieces)
+            weights[name] = _joined([weights[piece] for piece in pieces]).reshape(shapes[name])
+    _require(source, weights, shapes)
+    return {name: array for name, array in weights.items() if name in shapes}
+
+
+def _require(source: Source, weights: dict[str, NDArray[Any]], shapes: Shapes) -> None:
     for name, shape in shapes.items():
         if name not in weights or weights[name].shape != shape:
             raise ij.ArtifactError(
                 f"{source.model} has no weight {name} of shape {shape}, as its config needs."
             )
-    return weights
+
+
+def _joined(pieces: list[NDArray[Any]]) -> NDArray[Any]:
+    """The pieces end to end, mapped from a temporary file, since they may not fit in memory."""
+    dtype = pieces[0].dtype if len({x.dtype for x in pieces}) == 1 else np.dtype(np.float32)
+    with files.writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            file.write(piece.astype(dtype, copy=False).tobytes())
+        file.flush()
+        return np.asarray(np.memmap(file, mode="r")).view(dtype)
 
 
 def _entries(path: Path) -> Iterator[tuple[str, dict[str, Any], NDArray[np.uint8]]]:

@@ -14,6 +14,7 @@ Params = Mapping[str, Any]
 Shapes = dict[str, tuple[int, ...]]
 
 HEAD = "lm_head.weight"
+FULL, SLIDING = "full_attention", "sliding_attention"
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), jax.nn.gelu),
     **dict.fromkeys(("silu", "swish"), jax.nn.silu),
@@ -57,9 +58,20 @@ class Architecture(abc.ABC):
     tie_word_embeddings: bool
     eos_token_id: int | list[int] | None
 
+    @classmethod
+    def settings_in(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The contents of a config.json, by the names of the fields."""
+        aliased = {name: config[alias] for alias, name in cls.ALIASES.items() if alias in config}
+        return {**config, **aliased}
+
     @property
     @abc.abstractmethod
     def sizes(self) -> Sizes: ...
+
+    @property
+    def limit_on_positions(self) -> str:
+        """A sentence on why `sizes` has fewer positions than config.json, if it has."""
+        return ""
 
     @abc.abstractmethod
     def check(self) -> None:
@@ -68,6 +80,14 @@ class Architecture(abc.ABC):
     @abc.abstractmethod
     def shapes(self) -> Shapes:
         """Of all parameters but the head."""
+
+    def parameter_name(self, key: str) -> str:
+        """The name here of a tensor in the checkpoint."""
+        return key.removeprefix(self.PREFIX)
+
+    def parts(self) -> dict[str, Shapes]:
+        """For each parameter that a checkpoint may store in pieces, those in memory order."""
+        return {}
 
     @abc.abstractmethod
     def hidden(self, params: Params, tokens: Array, positions: Array, attend: Attend) -> Array:
@@ -90,6 +110,14 @@ def require_counts(**settings: Any) -> None:
     for name, value in settings.items():
         if type(value) is not int or value < 1:
             raise ValueError(f"{name} is {value!r}, so its sizes do not describe a model")
+
+
+def require_layer_types(kinds: list[str] | None, layers: int) -> None:
+    if kinds is not None:
+        if len(kinds) != layers:
+            raise ValueError("layer_types does not have one entry for each layer")
+        if others := set(kinds) - {FULL, SLIDING}:
+            raise ValueError(f"layer_types has {others.pop()!r}, which is not implemented")
 
 
 def require_activation(name: Any) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from iree.jax.models.lm.architectures import base
 from iree.jax.models.lm.architectures.llama import ATTENTION, Llama
 
 
@@ -18,11 +19,7 @@ class Qwen2(Llama):
     layer_types: list[str] | None = None
 
     def check(self) -> None:
-        if self.layer_types is not None:
-            if len(self.layer_types) != self.num_hidden_layers:
-                raise ValueError("layer_types does not have one entry for each layer")
-            if others := set(self.layer_types) - {"full_attention", "sliding_attention"}:
-                raise ValueError(f"layer_types has {others.pop()!r}, which is not implemented")
+        base.require_layer_types(self.layer_types, self.num_hidden_layers)
         super().check()
 
     def biased(self) -> tuple[str, ...]:
@@ -30,5 +27,5 @@ class Qwen2(Llama):
 
     def window(self, layer: int) -> int | None:
         kinds = self.layer_types
-        slides = kinds[layer] == "sliding_attention" if kinds else layer >= self.max_window_layers
+        slides = kinds[layer] == base.SLIDING if kinds else layer >= self.max_window_layers
         return self.sliding_window if self.use_sliding_window and slides else None

@@ -1,5 +1,6 @@
 """Qwen3: Qwen2 without its biases, and with a norm on each query and key."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jax import Array
@@ -16,10 +17,11 @@ class Qwen3(Qwen2):
     def biased(self) -> tuple[str, ...]:
         return ATTENTION * bool(self.attention_bias)
 
-    def layer_shapes(self) -> Shapes:
+    def attention_shapes(self) -> Shapes:
         norms = {f"self_attn.{name}_norm.weight": (self.sizes.head_size,) for name in "qk"}
-        return super().layer_shapes() | norms
+        return super().attention_shapes() | norms
 
-    def heads(self, layer: Params, x: Array, name: str) -> Array:
-        heads = super().heads(layer, x, name)
-        return heads if name == "v" else self.norm(heads, layer[f"self_attn.{name}_norm.weight"])
+    def heads(self, layer: Params, x: Array) -> Sequence[Array]:
+        queries, keys, values = super().heads(layer, x)
+        queries = self.norm(queries, layer["self_attn.q_norm.weight"])
+        return queries, self.norm(keys, layer["self_attn.k_norm.weight"]), values

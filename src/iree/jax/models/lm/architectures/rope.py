@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float64]
 
+Rotate = Callable[[Array], Array]
+
 
 class Rope(NamedTuple):
     """`gain` multiplies the rotated vectors."""
@@ -29,7 +31,7 @@ class Rope(NamedTuple):
         # Scaling divides a share of each frequency by the factor.
         share: _Floats | float
         factor, gain = settings.get("factor"), 1.0
-        match kind := settings.get("rope_type", settings.get("type", "default")):
+        match kind := kind_of(settings):
             # Dynamic scaling begins only beyond the longest context.
             case "default" | "dynamic":
                 share, factor = 0, 1
@@ -50,16 +52,22 @@ class Rope(NamedTuple):
             raise ValueError(f"the rope_type {kind!r} needs a factor")
         return cls((plain * (1 - share + share / factor)).astype(np.float32), gain)
 
-    def at(self, positions: Array) -> Callable[[Array], Array]:
-        """What rotates heads [batch, length, heads, head size]."""
+    def at(self, positions: Array) -> Rotate:
+        """What rotates heads [batch, length, heads, head size], a pair for each frequency."""
         angles = positions[..., None, None] * self.frequencies
         cos, sin = self.gain * jnp.cos(angles), self.gain * jnp.sin(angles)
 
         def rotate(heads: Array) -> Array:
-            a, b = jnp.split(heads, 2, -1)
-            return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
+            pairs = len(self.frequencies)
+            ends = [pairs, 2 * pairs] if 2 * pairs < heads.shape[-1] else [pairs]
+            a, b, *unrotated = jnp.split(heads, ends, -1)
+            return jnp.concatenate([a * cos - b * sin, b * cos + a * sin, *unrotated], -1)
 
         return rotate
+
+
+def kind_of(settings: Mapping[str, Any]) -> Any:
+    return settings.get("rope_type", settings.get("type", "default"))
 
 
 def _yarn_share(settings: Mapping[str, Any], head_size: int, trained: int) -> _Floats:
