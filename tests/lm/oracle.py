@@ -3,11 +3,12 @@
 import json
 import sys
 
+import chat_tools
 import torch
 import transformers
 
 
-def answer(model, prompt, messages, count):
+def answer(model, prompt, messages, count, variables):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
 
@@ -23,8 +24,9 @@ def answer(model, prompt, messages, count):
         "continuation": continuation(tokens),
     }
     if messages:
+        tools = chat_tools.ALL if variables else None
         found["chat"] = tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True
+            messages, tools, add_generation_prompt=True, **variables
         ).input_ids
         found["reply"] = tokenizer.decode(continuation(found["chat"]), skip_special_tokens=True)
     return found

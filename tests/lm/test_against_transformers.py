@@ -1,6 +1,7 @@
 """Each architecture and setting gives the logits and the greedy text of transformers."""
 
 import json
+import runpy
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,11 @@ import pytest
 
 import iree.jax as ij
 from iree.jax.models import lm
+from iree.jax.models.lm import tokenizer_files
+from iree.jax.models.lm.chat_template import ChatTemplate
 from iree.jax.models.lm.sampling import GREEDY
+from iree.jax.models.lm.source import Source
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 import checkpoints
 from checkpoints import EXPERTS, LLAMA
@@ -110,9 +115,9 @@ def oracle():
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:
 
-        def ask(model, messages):
+        def ask(model, messages, **variables):
             request = {"model": str(model), "prompt": PROMPT, "messages": messages, "count": 25}
-            print(json.dumps(request), file=child.stdin, flush=True)
+            print(json.dumps(request | {"variables": variables}), file=child.stdin, flush=True)
             return json.loads(child.stdout.readline())
 
         yield ask
@@ -136,6 +141,22 @@ def test_small_random_models(name, oracle, tmp_path):
     model = checkpoints.write(tmp_path / "model", LLAMA | settings, **options)
     expected = oracle(model, MESSAGES)
     assert compare(model, expected, tmp_path / "out").tokenize_chat(MESSAGES) == expected["chat"]
+
+
+def test_tools_documents_and_variables_reach_the_template(oracle, tmp_path):
+    text = (
+        "{{ tools | tojson(indent=1) }}{{ documents | tojson }}{{ messages | tojson }}"
+        "{{ enable_thinking }}{{ eos_token }}{{ add_generation_prompt }}"
+    )
+    named = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": text}]
+    model = checkpoints.write(tmp_path, tokenizer_config={"chat_template": named})
+    messages = [*MESSAGES, {"role": "assistant", "tool_calls": [{"function": {"name": "now"}}]}]
+    variables = {"documents": [{"text": "<é>"}], "enable_thinking": False, "eos_token": "End"}
+    folded = tokenizer_files.read(source := Source(str(model)))
+    template = ChatTemplate(tokenizer_files.read_chat_template(source, folded), {"eos_token": ""})
+    tools = runpy.run_path(str(Path(__file__).with_name("chat_tools.py")))["ALL"]
+    expected = Tokenizer(folded.tokenizer).pieces(oracle(model, messages, **variables)["chat"])
+    assert template.prompt(messages, tools=tools, **variables) == "".join(expected)
 
 
 def test_a_pretrained_llama(oracle, tmp_path):

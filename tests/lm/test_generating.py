@@ -1,6 +1,7 @@
 """A small random Llama, from its checkpoint to the command and to C."""
 
 import functools
+import io
 import json
 import os
 import shutil
@@ -15,12 +16,13 @@ import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import lm
 from iree.jax.models.lm import config_files, kv_cache, weight_files
+from iree.jax.models.lm.architectures import experts
 from iree.jax.models.lm.chat_template import ChatTemplate
 from iree.jax.models.lm.source import Source
 
 import c_programs
 import checkpoints
-from checkpoints import LLAMA
+from checkpoints import EXPERTS, LLAMA
 from helpers import needs_vulkan, run_command
 
 pytestmark = pytest.mark.exotic
@@ -160,6 +162,43 @@ def test_a_chat_also_ends_at_the_tokenizers_end_token(checkpoint, exported, tmp_
     assert generator.generate_tokens(["Hello"], 12) == [tokens]
 
 
+def test_the_command_and_chat_pass_variables_to_the_template(
+    exported, tmp_path, monkeypatch, capsys
+):
+    folder = shutil.copytree(exported, tmp_path / "model")
+    text = "{{ tools[0].name }} {{ thinks is false }} {{ mood }}"
+    settings = json.loads((folder / "lm.json").read_text()) | {"chat_template": {"tool_use": text}}
+    checkpoints.write_json(folder, lm=settings, tools=[{"name": "add"}])
+    generator = lm.load(folder)
+    reply = generator.chat(HELLO, 9, tools=[{"name": "add"}], thinks=False, mood="calm")
+    assert [reply] == generator.generate(["add True calm"], 9)
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n"))
+    options = f"--tools={folder / 'tools.json'}", "--variable=thinks=false", "--variable=mood=calm"
+    assert main(["chat", str(folder), "--max-new-tokens=9", *options]) == 0
+    assert capsys.readouterr().out == reply + "\n"
+
+
+def test_only_the_chosen_experts_are_read(tmp_path):
+    model = checkpoints.write(tmp_path / "model", EXPERTS, "bfloat16")
+    lm.export(tmp_path, model, weight_dtype="int8", context=100)
+    stored = ij.inspect(tmp_path / "lm.vmfb").weights
+    stacks = [x for x in stored if x.shape[0] == EXPERTS["num_experts"] and len(x.shape) > 2]
+    # Two layers have two stacks each, with bfloat16 scales, and no other copy.
+    assert sorted(x.dtype for x in stacks) == ["int8"] * 4 + ["uint16"] * 4
+    assert all("$packed" in x.path for x in stacks)
+
+    def expert(number, rows):
+        jax.debug.callback(lambda number: used.append(int(number)), number)
+        return rows * number
+
+    for chosen in np.int32([[4, 1]]), np.int32([[4, 1], [0, 4]] * 9):
+        used, x = [], np.arange(3.0 * len(chosen), dtype="f").reshape(-1, 3)
+        found = jax.jit(experts.outputs, static_argnums=0)(expert, x, chosen)
+        np.testing.assert_array_equal(found, x[:, None] * chosen[..., None])
+        jax.effects_barrier()
+        assert sorted(used) == ([1, 4] if len(chosen) == 1 else [0, 1, 4, 4])
+
+
 def c_example(model, folder):
     """A function that runs it on "Hello"."""
     library = lm.export_c(folder, model)
@@ -216,6 +255,18 @@ def test_an_export_holds_no_copy_of_the_checkpoint(tmp_path):
         ("config", {"hidden_size": "32"}, "hidden_size"),
         ("config", {"model_type": "mistral", "sliding_window": 0}, "sliding_window"),
         ("config", {"model_type": "qwen2"}, "no weight layers.0.self_attn.q_proj.bias"),
+        (
+            "config",
+            {"model_type": "gemma3_text", "attn_logit_softcapping": 50.0},
+            "attn_logit_soft",
+        ),
+        ("config", {"model_type": "gemma3_text", "use_bidirectional_attention": True}, "bidirect"),
+        ("config", {"model_type": "gemma3", "text_config": {"is_causal": False}}, "is_causal"),
+        ("config", {"model_type": "phi3", "rope_scaling": {"type": "linear"}}, "'linear' is not"),
+        ("config", {"model_type": "phi3", "partial_rotary_factor": 0.4}, "partial_rotary_factor"),
+        ("config", {"model_type": "smollm3", "no_rope_layers": [1]}, "no_rope_layers"),
+        ("config", EXPERTS | {"num_experts_per_tok": 7}, "num_experts_per_tok"),
+        ("config", EXPERTS, "no weight layers.0.mlp.experts.0.gate_proj.weight"),
         ("generation_config", {"num_beams": 4}, "num_beams"),
         ("generation_config", {"do_sample": True, "typical_p": 0.9}, "typical_p"),
         ("generation_config", {"repetition_penalty": 0}, "repetition_penalty"),
@@ -240,6 +291,13 @@ def test_wrong_options_and_damaged_files_are_refused(checkpoint, exported, tmp_p
     shard.write_bytes(shard.read_bytes()[:-1])
     with pytest.raises(ij.ArtifactError, match=r"part1\.safetensors cannot be read"):
         lm.export(tmp_path, shard.parent)
+
+
+def test_a_context_that_needs_longropes_long_factor_is_refused(tmp_path):
+    rope = {"type": "longrope", "short_factor": [1] * 4, "long_factor": [2] * 4}
+    config = {"model_type": "phi3", "original_max_position_embeddings": 100, "rope_scaling": rope}
+    with pytest.raises(ij.Error, match=r"at most 100 tokens\. A longer text needs the long_factor"):
+        lm.load(checkpoints.write(tmp_path, LLAMA | config), context=101)
 
 
 def test_a_damaged_tokenizer_is_refused(exported, tmp_path):

@@ -1,12 +1,15 @@
 """`iree-jax generate` and `iree-jax chat`"""
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from iree.jax.cli import common, generating
 from iree.jax.errors import OptionError
+from iree.jax.format import files
 from iree.jax.models import lm
 from iree.jax.models.lm.generation import DEFAULT_NEW_TOKENS, check_prompt
 from iree.jax.models.lm.generator import DEFAULT_REPLY_TOKENS
@@ -28,6 +31,14 @@ def add_commands(commands: Any) -> None:
     chat = common.add_command(commands, "chat", summary, _chat, example)
     _add_model(chat)
     chat.add_argument("--system", metavar="TEXT", help="the system message")
+    chat.add_argument("--tools", metavar="FILE", help="a JSON list of the tools' schemas")
+    chat.add_argument(
+        "--variable",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="for the chat template, as JSON or text, such as enable_thinking=false",
+    )
     generating.add_options(chat, DEFAULT_REPLY_TOKENS)
 
 
@@ -71,16 +82,17 @@ def _generate(arguments: argparse.Namespace) -> None:
 
 
 def _chat(arguments: argparse.Namespace) -> None:
+    variables = _variables(arguments)
     generator = _load(arguments)
     sampling = generating.sampling_of(arguments, generator)
     messages = [{"role": "system", "content": arguments.system}] if arguments.system else []
     # A model that cannot chat says so before anyone has typed.
-    generator.tokenize_chat([*messages, {"role": "user", "content": ""}])
+    generator.tokenize_chat([*messages, {"role": "user", "content": ""}], **variables)
     for line in _lines():
         asked = [*messages, {"role": "user", "content": line}]
         try:
-            used = len(generator.tokenize_chat(asked))
-            pieces = generator.stream_chat(asked, arguments.max_new_tokens, sampling)
+            used = len(generator.tokenize_chat(asked, **variables))
+            pieces = generator.stream_chat(asked, arguments.max_new_tokens, sampling, **variables)
         except OptionError as error:
             if not sys.stdin.isatty():
                 raise
@@ -88,6 +100,29 @@ def _chat(arguments: argparse.Namespace) -> None:
             continue
         reply = generating.print_stream(pieces, generator.context, used)
         messages = [*asked, {"role": "assistant", "content": reply}]
+
+
+def _variables(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What the options give the chat template."""
+    variables = {}
+    for given in arguments.variable:
+        name, equals, text = given.partition("=")
+        if not (equals and name.isidentifier()):
+            raise OptionError(f"--variable is {given!r}, expected NAME=VALUE.")
+        if name in ("self", "messages", "max_new_tokens", "sampling"):
+            raise OptionError(f"--variable cannot set {name}, which is not the template's.")
+        try:
+            # As text, Python's False would count as true.
+            variables[name] = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            variables[name] = text
+    if arguments.tools:
+        with files.reading(Path(arguments.tools), pipe=True) as file:
+            try:
+                variables["tools"] = json.load(file)
+            except ValueError as error:
+                raise OptionError(f"{arguments.tools} is not JSON: {error}.") from None
+    return variables
 
 
 def _lines() -> Iterator[str]:

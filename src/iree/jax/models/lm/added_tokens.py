@@ -10,7 +10,7 @@ _Token = dict[str, Any]
 
 # In the order in which transformers numbers those that are new.
 ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
-_LISTS = ("extra_special_tokens", "additional_special_tokens")
+LISTS = ("extra_special_tokens", "additional_special_tokens")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -30,7 +30,7 @@ def settle(
         mapped = read_json(source.find("special_tokens_map.json"))
         lists = {
             key: settings[key] + mapped[key]
-            for key in _LISTS
+            for key in LISTS
             if isinstance(settings.get(key), list) and isinstance(mapped.get(key), list)
         }
         settings = settings | mapped | lists
@@ -55,7 +55,7 @@ def _read_older_file(source: Source, special: list[_Token]) -> dict[int, _Token]
 
 def _special_tokens(settings: dict[str, Any]) -> list[_Token]:
     found = [settings[key] for key in _named(settings)]
-    for key in _LISTS:
+    for key in LISTS:
         listed = settings.get(key) or []
         if not isinstance(listed, list | dict):
             raise ValueError(f"{key} is {listed!r}, expected a list of tokens")
@@ -76,7 +76,7 @@ def _named(settings: dict[str, Any]) -> list[str]:
 def _by_text(settings: dict[str, Any]) -> dict[str, Any]:
     """The special tokens without their flags, which `added_tokens_decoder` holds."""
     named = {key: _token(settings[key])["content"] for key in _named(settings)}
-    lists = [key for key in _LISTS if isinstance(settings.get(key), list)]
+    lists = [key for key in LISTS if isinstance(settings.get(key), list)]
     return named | {key: [_token(token)["content"] for token in settings[key]] for key in lists}
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from iree.jax.errors import OptionError, needs_extra
+from iree.jax.errors import needs_extra
 from iree.jax.models.lm.decoding import Decoding
 from iree.jax.models.lm.folder import Folder
 from iree.jax.models.lm.generation import Logits, TextGenerator
@@ -37,7 +37,7 @@ class Settings:
     vocabulary: int
     end_tokens: list[int]
     weight_dtype: str
-    chat_template: str | None
+    chat_template: str | dict[str, str] | None
     special_tokens: dict[str, str]
     decoding: Decoding
     chat_end_tokens: list[int] = field(default_factory=list)
@@ -60,32 +60,37 @@ class Generator(TextGenerator):
         messages: Messages,
         max_new_tokens: int | None = None,
         sampling: Sampling | None = None,
+        **variables: Any,
     ) -> str:
-        """The assistant's reply to messages such as `{"role": "user", "content": "Hi"}`."""
-        return "".join(self.stream_chat(messages, max_new_tokens, sampling))
+        """The assistant's reply to messages such as `{"role": "user", "content": "Hi"}`.
+
+        Further keywords, such as `tools` and `enable_thinking`, go to the chat template.
+        """
+        return "".join(self.stream_chat(messages, max_new_tokens, sampling, **variables))
 
     def stream_chat(
         self,
         messages: Messages,
         max_new_tokens: int | None = None,
         sampling: Sampling | None = None,
+        **variables: Any,
     ) -> Iterator[str]:
         """The text of each token of the reply as it comes."""
-        rows, ends = [self.tokenize_chat(messages)], self._settings.chat_end_tokens
+        rows, ends = [self.tokenize_chat(messages, **variables)], self._settings.chat_end_tokens
         tokens = self._tokens(rows, max_new_tokens, sampling, DEFAULT_REPLY_TOKENS, ends)
         return self._pieces(tokens)
 
-    def tokenize_chat(self, messages: Messages) -> list[int]:
+    def tokenize_chat(self, messages: Messages, **variables: Any) -> list[int]:
         """The tokens of a conversation, up to where the reply begins."""
-        return self._tokenize(self._template.prompt(messages), add_special_tokens=False)
+        return self._tokenize(
+            self._template.prompt(messages, **variables), add_special_tokens=False
+        )
 
     @functools.cached_property
     def _template(self) -> "ChatTemplate":
-        if self._settings.chat_template is None:
-            raise OptionError("The model has no chat template, so it can only continue a text.")
         with needs_extra("tokenizer", "Chatting"):
             from iree.jax.models.lm.chat_template import ChatTemplate
-        return ChatTemplate(self._settings.chat_template, self._settings.special_tokens)
+        return ChatTemplate(self._settings.chat_template or {}, self._settings.special_tokens)
 
     def _prefill(self, rows: list[list[int]]) -> Logits:
         (tokens,) = rows

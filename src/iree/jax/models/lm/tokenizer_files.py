@@ -2,14 +2,20 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import iree.jax as ij
-from iree.jax.models.lm import added_tokens
+from iree.jax.models.lm import added_tokens, sentencepiece_files
 from iree.jax.models.lm.source import CONFIG, Source, read_json, reading, refuse_settings
 from iree.jax.models.lm.tokenizer import Tokenizer
 
-_WHOLE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+_WHOLE, _PIECES, _SETTINGS = "tokenizer.json", "tokenizer.model", "tokenizer_config.json"
+# The hub is asked for files by name, so only the usual names of templates are looked for.
+_TEMPLATE_FILES = {
+    "default": "chat_template.jinja",
+    **{name: f"additional_chat_templates/{name}.jinja" for name in ("tool_use", "rag")},
+}
 
 _GPT2_CLASS, _LLAMA_CLASS, _QWEN_CLASS = "GPT2Tokenizer", "LlamaTokenizer", "Qwen2Tokenizer"
 _GEMMA_CLASS = "GemmaTokenizer"
@@ -38,6 +44,7 @@ _UNSUPPORTED = {
     "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": False,
     "fast_tokenizer_files": None,
     "fix_mistral_regex": False,
+    "sanitize_control_tokens": False,
     "split_special_tokens": False,
 }
 
@@ -72,7 +79,6 @@ class Folded:
 
 def read(source: Source) -> Folded:
     whole = source.find(_WHOLE)
-    described = read_json(whole) if whole else _describe_older_files(source)
     path = source.find(_SETTINGS)
     settings = read_json(path)
     refuse_settings(path, settings, _UNSUPPORTED)
@@ -82,20 +88,34 @@ def read(source: Source) -> Folded:
     named = settings.get("tokenizer_class") or config.get("tokenizer_class") or usual
     settings["tokenizer_class"] = named
     kind = str(named).removesuffix("Fast")
-    settings = _class_defaults(kind, family, described) | settings
-    if kind != _GPT2_CLASS and not whole:
+    pieces = None if whole or kind == _GPT2_CLASS else source.find(_PIECES)
+    if whole:
+        described = read_json(whole)
+    elif pieces:
+        # transformers ignores the class that these two name.
+        kind = _PLAIN_CLASSES[0] if family in ("mistral", "phi3") else kind
+        described, settings = _describe_pieces(pieces, kind, settings)
+        # A list of special tokens in the settings replaces the file's own.
+        if any(settings.get(x) and isinstance(settings[x], list) for x in added_tokens.LISTS):
+            described["added_tokens"] = []
+    elif kind == _GPT2_CLASS:
+        described = _describe_older_files(source)
+    else:
         raise source.lacks(
-            _WHOLE, f"{source.model} has the tokenizer_class {named}, which needs a {_WHOLE}."
+            _WHOLE,
+            f"{source.model} has no {_WHOLE} or {_PIECES}, and its tokenizer_class {named} "
+            "needs one.",
         )
+    settings = _class_defaults(kind, family, described) | settings
 
     bare = json.dumps(described | {"added_tokens": []})
-    with reading(whole or source.find("vocab.json")):
+    with reading(whole or pieces or source.find("vocab.json")):
         Tokenizer(bare)
     with reading(f"The tokenizer of {source.model}"):
         settings = added_tokens.settle(source, bare, described.get("added_tokens", []), settings)
         decoder = settings["added_tokens_decoder"]
         described["added_tokens"] = [{"id": int(i), **token} for i, token in decoder.items()]
-        if kind not in _PLAIN_CLASSES and "add_prefix_space" in settings:
+        if not pieces and kind not in _PLAIN_CLASSES and "add_prefix_space" in settings:
             _set_prefix_space(described, _flag(settings, "add_prefix_space"))
         if kind == _LLAMA_CLASS and settings.get("add_prefix_space") is False:
             _remove_prefix_space(described)
@@ -111,17 +131,18 @@ def read(source: Source) -> Folded:
     return Folded(text, settings)
 
 
-def read_chat_template(source: Source, folded: Folded) -> str | None:
-    """The model's template. Refuses one whose chats would need a special token that is unknown."""
-    template, named = _find_chat_template(source, folded), folded.settings["tokenizer_class"]
-    if template and str(named).removesuffix("Fast") not in _CLASS_DEFAULTS:
-        used = [role for role in added_tokens.ROLES if role == "eos_token" or role in template]
+def read_chat_template(source: Source, folded: Folded) -> str | dict[str, str] | None:
+    """The model's template, or several by name. Refuses one that needs an unknown special token."""
+    templates, named = _find_chat_templates(source, folded), folded.settings["tokenizer_class"]
+    if templates and str(named).removesuffix("Fast") not in _CLASS_DEFAULTS:
+        texts = "".join(templates.values())
+        used = [role for role in added_tokens.ROLES if role == "eos_token" or role in texts]
         if missing := [role for role in used if role not in folded.settings]:
             raise ij.ArtifactError(
                 f"{source.model} leaves {', '.join(missing)} to the tokenizer_class {named}, whose "
                 f"defaults iree-jax does not know. Add each to {_SETTINGS} in a copy of the folder."
             )
-    return template
+    return templates["default"] if set(templates) == {"default"} else templates or None
 
 
 def _class_defaults(kind: str, family: str, described: dict[str, Any]) -> dict[str, Any]:
@@ -133,18 +154,45 @@ def _class_defaults(kind: str, family: str, described: dict[str, Any]) -> dict[s
     return _CLASS_DEFAULTS.get(kind, {})
 
 
-def _find_chat_template(source: Source, folded: Folded) -> str | None:
-    """A file of its own replaces the setting, which may list several by name."""
-    if path := source.find("chat_template.jinja"):
-        with reading(path):
-            return path.read_text(encoding="utf-8-sig")
-    found = folded.settings.get("chat_template")
+def _find_chat_templates(source: Source, folded: Folded) -> dict[str, str]:
+    """Files of their own replace the setting, which may also list several by name."""
+    templates = {}
+    for name, file in _TEMPLATE_FILES.items():
+        if path := source.find(file):
+            with reading(path):
+                templates[name] = path.read_text(encoding="utf-8-sig")
+    if templates or (found := folded.settings.get("chat_template")) is None:
+        return templates
     with reading(f"The chat_template of {source.model}"):
         if isinstance(found, list):
-            found = {entry["name"]: entry["template"] for entry in found}.get("default")
-        if not isinstance(found, str | None):
+            found = {entry["name"]: entry["template"] for entry in found}
+        templates = found if isinstance(found, dict) else {"default": found}
+        if not all(isinstance(text, str) for text in templates.values()):
             raise ValueError("it is not a text")
-    return found
+    return templates
+
+
+def _describe_pieces(
+    path: Path, kind: str, settings: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tokenizer of a SentencePiece file, and the settings with what that file adds."""
+    model = sentencepiece_files.read(path)
+    with reading(path):
+        if kind == _LLAMA_CLASS:
+            return sentencepiece_files.as_llama(model, settings), settings
+        if kind == _GEMMA_CLASS:
+            return sentencepiece_files.as_gemma(model), settings
+        if kind not in _PLAIN_CLASSES:
+            raise ValueError(f"the tokenizer_class {kind} needs a {_WHOLE} instead")
+        settings = sentencepiece_files.special_tokens(model) | settings
+        if model.normalizer_spec.add_dummy_prefix and (
+            added := settings.get("added_tokens_decoder")
+        ):
+            # The prefix would otherwise become a part of each added token.
+            settings["added_tokens_decoder"] = {
+                n: token | {"normalized": False} for n, token in added.items()
+            }
+        return sentencepiece_files.as_specified(model, settings), settings
 
 
 def _describe_older_files(source: Source) -> dict[str, Any]:
@@ -200,7 +248,7 @@ def _describe_ends(described: dict[str, Any], settings: dict[str, Any]) -> dict[
     """The post-processor that add_bos_token and add_eos_token ask for."""
     ids = {token["content"]: token["id"] for token in described["added_tokens"]}
     before, after = (
-        [settings[name]] if _flag(settings, f"add_{name}") and settings[name] else []
+        [settings[name]] if _flag(settings, f"add_{name}") and settings.get(name) else []
         for name in ("bos_token", "eos_token")
     )
     if not before and not after:
