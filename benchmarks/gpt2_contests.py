@@ -18,8 +18,9 @@ from page import JAX, ONNX
 
 import iree.jax as ij
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint
-from iree.jax.models.lm import source
+from iree.jax.models.lm import config_files, tokenizer_files, weight_files
+from iree.jax.models.lm.source import Source
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 CHUNK, PROMPT, _PREFILL = 32, 96, 64
 # Few enough calls that the whole contest fits the 256 slots of JAX's cache.
@@ -64,7 +65,7 @@ def prefill() -> Contest:
 
 def cold_start() -> Contest:
     """A new process prints a prompt's next token. Both sides' files are in the page cache."""
-    files = [source.find(gpt2.DEFAULT_MODEL, f) for f in ("model.safetensors", "tokenizer.json")]
+    files = [Source(gpt2.DEFAULT_MODEL).find(f) for f in ("model.safetensors", "tokenizer.json")]
     ours = functools.partial(_output, *generating("float32", 1))
     peer = functools.partial(_output, jax_gpt2.__file__, *files, "when in the course")
     return Contest(ours, {JAX: [peer]}, tolerance=0, calls=1, rounds=3)
@@ -77,8 +78,7 @@ def generating(weight_dtype: str, count: int) -> list[Any]:
 
 
 def text(batch: int, length: int) -> np.ndarray:
-    config = checkpoint.read_config(gpt2.DEFAULT_MODEL)
-    tokens = checkpoint.tokenize(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL), PROSE, config)
+    tokens = Tokenizer(tokenizer_files.read(Source(gpt2.DEFAULT_MODEL)).tokenizer).encode(PROSE)
     return np.int32(tokens[: batch * length]).reshape(batch, length)
 
 
@@ -95,9 +95,7 @@ def folder(batch: int, weight_dtype: str, target: str) -> Path:
 @functools.cache
 def _weights() -> tuple[Any, onnx_peer.Gpt2]:
     """For JAX, and in ONNX Runtime."""
-    weights = checkpoint.read_weights(
-        gpt2.DEFAULT_MODEL, checkpoint.read_config(gpt2.DEFAULT_MODEL)
-    )
+    weights = weight_files.read(source := Source(gpt2.DEFAULT_MODEL), config_files.read(source))
     return jax.device_put(weights), onnx_peer.Gpt2(weights)
 
 

@@ -5,9 +5,10 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from iree.jax.models.lm import config_files
+from iree.jax.models.lm import config_files, tokenizer_files, weight_files
 from iree.jax.models.lm.architectures.base import HEAD
 from iree.jax.models.lm.source import Source
+from iree.jax.models.lm.tokenizer import Tokenizer
 
 from helpers import normal
 
@@ -55,7 +56,7 @@ def write(folder, config=LLAMA, dtype="float32", shards=1, prefix=None, stacked=
     }
     usual["tokenizer"]["added_tokens"] = []
     write_json(folder, **usual | files)
-    model = config_files.read(Source(str(folder)))
+    model = read_config(folder)
     parts, shapes = {} if stacked else model.parts(), {}
     for whole, shape in model.shapes().items():
         for name, own in parts.get(whole, {whole: shape}).items():
@@ -74,6 +75,18 @@ def write(folder, config=LLAMA, dtype="float32", shards=1, prefix=None, stacked=
     if shards > 1:
         write_json(folder, **{"model.safetensors.index": {"metadata": {}, "weight_map": places}})
     return folder
+
+
+def read_config(model):
+    return config_files.read(Source(str(model)))
+
+
+def read_weights(model):
+    return weight_files.read(Source(str(model)), read_config(model))
+
+
+def read_tokenizer(model):
+    return Tokenizer(tokenizer_files.read(Source(str(model))).tokenizer)
 
 
 def write_json(folder, **files):

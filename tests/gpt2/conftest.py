@@ -4,7 +4,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import iree.jax as ij
-from iree.jax.models.gpt2.config import Config
+from iree.jax.models.lm.architectures.gpt2 import Gpt2
 
 from checkpoints import BYTES, PIECES
 from helpers import normal
@@ -19,7 +19,7 @@ class Tiny:
         self.path = path
         self.config = _SIZES | {"model_type": "gpt2", "eos_token_id": 256}
         self.vocabulary = {piece: index for index, piece in enumerate(PIECES)}
-        shapes = Config(**_SIZES).shapes()
+        shapes = Gpt2(**_SIZES).shapes()
         self.weights = {name: normal(*shapes[name], seed=i) for i, name in enumerate(shapes)}
         path.mkdir()
         (path / "merges.txt").write_text("#version: 0.2\n")

@@ -8,8 +8,12 @@ import pytest
 
 import iree.jax as ij
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint, store, training
-from iree.jax.models.lm.tokenizer import Tokenizer
+from iree.jax.models.gpt2 import training
+from iree.jax.models.gpt2.checkpoint import Checkpoint
+from iree.jax.models.lm import store
+from iree.jax.models.lm.source import Source
+
+from checkpoints import read_config, read_tokenizer, read_weights
 
 A, B, SPACE, END = 64, 65, 220, 256
 SPACED = {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
@@ -21,7 +25,7 @@ def token(content, **flags):
 
 
 def encode(folder, text):
-    return Tokenizer(checkpoint.read_tokenizer(str(folder))).encode(text)
+    return read_tokenizer(folder).encode(text)
 
 
 TOKENIZERS = {
@@ -108,7 +112,7 @@ def test_the_tokenizers_files(tiny, files, text, expected):
 )
 def test_an_alias_wins(tiny, alias, name):
     tiny.write(config={alias: 4} | tiny.config)
-    assert getattr(checkpoint.read_config(str(tiny.path)), name) == 4
+    assert getattr(read_config(tiny.path), name) == 4
 
 
 @pytest.mark.parametrize(
@@ -122,7 +126,7 @@ def test_an_alias_wins(tiny, alias, name):
 )
 def test_the_generation_config_replaces_the_end_tokens_if_it_has_any(tiny, given, ends):
     tiny.write(generation_config=given)
-    assert checkpoint.read_config(str(tiny.path)).end_tokens == ends
+    assert Checkpoint.read(Source(str(tiny.path))).end_tokens == ends
 
 
 @pytest.mark.parametrize(
@@ -161,10 +165,6 @@ def test_another_tokenizer_class_must_agree_with_its_file(tiny):
         encode(tiny.path, "A")
 
 
-def read_weights(folder):
-    return checkpoint.read_weights(str(folder), checkpoint.read_config(str(folder)))
-
-
 @pytest.mark.parametrize("names", [["lm_head.weight"], ["lm_head.weight", "wte.weight"]])
 def test_tied_weights_under_either_name(tiny, names):
     others = dict(tiny.weights)
@@ -175,7 +175,7 @@ def test_tied_weights_under_either_name(tiny, names):
 
 def test_a_head_that_differs_is_not_tied(tiny):
     tiny.write_weights(tiny.weights | {"lm_head.weight": -tiny.weights["wte.weight"]})
-    config, hidden = checkpoint.read_config(str(tiny.path)), tiny.weights["wpe.weight"]
+    config, hidden = read_config(tiny.path), tiny.weights["wpe.weight"]
     np.testing.assert_array_equal(
         config.logits(read_weights(tiny.path), hidden),
         -config.logits(tiny.weights, hidden),
@@ -244,20 +244,21 @@ def test_the_files_reach_a_fine_tuned_folder(tiny, tmp_path, monkeypatch):
         rows, lengths = next(batches)
         seen["trained on"] = list(rows[0, : lengths[0]])
 
-    def compile_into(folder, config, tokenizer, *_, **__):
-        seen["compiled"] = (config.end_tokens, tokenizer)
+    def export(folder, recipe):
+        seen["compiled"] = folder, recipe.model
 
     # Training takes long to compile, and test_small_model.py runs it.
     monkeypatch.setattr(ij, "export", Mock())
     monkeypatch.setattr(ij, "load", Mock())
     monkeypatch.setattr(training, "_train", train)
     monkeypatch.setattr(training, "_trained_weights", lambda _: weights)
-    monkeypatch.setattr(store, "compile_into", compile_into)
+    monkeypatch.setattr(store, "export_recipe", export)
     gpt2.finetune("ab<x>", tuned, tiny.path)
 
-    tokens, config = [END, SPACE, A, B, 257], checkpoint.read_config(str(tuned))
+    tokens, written = [END, SPACE, A, B, 257], Checkpoint.read(Source(str(tuned)))
     assert seen["trained on"] == [*tokens, END]
-    assert seen["compiled"] == ([7, END], checkpoint.read_tokenizer(str(tuned)))
-    assert config.decoding == {"do_sample": True, "top_k": 3}
+    assert seen["compiled"] == (tuned, str(tuned))
+    assert written.decoding == {"do_sample": True, "top_k": 3}
     assert encode(tuned, "ab<x>") == tokens
-    assert (config.n_head, config.end_tokens, config.tie_word_embeddings) == (4, [7, END], False)
+    assert written.end_tokens == [7, END]
+    assert (written.model.n_head, written.model.tie_word_embeddings) == (4, False)

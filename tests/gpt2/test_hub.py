@@ -10,9 +10,10 @@ from huggingface_hub import constants
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import gpt2, lm
-from iree.jax.models.gpt2 import checkpoint
-from iree.jax.models.lm import origins
+from iree.jax.models.lm import config_files, origins, tokenizer_files
 from iree.jax.models.lm.source import Source
+
+from checkpoints import read_tokenizer, read_weights
 
 MODEL = "some/model"
 FIRST, SECOND = "1" * 40, "2" * 40
@@ -125,7 +126,7 @@ def test_the_commit_of_a_private_and_renamed_model(hub, tmp_path):
 
 def test_all_files_come_from_one_commit(hub):
     source = Source(MODEL)
-    checkpoint.read_config(source)
+    config_files.read(source)
     hub.branches["main"] = SECOND
     assert source.find("added_tokens.json") is None
     assert source.origin().commit == FIRST
@@ -139,20 +140,19 @@ def test_a_full_cache_is_enough(hub, tiny, monkeypatch, offline):
     cached = {name: Source(MODEL).find(name) for name in files}
     hub.failures["config.json"] = 503
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
-    config = checkpoint.read_config(MODEL)
-    assert checkpoint.read_tokenizer(MODEL) == checkpoint.read_tokenizer(str(tiny.path))
-    assert checkpoint.read_weights(MODEL, config).keys() == tiny.weights.keys()
+    assert tokenizer_files.read(Source(MODEL)) == tokenizer_files.read(Source(str(tiny.path)))
+    assert read_weights(MODEL).keys() == tiny.weights.keys()
 
     cached["0.safetensors"].unlink()
     with pytest.raises(ij.ArtifactError, match=r"Cannot download 0\.safetensors of some/model"):
-        checkpoint.read_weights(MODEL, config)
+        read_weights(MODEL)
 
 
 @pytest.mark.parametrize("status", [403, 503])
 def test_a_hub_that_fails_midway_does_not_hide_a_file(hub, status):
     hub.failures["added_tokens.json"] = status
     with pytest.raises(ij.ArtifactError, match=rf"Cannot download added_tokens\.json.*{status}"):
-        checkpoint.read_tokenizer(MODEL)
+        read_tokenizer(MODEL)
 
 
 def test_an_entry_built_offline_is_completed_online(hub):

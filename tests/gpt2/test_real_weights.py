@@ -14,12 +14,13 @@ import pytest
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2 import checkpoint, program, training
-from iree.jax.models.lm import kv_cache, source
-from iree.jax.models.lm.tokenizer import Tokenizer
+from iree.jax.models.gpt2 import training, training_program
+from iree.jax.models.lm import kv_cache
+from iree.jax.models.lm.source import Source
 
 import c_programs
 import systems
+from checkpoints import read_config, read_tokenizer, read_weights
 from helpers import ROOT, run_command
 
 pytestmark = pytest.mark.exotic
@@ -28,8 +29,8 @@ DISTILLED = "distilbert/distilgpt2"
 
 
 def greedy_under_jit(name, prompt, count, **options):
-    config = checkpoint.read_config(name)
-    params = jax.device_put(checkpoint.read_weights(name, config))
+    config = read_config(name)
+    params = jax.device_put(read_weights(name))
 
     @functools.partial(jax.jit, donate_argnums=1, **options)
     def step(params, cache, tokens, start):
@@ -59,7 +60,7 @@ def test_prompts_alone_and_many_tokens_as_under_jit(count):
 @pytest.mark.filterwarnings("ignore:.*backend and device argument")
 @pytest.mark.parametrize("backend", ["cpu", "iree"])
 def test_through_jit_on_a_backend_with_parameters_from_the_cpu(backend):
-    tokenizer = Tokenizer(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL))
+    tokenizer = read_tokenizer(gpt2.DEFAULT_MODEL)
     prompt = tokenizer.encode("zero one two three four")
     tokens = greedy_under_jit(gpt2.DEFAULT_MODEL, prompt, 3, backend=backend)
     assert "".join(tokenizer.pieces(tokens)) == " five six seven"
@@ -67,12 +68,9 @@ def test_through_jit_on_a_backend_with_parameters_from_the_cpu(backend):
 
 def test_the_older_tokenizer_files_give_the_same_tokens(tmp_path):
     for name in ("vocab.json", "merges.txt"):
-        shutil.copy(source.find(gpt2.DEFAULT_MODEL, name), tmp_path)
+        shutil.copy(Source(gpt2.DEFAULT_MODEL).find(name), tmp_path)
     text = "It's  2 naïve 日本語\r\n\ttests.<|endoftext|> # 😀"
-    old, new = (
-        Tokenizer(checkpoint.read_tokenizer(name)).encode(text)
-        for name in (str(tmp_path), gpt2.DEFAULT_MODEL)
-    )
+    old, new = (read_tokenizer(name).encode(text) for name in (str(tmp_path), gpt2.DEFAULT_MODEL))
     assert old == new and 50256 in new
 
 
@@ -113,7 +111,7 @@ def test_the_example_in_c(tmp_path):
     sources = [ROOT / "examples/c/generate.c", ROOT / "examples/c/pool.c", "gpt2.c"]
     flags = [*c_programs.WARNINGS, *systems.SANITIZERS, "-pthread", "-I."]
     c_programs.run(["cc", *flags, *sources, "gpt2_kernels.o", "-lm"], cwd=tmp_path)
-    tokenizer = Tokenizer(checkpoint.read_tokenizer(gpt2.DEFAULT_MODEL))
+    tokenizer = read_tokenizer(gpt2.DEFAULT_MODEL)
     prompt = map(str, tokenizer.encode("zero one two three four"))
     tokens = c_programs.run(["./a.out", "gpt2.weights", "3", *prompt], cwd=tmp_path).split()
     assert "".join(tokenizer.pieces(map(int, tokens))) == " five six seven"
@@ -129,7 +127,7 @@ def test_int8_weights_keep_the_top_token(tmp_path):
     module = ij.load(tmp_path / "gpt2.vmfb")
     found = [module.decode(token[None]).argmax() for token in tokens]
 
-    config = checkpoint.read_config(gpt2.DEFAULT_MODEL)
+    config = read_config(gpt2.DEFAULT_MODEL)
 
     @jax.jit
     def top_tokens(params):
@@ -137,7 +135,7 @@ def test_int8_weights_keep_the_top_token(tmp_path):
         hidden, _ = kv_cache.forward(config, params, cache, tokens[None], jnp.zeros(1, int))
         return config.logits(params, hidden[0]).argmax(-1)
 
-    expected = top_tokens(checkpoint.read_weights(gpt2.DEFAULT_MODEL, config))
+    expected = top_tokens(read_weights(gpt2.DEFAULT_MODEL))
     assert np.equal(found, expected).mean() >= 0.97
 
 
@@ -151,19 +149,19 @@ def test_distilgpt2_learns_a_sentence_with_jaxs_losses(tmp_path):
     generator = gpt2.load(tmp_path / "new")
     assert generator.generate(["The quick"]) == [sentence.removeprefix("The quick")]
 
-    config = checkpoint.read_config(DISTILLED)
-    tokens = np.int32([generator.tokenize(sentence) + config.end_tokens])
-    optimizer = program.optimizer(training.DEFAULT_LEARNING_RATE)
+    config = read_config(DISTILLED)
+    tokens = np.int32([[*generator.tokenize(sentence), config.eos_token_id]])
+    optimizer = training_program.optimizer(training.DEFAULT_LEARNING_RATE)
 
     @jax.jit
     def step(params, state):
-        loss, grads = jax.value_and_grad(program.cross_entropy, 1)(
+        loss, grads = jax.value_and_grad(training_program.cross_entropy, 1)(
             config, params, tokens, np.int32([tokens.size])
         )
         updates, state = optimizer.update(grads, state, params)
         return optax.apply_updates(params, updates), state, loss
 
-    params = checkpoint.read_weights(DISTILLED, config)
+    params = read_weights(DISTILLED)
     state = optimizer.init(params)
     for shown in re.findall(r"loss ([\d.]+)", run.stderr)[:3]:
         params, state, loss = step(params, state)

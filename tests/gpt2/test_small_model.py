@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 import iree.jax as ij
 from iree.jax.cli import main
 from iree.jax.models import gpt2
-from iree.jax.models.gpt2.config import Config
+from iree.jax.models.lm.architectures.gpt2 import Gpt2
 
 from helpers import normal, run_command
 
@@ -30,7 +30,7 @@ CONFIG = {
     "scale_attn_by_inverse_layer_idx": True,
     "tie_word_embeddings": False,
 }
-SHAPES = Config(**CONFIG).shapes() | {"lm_head.weight": (257, 16)}
+SHAPES = Gpt2(**CONFIG).shapes() | {"lm_head.weight": (257, 16)}
 WEIGHTS = {
     name: normal(*shape, seed=seed, dtype=np.float16)
     for seed, (name, shape) in enumerate(SHAPES.items())
@@ -97,8 +97,8 @@ def test_each_row_of_a_batch_has_the_whole_context(folder):
 @pytest.mark.conformance
 def test_an_earlier_releases_module_reads_long_prompts_without_encode_two(folder):
     generator = gpt2.load(folder)
-    expected, module = generator.generate_tokens([text(100)], 5), generator._module
-    generator._module = SimpleNamespace(encode=module.encode, decode=module.decode)
+    expected, module = generator.generate_tokens([text(100)], 5), generator._procedures.module
+    generator._procedures.module = SimpleNamespace(encode=module.encode, decode=module.decode)
     assert generator.generate_tokens([text(100)], 5) == expected
 
 

@@ -74,8 +74,10 @@ def test_quantised_weights_stay_near(dtype, error, checkpoint, tmp_path):
 
 def test_a_chat_reads_only_what_is_new(exported):
     generator, lengths = lm.load(exported), []
-    prefill = generator._module.prefill
-    generator._module.prefill = lambda x, start: lengths.append(len(x)) or prefill(x, start)
+    prefill = generator._procedures.module.prefill
+    generator._procedures.module.prefill = lambda x, start: (
+        lengths.append(len(x)) or prefill(x, start)
+    )
     generator.chat(HELLO, 3)
     messages = [*HELLO, {"role": "assistant", "content": "Yes"}, {"role": "user", "content": "So"}]
     reply = generator.chat(messages, 8)

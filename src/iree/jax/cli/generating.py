@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from iree.jax.models.lm.generation import TextGenerator, check_limit
+from iree.jax.models.lm.generator import Generator, check_limit
 from iree.jax.models.lm.sampling import Sampling
 
 # Each of these asks for sampling.
@@ -39,7 +39,7 @@ def check_options(arguments: argparse.Namespace) -> None:
     Sampling(**_given(arguments))
 
 
-def sampling_of(arguments: argparse.Namespace, generator: TextGenerator) -> Sampling:
+def sampling_of(arguments: argparse.Namespace, generator: Generator) -> Sampling:
     given = _given(arguments)
     return dataclasses.replace(
         Sampling() if given.keys() & _SHAPING else generator.sampling, **given
@@ -51,7 +51,7 @@ def _given(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def print_continuation(generator: TextGenerator, arguments: argparse.Namespace) -> None:
+def print_continuation(generator: Generator, arguments: argparse.Namespace) -> None:
     prompt = arguments.prompt
     pieces = generator.stream(prompt, arguments.max_new_tokens, sampling_of(arguments, generator))
     print_stream(pieces, generator.context, len(generator.tokenize(prompt)), prompt)

@@ -9,7 +9,8 @@ from typing import Any
 from iree.jax.cli import common, generating
 from iree.jax.models import gpt2
 from iree.jax.models.gpt2 import training
-from iree.jax.models.lm.generation import DEFAULT_NEW_TOKENS, check_prompt
+from iree.jax.models.lm.generator import DEFAULT_NEW_TOKENS, check_prompt
+from iree.jax.models.lm.recipe import WEIGHT_DTYPES
 
 
 def add_commands(commands: Any) -> None:
@@ -22,7 +23,7 @@ def add_commands(commands: Any) -> None:
     )
     model.add_argument(
         "--weight-dtype",
-        choices=("float32", "float16", "bfloat16", "int8", "int4"),
+        choices=WEIGHT_DTYPES,
         help="fewer bits are smaller and faster (default: float32)",
     )
     group = commands.add_parser("gpt2", help="run, export and fine-tune GPT-2 models")

@@ -11,9 +11,8 @@ from iree.jax.cli import common, generating
 from iree.jax.errors import OptionError
 from iree.jax.format import files
 from iree.jax.models import lm
-from iree.jax.models.lm.generation import DEFAULT_NEW_TOKENS, check_prompt
-from iree.jax.models.lm.generator import DEFAULT_REPLY_TOKENS
-from iree.jax.models.lm.store import WEIGHT_DTYPES
+from iree.jax.models.lm.generator import DEFAULT_NEW_TOKENS, DEFAULT_REPLY_TOKENS, check_prompt
+from iree.jax.models.lm.recipe import WEIGHT_DTYPES
 
 _EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -6,10 +6,10 @@
 Importing this package imports neither JAX nor the compiler.
 """
 
-from iree.jax.models.gpt2.generator import Generator
-from iree.jax.models.gpt2.store import DEFAULT_MODEL, export, export_c, load
+from iree.jax.models.gpt2.loading import DEFAULT_MODEL, export, export_c, load
 from iree.jax.models.gpt2.texts import read_text
 from iree.jax.models.gpt2.training import finetune
+from iree.jax.models.lm.generator import Generator
 from iree.jax.models.lm.sampling import Sampling
 
 __all__ = [

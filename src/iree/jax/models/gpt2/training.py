@@ -8,12 +8,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 import iree.jax as ij
 from iree.jax.errors import OptionError, needs_extra
 from iree.jax.format import files
-from iree.jax.models.gpt2 import store, texts
+from iree.jax.models.gpt2 import loading, texts
+from iree.jax.models.lm import store
+from iree.jax.models.lm.folder import GPT2
+from iree.jax.models.lm.recipe import Recipe
 
 DEFAULT_STEPS = 30
 DEFAULT_LENGTH = 64
@@ -26,7 +30,7 @@ _LENGTH_STEP = 16
 def finetune(
     text: str,
     folder: str | os.PathLike[str],
-    model: str | os.PathLike[str] = store.DEFAULT_MODEL,
+    model: str | os.PathLike[str] = loading.DEFAULT_MODEL,
     *,
     steps: int = DEFAULT_STEPS,
     batch_size: int = 1,
@@ -50,16 +54,15 @@ def finetune(
         raise OptionError(f"seed is {seed}, expected 0 or more.")
     if folder.exists() and Path(model).exists() and folder.samefile(model):
         raise OptionError(f"{folder} holds the model that training starts from. Choose another.")
+    recipe = Recipe(os.fspath(folder), weight_dtype, stem=GPT2)
     with needs_extra("gpt2", "Fine-tuning GPT-2"):
-        from iree.jax.models.gpt2 import checkpoint, program
-        from iree.jax.models.lm import tokenizer_files
+        from iree.jax.models.gpt2.checkpoint import Checkpoint
+        from iree.jax.models.gpt2.training_program import training_program
+        from iree.jax.models.lm import weight_files
         from iree.jax.models.lm.source import Source
 
-    source = Source(model)
-    config, folded = checkpoint.read_config(source), tokenizer_files.read(source)
-    tokens = checkpoint.tokenize(folded.tokenizer, text, config)
-    if tokens[-1:] != config.closing_tokens:  # The tokenizer may have added it.
-        tokens += config.closing_tokens
+    checkpoint = Checkpoint.read(source := Source(model))
+    config, tokens = checkpoint.model, checkpoint.training_tokens(text)
     if len(tokens) < 2 or not text:
         raise OptionError("The text is too short to train on.")
     length = min(
@@ -72,8 +75,9 @@ def finetune(
         files.draft_of(folder / "gpt2.vmfb") as draft,
     ):
         module, state = draft.with_name("trainer.vmfb"), draft.with_name("state.safetensors")
-        weights = checkpoint.read_weights(source, config)
-        trainer = program.training_program(config, weights, batch_size, length)
+        weights = weight_files.read(source, config)
+        weights = {name: x.astype(np.float32, copy=False) for name, x in weights.items()}
+        trainer = training_program(config, weights, batch_size, length)
         ij.export(trainer, weights="external").save(module)
         source.check_unchanged()
         # A class is freed only by the cycle collector.
@@ -82,8 +86,8 @@ def finetune(
         batches = itertools.islice(texts.batches(tokens, batch_size, length, seed), steps)
         losses = _train(ij.load(module), batches, learning_rate, on_step, state)
         weights = _trained_weights(state)
-    checkpoint.write(folder, config, folded, weights)
-    store.compile_into(folder, config, folded.tokenizer, weights, weight_dtype=weight_dtype)
+    checkpoint.write(folder, weights)
+    store.export_recipe(folder, recipe)
     return losses
 
 

@@ -10,6 +10,7 @@ from iree.jax.errors import OptionError
 from iree.jax.models.lm import decoding
 from iree.jax.models.lm.architectures import BY_MODEL_TYPE
 from iree.jax.models.lm.architectures.base import Architecture
+from iree.jax.models.lm.architectures.gpt2 import Gpt2
 from iree.jax.models.lm.decoding import Decoding
 from iree.jax.models.lm.source import CONFIG, Source, read_json, reading, refuse_settings
 
@@ -54,10 +55,18 @@ def read(source: Source) -> Architecture:
             f"{source.model} has the model_type {given.get('model_type')!r}, which iree-jax does "
             f"not implement. It has {', '.join(BY_MODEL_TYPE)}."
         )
-    return read_as(kind, path, given)
+    return _read_as(kind, path, given)
 
 
-def read_as(kind: type[A], path: Path, given: Mapping[str, Any]) -> A:
+def read_gpt2(source: Source) -> Gpt2:
+    """Refuses any other architecture. The oldest GPT-2 checkpoints name none."""
+    given = read_json(path := find(source))
+    if (family := given.get("model_type", "gpt2")) != "gpt2":
+        raise ij.ArtifactError(f"{source.model} is a {family} model, not one of the GPT-2 family.")
+    return _read_as(Gpt2, path, given)
+
+
+def _read_as(kind: type[A], path: Path, given: Mapping[str, Any]) -> A:
     refuse_settings(path, given, _UNSUPPORTED_IN_MODEL)
     with reading(path):
         given = kind.settings_in(given)

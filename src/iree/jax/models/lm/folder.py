@@ -15,13 +15,21 @@ if TYPE_CHECKING:
 
 S = TypeVar("S")
 
+# The stems of the two kinds of folder, whose modules have different procedures.
+LM, GPT2 = "lm", "gpt2"
+
+# The settings that each kind does not store.
+_UNSTORED = {
+    LM: ("batch_size", "chunk"),
+    GPT2: ("chat_template", "special_tokens", "chat_end_tokens"),
+}
 _FORMAT_VERSION = 2
 _CHECKSUM = "tokenizer_checksum"
 
 
 @dataclass(frozen=True)
 class Folder:
-    """Its files are named after `stem`, which is "lm" or "gpt2"."""
+    """Its files are named after `stem`, which is `LM` or `GPT2`."""
 
     path: Path
     stem: str
@@ -43,7 +51,10 @@ class Folder:
 
     def write(self, artifact: "ij.Artifact", tokenizer: str, settings: Any) -> None:
         head = {"format": _FORMAT_VERSION, _CHECKSUM: _checksum(tokenizer.encode())}
-        described = json.dumps(head | asdict(settings), indent=2)
+        fields = {
+            name: x for name, x in asdict(settings).items() if name not in _UNSTORED[self.stem]
+        }
+        described = json.dumps(head | fields, indent=2)
         texts = {self._tokenizer.name: tokenizer, self._settings.name: described}
         with files.writing(self.module), files.replacing_texts(self.path, texts):
             artifact.save(self.module)
@@ -58,6 +69,8 @@ class Folder:
                 # Such a folder is greedy, and the penalty is the only setting that it may have.
                 fields["decoding"] = {"repetition_penalty": fields.pop("repetition_penalty", 1)}
             fields.pop(_CHECKSUM, None)
+            if self.stem == GPT2 and not {"batch_size", "chunk"} <= fields.keys():
+                raise ValueError("it lacks batch_size or chunk")
             return kind(**fields)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ij.ArtifactError(f"{path} is missing or damaged: {error}") from None

@@ -112,14 +112,6 @@ def _status(error: Exception | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
-def of(model: str | Source) -> Source:
-    return model if isinstance(model, Source) else Source(model)
-
-
-def find(model: str, name: str) -> Path | None:
-    return Source(model).find(name)
-
-
 def read_json(path: Path | None) -> dict[str, Any]:
     """The object in a file. It is empty if there is no file."""
     if path is None:

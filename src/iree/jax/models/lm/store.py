@@ -8,10 +8,9 @@ import iree.jax as ij
 from iree.jax.errors import OptionError, needs_extra
 from iree.jax.models.lm import entries
 from iree.jax.models.lm.folder import Folder
-from iree.jax.models.lm.generator import STEM, Generator, Settings
+from iree.jax.models.lm.generator import Generator, Settings
 from iree.jax.models.lm.origins import Origin
-
-WEIGHT_DTYPES = "float32", "float16", "bfloat16", "int8", "int4"
+from iree.jax.models.lm.recipe import Recipe
 
 
 def load(
@@ -34,23 +33,9 @@ def load(
         target: What a checkpoint is compiled for, such as "vulkan". A folder has its own.
         on_progress: Is told of each step that takes a while.
     """
-    model = os.fspath(model)
-    _check_revision(model, revision)
-    if not (folder := Folder(Path(model), STEM)).is_exported():
-        dtype = _checked(weight_dtype, context)
-
-        def export_entry(entry: Path) -> Origin:
-            with needs_extra(STEM, f"Compiling {model}"):
-                from iree.jax.models.lm import compiling
-            return compiling.export(entry, model, revision, dtype, context, target, on_progress)
-
-        options = f"{dtype} {context} {ij.Target(target) if isinstance(target, str) else target}"
-        return entries.opened(STEM, model, revision, options, export_entry, Generator)
-    settings = folder.read_settings(Settings)
-    for name, asked in (("context", context), ("weight_dtype", weight_dtype)):
-        if asked not in (None, fixed := getattr(settings, name)):
-            raise OptionError(f"{model} was exported with {name} {fixed}, not {asked}.")
-    return Generator(folder.path)
+    return load_recipe(
+        Recipe(os.fspath(model), weight_dtype, context, revision, target), on_progress
+    )
 
 
 def export(
@@ -63,11 +48,8 @@ def export(
     target: "str | ij.Target" = "host",
 ) -> None:
     """Compiles a checkpoint, by hub name or folder, into a folder that `load` runs without JAX."""
-    model, dtype = os.fspath(model), _checked(weight_dtype, context)
-    _check_revision(model, revision)
-    with needs_extra(STEM, f"Compiling {model}"):
-        from iree.jax.models.lm import compiling
-    compiling.export(Path(folder), model, revision, dtype, context, target, lambda _: None)
+    recipe = Recipe(os.fspath(model), weight_dtype, context, revision, target)
+    export_recipe(Path(folder), recipe)
 
 
 def export_c(
@@ -80,23 +62,38 @@ def export_c(
     target: "str | ij.Target" = "host",
 ) -> "ij.CLibrary":
     """Compiles a checkpoint into the C library `lm`, with `lm_example.c`. It has no tokenizer."""
-    model, dtype = os.fspath(model), _checked(weight_dtype, context)
-    _check_revision(model, revision)
-    with needs_extra(STEM, f"Compiling {model}"):
+    recipe = Recipe(os.fspath(model), weight_dtype, context, revision, target)
+    return export_recipe_to_c(Path(folder), recipe)
+
+
+def load_recipe(recipe: Recipe, on_progress: Callable[[str], None] = lambda _: None) -> Generator:
+    """Opens an exported folder that has the recipe's options, or else an entry of the cache."""
+    if not (folder := Folder(Path(recipe.model), recipe.stem)).is_exported():
+        target = ij.Target(recipe.target) if isinstance(recipe.target, str) else recipe.target
+        return entries.opened(
+            recipe.stem,
+            recipe.model,
+            recipe.revision,
+            f"{recipe.dtype} {recipe.context} {recipe.rows} {target}",
+            lambda entry: export_recipe(entry, recipe, on_progress),
+            lambda entry: Generator(entry, recipe.stem),
+        )
+    settings = folder.read_settings(Settings)
+    for name in ("batch_size", "context", "weight_dtype"):
+        if (asked := getattr(recipe, name)) not in (None, fixed := getattr(settings, name)):
+            raise OptionError(f"{recipe.model} was exported with {name} {fixed}, not {asked}.")
+    return Generator(folder.path, recipe.stem)
+
+
+def export_recipe(
+    folder: Path, recipe: Recipe, on_progress: Callable[[str], None] = lambda _: None
+) -> Origin:
+    with needs_extra(recipe.stem, f"Compiling {recipe.model}"):
         from iree.jax.models.lm import compiling
-    return compiling.export_c(Path(folder), model, revision, dtype, context, target)
+    return compiling.export(folder, recipe, on_progress)
 
 
-def _check_revision(model: str, revision: str | None) -> None:
-    if revision is not None and not (isinstance(revision, str) and revision):
-        raise OptionError(f"revision is {revision!r}, expected a branch, a tag or a commit.")
-    if revision and Path(model).is_dir():
-        raise OptionError(f"{model} is a folder, and only a model on the hub has a revision.")
-
-
-def _checked(weight_dtype: str | None, context: int | None) -> str:
-    if context is not None and (type(context) is not int or context < 1):
-        raise OptionError(f"context is {context!r}, expected 1 or more.")
-    if weight_dtype not in (None, *WEIGHT_DTYPES):
-        raise OptionError(f"weight_dtype is {weight_dtype!r}, expected one of {WEIGHT_DTYPES}.")
-    return weight_dtype or "float32"
+def export_recipe_to_c(folder: Path, recipe: Recipe) -> "ij.CLibrary":
+    with needs_extra(recipe.stem, f"Compiling {recipe.model}"):
+        from iree.jax.models.lm import compiling
+    return compiling.export_c(folder, recipe)

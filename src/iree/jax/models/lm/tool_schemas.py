@@ -85,8 +85,8 @@ def _of_type(hint: Any) -> Schema:
         return _of_union(inner)
     if kind is typing.Literal:
         return _of_values(inner)
-    if isinstance(kind, enum.EnumType):
-        return _of_values([member.value for member in kind.__members__.values()])
+    if isinstance(kind, type) and issubclass(kind, enum.Enum):
+        return _of_values([member.value for member in kind])
     if kind is list and inner:
         return {"type": "array", "items": _of_type(inner[0])}
     if kind is tuple and len(inner) > 1:

@@ -14,7 +14,8 @@ _ROWS = 16
 
 def matmul(stack: Array, number: Array, x: Array) -> Array:
     """Multiplies by one matrix of a stack [experts, out, in]. The kernel reads it in place."""
-    return x @ lax.dynamic_index_in_dim(stack, number, keepdims=False).T.astype(x.dtype)
+    matrix: Array = lax.dynamic_index_in_dim(stack, number, keepdims=False)
+    return x @ matrix.T.astype(x.dtype)
 
 
 def outputs(expert: Expert, x: Array, chosen: Array) -> Array:
