@@ -172,3 +172,19 @@ def test_the_error_suggests_a_constraint_only_if_it_helps(function, constraint):
         ij.export(function, ij.like(np.ones(4, np.float32), shape="t"))
     before = str(error.value).partition("sizes=[")[0]
     assert f"constraints=[{constraint!r}]" in before if constraint else "constraints=" not in before
+
+
+@pytest.mark.parametrize(
+    ("function", "fitting", "other"),
+    [
+        (lambda x: x.reshape(1, 4), 1, 5),
+        (lambda x: x.reshape(x.shape[0] // 2, 8).sum(1) * 2, 6, 7),
+        (lambda x: jax.lax.map(lambda _: x.reshape(2, 4) * 2, x), 2, 1),
+    ],
+)
+def test_a_reshape_that_fits_only_some_sizes_fails_at_the_others(function, fitting, other):
+    rows = ij.like(normal(1, 4), shape="b, _")
+    module = ij.export(function, rows).load()
+    assert_close(module(normal(fitting, 4)), function(normal(fitting, 4)))
+    with pytest.raises(ij.CheckError, match=r"cannot be reshaped to \("):
+        module(normal(other, 4))

@@ -16,6 +16,8 @@ from iree.jax.format import checks, sizes
 
 # A custom call that stands for its attribute `size`, which is written as JAX prints it.
 SIZE_CALL = "iree_jax.size"
+# One without results, which fails the call with its `message` unless its `size` is 0.
+REQUIRE_CALL = "iree_jax.require_zero"
 # For `naming`: the attribute that says which size an array holds.
 HELD_SIZE = "iree_jax.size"
 # A float32 holds every integer below this.
@@ -35,7 +37,7 @@ def holding(text: str, size: Size, type_: ir.Type) -> ir.Value:
 
 
 def compute(function: ir.Operation, variables: Mapping[str, Size]) -> None:
-    """Computes on the host each size that a `SIZE_CALL` stands for.
+    """Computes on the host each size that a `SIZE_CALL` or a `REQUIRE_CALL` stands for.
 
     `simplify` removes the calls, once they are unused.
     """
@@ -43,6 +45,13 @@ def compute(function: ir.Operation, variables: Mapping[str, Size]) -> None:
     given = {
         name: ops.build("arith.index_cast", wide, ops.index(n)) for name, n in variables.items()
     }
+    for call in ops.find_calls(function, REQUIRE_CALL):
+        arithmetic = _Int64()
+        number = arithmetic.value(evaluate(call.attributes["size"].value, given, arithmetic.apply))
+        arithmetic.expect_equal(number, arithmetic.value(0))
+        for holds in arithmetic.conditions:
+            size_math.require(holds, checks.assertion(call.attributes["message"].value))
+        del call.attributes["has_side_effect"]
     arrays = functools.cache(functools.partial(_checked, given))
     for call in ops.find_calls(function, SIZE_CALL):
         text, type_ = call.attributes["size"].value, call.result.type

@@ -1,5 +1,6 @@
 """Sizes as numbers. A symbolic one is computed exactly, and a call fails if it does not fit."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from iree.jax.compiler.link.size_values import SIZE_CALL
+from iree.jax.compiler.link.size_values import REQUIRE_CALL, SIZE_CALL
 from iree.jax.lowering import internals
 from iree.jax.lowering.jax_ir import custom_call
 from iree.jax.lowering.primitives.registry import Unsupported
@@ -37,7 +38,22 @@ def doublings(size: Any) -> Any:
 
 
 def rules() -> dict[core.Primitive, internals.Rule]:
-    return dict.fromkeys((int32_size_p, internals.primitives()["dim_as_value"]), _lower)
+    as_values = dict.fromkeys((int32_size_p, internals.primitives()["dim_as_value"]), _lower)
+    return as_values | {jax.lax.reshape_p: _reshape}
+
+
+def _reshape(ctx: Any, *operands: Any, **params: Any) -> Any:
+    """JAX leaves it to the call to check that a reshape keeps the number of elements."""
+    old, new = ctx.avals_in[0].shape, ctx.avals_out[0].shape
+    if (excess := math.prod(old) - math.prod(new)) != 0:
+        message = f"At these sizes, an array of shape {old} cannot be reshaped to {new}."
+        attributes = {"size": str(excess), "message": message}
+        texts = {name: ir.StringAttr.get(text) for name, text in attributes.items()}
+        effect = {"has_side_effect": ir.BoolAttr.get(True)}
+        custom_call(ctx.replace(avals_out=[]), REQUIRE_CALL, [], texts | effect)
+    stock = internals.stock_rule(ctx.primitive)
+    assert stock
+    return stock(ctx, *operands, **params)
 
 
 def _lower(ctx: Any, *, dim: Any) -> Any:
