@@ -33,7 +33,7 @@ exotic: $(VENV)/installed
 conformance: $(VENV)/installed
 	$(PYTEST) -m 'conformance and not exhaustive' --part $(PART)
 
-exhaustive: $(VENV)/installed
+exhaustive: $(VENV)/installed .venv-transformers/bin/python
 	$(PYTEST) -m exhaustive
 
 transformers-check: $(VENV)/installed .venv-transformers/bin/python

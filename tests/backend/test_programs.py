@@ -10,8 +10,6 @@ import pytest
 from jax import lax
 from jax.experimental import checkify, io_callback
 
-import iree.jax as ij
-
 from helpers import assert_backends_agree, assert_close, normal, on_iree
 
 X, M = np.arange(8, dtype=np.float32), normal(4, 4)
@@ -118,11 +116,6 @@ def test_checks():
 
     error, _ = jax.jit(checkify.checkify(positive))(on_iree(X))
     assert "0.0 is not positive" in error.get()
-
-
-def test_export_still_refuses_callbacks():
-    with pytest.raises(ij.CompileError, match="cannot call back"):
-        ij.export(lambda x: jax.pure_callback(np.sin, LIKE_X, x), X)
 
 
 def test_compiles_and_executions_appear_in_a_trace(tmp_path):

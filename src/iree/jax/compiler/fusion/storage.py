@@ -314,7 +314,7 @@ def _against_time(
         return None
     if total <= own:
         return "a reader would gather several arrays in place of one"
-    return f"its readers would do {total / own:.2g} times the work of computing it once"
+    return f"its readers would do {round(total / own, 1):,g} times the work of computing it once"
 
 
 def _steps(nest: Nest, over: Sequence[Axis], used: frozenset[Axis]) -> float:
