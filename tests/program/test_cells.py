@@ -70,6 +70,8 @@ def test_a_ref_that_cannot_be_state_is_refused():
         ij.jit(lambda x: x + ref[...])(1.0)
     with pytest.raises(ij.Error, match="Ref"):
         ij.export(lambda r: r[...], ref)
+    with pytest.raises(ij.Error, match="Assign it to the attribute directly"):
+        ij.Program.export_global(ref, mutable=False)
 
 
 def test_a_checkpoint_with_equal_frozen_leaves_can_be_assigned():
@@ -202,6 +204,16 @@ def test_an_optimiser_that_is_not_built_is_refused_and_left_alone(keras):
         ij.export(step, X)
     assert_close(values(model, optimizer), before, 0)
     assert not optimizer.built
+
+
+def test_an_assignment_under_grad_or_to_an_argument_is_refused(keras):
+    model, *_ = trainer(keras)
+    before = values(model)
+    with pytest.raises(ij.CompileError, match="`stateless_call`"):
+        ij.export(jax.grad(lambda x: model(x, training=True).sum()), X)
+    with pytest.raises(ij.CompileError, match="changes net"):
+        ij.export(lambda net, x: net(x, training=True), model, X)
+    assert_close(values(model), before, 0)
 
 
 def test_exporting_imports_no_keras():

@@ -68,7 +68,8 @@ class _Speller:
                     return self.spell(value.cell_contents)
         if hasattr(value, "__wrapped__"):
             return self.spell(value.__wrapped__)
-        with contextlib.suppress(TypeError):  # Some objects give neither their data nor a state.
+        # Some objects give neither their data nor a state.
+        with contextlib.suppress(TypeError, ValueError):
             if hasattr(value, "__array__") and not (array := np.asarray(value)).dtype.hasobject:
                 return f"{array.dtype}{list(array.shape)} #{_digest(array.tobytes())}"
             if state := value.__getstate__():

@@ -202,9 +202,14 @@ def _leaked(procedure: str, detail: str) -> CompileError:
 
 
 def _explained(procedure: str, error: BaseException) -> CompileError | None:
-    """Our error for one of JAX or Flax that means the same."""
+    """Our error for one of JAX, Flax or Keras that means the same."""
     if isinstance(error, jax.errors.UnexpectedTracerError):
         return _leaked(procedure, first_line(error))
+    if keras_objects.is_in_use() and "on a non-differentiated array reference" in str(error):
+        return CompileError(
+            f"{procedure}() assigns a differentiated value to a variable. Under `jax.grad`, call a "
+            "Keras model with `stateless_call`, and assign the variables that it returns afterwards."
+        )
     is_flaxs = isinstance(error, ValueError) or type(error).__name__ == "TraceContextError"
     if is_flaxs and "different trace level" in str(error):
         return CompileError(

@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any, Self
 
+import jax
 from iree.compiler import ir
 
 from iree.jax.errors import OptionError, SignatureError, UnknownGlobalError
-from iree.jax.program import build, layout, members, state, variants
+from iree.jax.program import build, cells, layout, members, state, variants
 from iree.jax.program.artifact import Artifact
 from iree.jax.program.instance import Instance
 from iree.jax.program.members import ClassInfo, GlobalDef, Kernel, like
@@ -98,6 +99,11 @@ class Program:
         """Declares globals with options. With `initialize=False` they start as zeros."""
         if not members.is_global_tree(captured_value):
             raise OptionError(f"export_global() needs a pytree of arrays, not {captured_value!r}.")
+        if any(map(cells.has_holders, jax.tree.leaves(captured_value))):
+            raise OptionError(
+                "export_global() has no options for a jax.Ref or a Keras object. Assign it to the "
+                "attribute directly."
+            )
         if initialize is None:
             initialize = not layout.is_blank(captured_value)
         return GlobalDef(captured_value, initialize, mutable, export_name)
