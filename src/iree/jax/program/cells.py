@@ -60,10 +60,16 @@ def as_values(tree: Any) -> Any:
 
 
 class Finder:
-    """Adds to `cells`, by their holders' ids, those that a trace shows. `roots` lead to them."""
+    """Adds to `cells`, by their holders' ids, those that a trace shows. `roots` lead to them.
+
+    Whenever it has added any, it raises `Retrace`.
+    """
 
     def __init__(self, cells: dict[int, Cell], roots: Mapping[str, Any]) -> None:
         self._cells, self._roots = cells, roots
+        # By id, each holder that the roots lead to with its path, and each variable with its value.
+        self._paths: dict[int, tuple[str, Any]] = {}
+        self._before: dict[int, tuple[Any, Any]] = {}
         self._seeds: list[Any] = []
 
     @contextlib.contextmanager
@@ -108,6 +114,7 @@ class Finder:
             raise Retrace
 
     def add_refs(self, procedure: str, closed: Any) -> None:
+        """Adds the refs that a closed jaxpr closes over."""
         known = {id(cell.ref) for cell in self._cells.values()}
         if refs := [x for x in closed.consts if isinstance(x, jax.Ref) and id(x) not in known]:
             self._paths = _paths(self._roots)

@@ -208,7 +208,7 @@ def _explained(procedure: str, error: BaseException) -> CompileError | None:
     if keras_objects.is_in_use() and "on a non-differentiated array reference" in str(error):
         return CompileError(
             f"{procedure}() assigns a differentiated value to a variable. Under `jax.grad`, call a "
-            "Keras model with `stateless_call`, and assign the variables that it returns afterwards."
+            "Keras model with `stateless_call`, and afterwards assign the values it returns."
         )
     is_flaxs = isinstance(error, ValueError) or type(error).__name__ == "TraceContextError"
     if is_flaxs and "different trace level" in str(error):

@@ -4,7 +4,7 @@ import collections
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,8 +103,7 @@ def serving(
 def _server(entry: Import, handler: Handler | None, device: Device) -> Callable[..., None]:
     operands, results, view_type = entry.operands, entry.results, rt.HalBufferView
     label = f"The callback {entry.name}" if isinstance(entry, Callback) else "jax.debug.print"
-    paths = [f"result {number}" for number in range(len(results))]
-    paths = ["its result"] if len(results) == 1 else [f"its {path}" for path in paths]
+    paths = ["its result" + f" {number}" * (len(results) > 1) for number in range(len(results))]
 
     def serve(*references: rt.VmRef) -> None:
         views = [reference.deref(view_type) for reference in references]
@@ -132,7 +131,7 @@ def _zeros(view: rt.HalBufferView, spec: ArraySpec) -> Array:
     return np.zeros(view.shape, spec.dtype)
 
 
-def host_module(functions: Iterator[tuple[int, int, Callable[..., None]]]) -> rt.VmModule:
+def host_module(functions: Iterable[tuple[int, int, Callable[..., None]]]) -> rt.VmModule:
     """Takes each import's number, its count of arrays, and a function of references to them."""
     module = rt.PyModuleInterface(callbacks.MODULE, lambda _: None)
     for number, count, function in functions:

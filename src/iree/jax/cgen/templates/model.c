@@ -81,17 +81,19 @@ enum {
 };
 
 /* The user's function runs in the caller's floating-point mode. */
-#define CALL_BACK(m, name, function, ...)                                          \
-  do {                                                                             \
-    if (!function) break;                                                          \
-    swapFloatMode(m->callers_mode);                                                \
-    int64_t code = function(__VA_ARGS__);                                          \
-    swapFloatMode(kernelsMode);                                                    \
-    if (code)                                                                      \
-      return FAIL(m, callbackError, "The callback ", name, " returned ",           \
-                  code < 0 ? "-" : "",                                             \
-                  inDecimal((uint64_t)(code < 0 ? -code : code), (Digits){0}), "."); \
+#define CALL_BACK(m, name, function, ...)  \
+  do {                                     \
+    if (!function) break;                  \
+    swapFloatMode(m->callers_mode);        \
+    int code = function(__VA_ARGS__);      \
+    swapFloatMode(kernelsMode);            \
+    if (code) return blame(m, name, code); \
   } while (0)
+
+HELPER int blame(Model *m, const char *callback, int64_t code) {
+  return FAIL(m, callbackError, "The callback ", callback, " returned ", code < 0 ? "-" : "",
+              inDecimal((uint64_t)(code < 0 ? -code : code), (Digits){0}), ".");
+}
 
 HELPER int require(Model *m, bool holds, const char *message) {
   return holds ? 0 : FAIL(m, argumentError, message);
