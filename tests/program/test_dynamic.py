@@ -188,3 +188,13 @@ def test_a_reshape_that_fits_only_some_sizes_fails_at_the_others(function, fitti
     assert_close(module(normal(fitting, 4)), function(normal(fitting, 4)))
     with pytest.raises(ij.CheckError, match=r"cannot be reshaped to \("):
         module(normal(other, 4))
+
+
+def test_an_update_of_an_array_whose_size_jax_writes_differently():
+    def function(x, i):
+        y = jax.lax.conv_general_dilated(x, normal(5, 4, 1), [2], [(2, 0)])
+        return jax.lax.fori_loop(0, i, lambda _, z: z + y, y.at[:, i].set(y[:, 0] + 1))
+
+    module = ij.export(function, ij.like(normal(3, 4, 2), shape="_, _, b"), 0).load()
+    for size in (1, 5, 6000):
+        assert_close(module(normal(3, 4, size), 2), function(normal(3, 4, size), 2))

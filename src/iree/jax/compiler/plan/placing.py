@@ -144,6 +144,9 @@ class _Coalescer:
         a, b = self.groups[first], self.groups[second]
         if a is b:
             return True
+        if first.nbytes != second.nbytes:
+            # They are equal at every call, but are written differently, so nothing proves it.
+            return False
         provided = sorted([*a.provided, *b.provided], key=lambda x: x not in self._heirs)
         is_updated, partners = a.is_updated or b.is_updated, a.partners + b.partners
         if a.lifetime & b.lifetime or (provided and partners):
