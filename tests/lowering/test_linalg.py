@@ -101,7 +101,10 @@ def test_eigh(dtype):
 
 
 @pytest.mark.conformance
-def test_eig_and_schur(dtype):
+@pytest.mark.parametrize("route", [None, "for_a_gpu"])
+def test_eig_and_schur(dtype, route, request):
+    if route:
+        request.getfixturevalue(route)
     a = hard_matrices(dtype, 13, 13)
     (w, left, right), (t, z) = run(lambda a: (lax.linalg.eig(a), lax.linalg.schur(a)), a)
     assert_near(a @ right, right * w[:, None], a)

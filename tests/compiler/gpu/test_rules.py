@@ -120,3 +120,29 @@ def test_singular_values_of_hard_matrices(dtype, shape):
     for vectors in (u, vh):
         assert_is_small(adjoint(vectors) @ vectors - np.eye(vectors.shape[-1]))
     assert (np.diff(values.real) <= 0).all()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("dtype", "spec"), [("float32", None), ("complex64", "_, n, n")])
+def test_eigenvalues_of_a_matrix_that_needs_balancing(dtype, spec):
+    a = draw(dtype, 1, 36, 36) * np.outer(*np.logspace([0, 0], [4, -4], 36, dtype="f4").T)
+    examples = spec and ij.like([a], shape=spec)
+    values, vectors = on_vulkan(lambda a: [*jnp.linalg.eig(a)], a, examples=examples)
+    assert_is_small(np.complex128(a) @ vectors - vectors * values[:, None], abs(a).sum() / 36)
+    assert abs(values.T - np.linalg.eigvals(np.complex128(a))).min(0).max() < 1e-3
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("spec", [None, "_, n, ..."])
+def test_a_long_tridiagonal_system(spec):
+    def solve(bands, b):
+        # Every other row needs a swap.
+        weak = jnp.where(jnp.arange(bands.shape[1]) % 2, 4, 0.01)
+        return lax.linalg.tridiagonal_solve(3 + bands[0], weak * bands[1], bands[2] - 3, b[0])
+
+    assert_matches(solve, normal(3, 30_002) / 9, normal(1, 30_002, 3), tolerance=1e-3, spec=spec)
+
+
+@pytest.mark.conformance
+def test_a_long_transform_of_dynamic_length():
+    assert_matches(lambda x: jnp.fft.fft(x) / 100, normal(2, 20_001), spec="_, n")

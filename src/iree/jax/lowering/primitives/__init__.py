@@ -61,6 +61,7 @@ RULES: dict[Primitive, internals.Rule] = registry.by_primitive(x.rule for x in _
     formula_call.formula_p: formula_call.lower,
     sliding.windows_p: sliding.lower,
     fourier.lines_p: fourier.lower,
+    fourier.radix_two_p: fourier.rule.by_name["radix_two"],
     long_sums.long_sum_p: long_sums.lower,
 }
 RULES[internals.primitives()["call_exported"]] = _call_exported

@@ -33,6 +33,10 @@ lines_p.def_abstract_eval(
     ]
 )
 
+# Transforms as many of each row's first elements as its last operand says, a power of two.
+radix_two_p = core.Primitive("iree_jax_radix_two")
+radix_two_p.def_abstract_eval(lambda x, roots, length: x)
+
 # The kernel's vectors span lines, so it wants this many.
 _FEWEST_LINES = 8
 # A vector's worth of lines of this length takes half of a second-level cache of 1 MB.
@@ -226,8 +230,8 @@ def _bluestein_of_symbolic_length(x: Array) -> Array:
     roots = roots_of_unity(lax.iota(np.int32, 2 * size), padded, x.dtype)
 
     def transform(y: Array) -> Array:
-        outputs = [((4 * size,), y.dtype), ((2, 4 * size), y.dtype)]
-        return call(_radix_two, [y], outputs, batch=y.shape[:-1], shared=[roots, padded[None]])[0]
+        result: Array = radix_two_p.bind(y, roots, padded)
+        return result
 
     chirp, places = _chirp(size, x.dtype), lax.iota(np.int32, 4 * size)
     distances = jnp.minimum(places, padded - places)
@@ -252,6 +256,12 @@ def _chirp(size: Any, dtype: Any) -> Array:
 
     parts = (size + _SQUARES_AT_ONCE - 1) // _SQUARES_AT_ONCE
     return roots_of_unity(call(squares, [], [((size,), np.int32)], parts=parts)[0], 2 * size, dtype)
+
+
+@rule("radix_two")
+def _by_stockham(x: Array, roots: Array, length: Array) -> Array:
+    outputs = [(x.shape[-1:], x.dtype), ((2, x.shape[-1]), x.dtype)]
+    return call(_radix_two, [x], outputs, batch=x.shape[:-1], shared=[roots, length[None]])[0]
 
 
 def _radix_two(*arrays: statements.Array) -> None:

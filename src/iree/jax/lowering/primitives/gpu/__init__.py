@@ -9,6 +9,7 @@ from jax.extend.core import Primitive
 from iree.jax.lowering import internals
 from iree.jax.lowering.primitives import fourier, registry
 from iree.jax.lowering.primitives.gpu import (
+    bands,
     factors,
     pools,
     reflections,
@@ -16,11 +17,13 @@ from iree.jax.lowering.primitives.gpu import (
     scans,
     scatters,
     sorting,
+    spectra,
     transforms,
 )
 
-_FAMILIES = factors, pools, reflections, rotations, scans, scatters, sorting
+_FAMILIES = bands, factors, pools, reflections, rotations, scans, scatters, sorting, spectra
 
 RULES: dict[Primitive, internals.Rule] = registry.by_primitive(x.rule for x in _FAMILIES) | {
-    fourier.lines_p: transforms.rule.by_name["fft"]
+    fourier.lines_p: transforms.rule.by_name["fft"],
+    fourier.radix_two_p: transforms.rule.by_name["radix_two"],
 }

@@ -50,6 +50,12 @@ def _scaled(a: Array, axis: int) -> tuple[Array, Array]:
     return unit, scale.squeeze(axis)
 
 
+def onto_first(x: Array) -> tuple[Array, Array]:
+    """The `v` and `tau` of the reflection whose adjoint leaves only a vector's first element."""
+    found = _eliminate_column(x[..., None], jnp.int32(0), jnp.int32(0))[1]
+    return found.v, found.tau
+
+
 def _eliminate_column(a: Array, k: Array, start: Array) -> tuple[Array, _Reflection]:
     """Reflects column `k` to zero below `start`, stores `v` there, and reflects the later ones."""
     rows, columns, x = counting(a.shape[-2]), counting(a.shape[-1]), line(a, k)
@@ -113,7 +119,21 @@ def _hessenberg(a: Array) -> list[Array]:
         return [jnp.where(counting(n) > k, from_right, reduced), with_line(state[1], k, found.tau)]
 
     count = max_dim(n - 1, 0)
-    return repeat(count, eliminate, [a, jnp.zeros((*batch, count), a.dtype)])
+    # JAX cannot index an array that may be empty.
+    reduced, taus = repeat(count, eliminate, [a, jnp.zeros((*batch, n), a.dtype)])
+    return [reduced, common.padded(taus, count)]
+
+
+def to_hessenberg(a: Array) -> tuple[Array, Array]:
+    """`H` and `Q`, with `a = Q H Q^H`."""
+    reduced, taus = _hessenberg(a)
+    count, taus = taus.shape[-1], common.padded(taus, a.shape[-1])
+
+    def reflect(step: Array, q: Array) -> Array:
+        k = count - 1 - step
+        return _Reflection.of(line(reduced, k), k + 1, line(taus, k)).times(q)
+
+    return jnp.triu(reduced, -1), repeat(count, reflect, common.identity_like(a, *a.shape[-2:]))
 
 
 @rule("tridiagonal")

@@ -1,4 +1,4 @@
-"""Fourier transforms of short lines, as products with small matrices of roots of unity."""
+"""Fourier transforms as products with small matrices of roots of unity, or a step at a time."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +26,21 @@ def _lines(*planes: Array, transform: Transform) -> list[Array]:
         x *= _roots(x.shape[1], length, x.shape[1] * length, x)
     x = x if transform.to_rows else x.mT
     return [part / transform.divisor for part in (x.real, x.imag)[: 2 - transform.to_real]]
+
+
+@rule("radix_two")
+def _radix_two(x: Array, roots: Array, length: Array) -> Array:
+    """What `fourier.radix_two_p` does."""
+    places = lax.iota(np.int32, x.shape[-1])
+
+    def step(level: Array, y: Array) -> Array:
+        start = places >> (level + 1) << level
+        first = start + (places & ((1 << level) - 1))
+        a, b = (jnp.take(y, i, -1, mode="clip") for i in (first, first + length // 2))
+        return jnp.where(places >> level & 1, (a - b) * jnp.take(roots, start, mode="clip"), a + b)
+
+    result: Array = lax.fori_loop(np.int32(0), 31 - lax.clz(length), step, x)
+    return result
 
 
 def _of_rows(x: Array) -> Array:

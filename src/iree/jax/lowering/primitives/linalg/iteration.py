@@ -9,7 +9,7 @@ from iree.jax.compiler.kernels.values import Number, maximum
 from iree.jax.lowering.primitives.linalg.common import Row
 
 # An iteration that has not converged after this many sweeps per row gives up, as in LAPACK.
-_SWEEPS_PER_ROW = 30
+SWEEPS_PER_ROW = 30
 BUDGET_LEFT = ((1,), "int32")
 
 
@@ -33,7 +33,7 @@ def until_converged(
     """
     end, budget, stalled = (
         Variable(size - 1),
-        Variable(_SWEEPS_PER_ROW * maximum(size, 10)),
+        Variable(SWEEPS_PER_ROW * maximum(size, 10)),
         Variable(0),
     )
     with while_(lambda: (end.value > 0) & (budget.value > 0)):

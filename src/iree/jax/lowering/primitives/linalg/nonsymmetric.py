@@ -1,6 +1,8 @@
 """Eigenvalues and eigenvectors of general matrices, from their Schur form."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,34 +18,52 @@ from iree.jax.lowering.primitives.registry import Rules, is_complex
 
 rule = Rules()
 
-_LARGEST_BALANCE = 2.0**40
+LARGEST_BALANCE = 2.0**40
 
 
-@rule("schur")
-def _schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_ignored: Any) -> Any:
+class Method(NamedTuple):
+    """The steps that a GPU takes differently. `balance` gives the matrices and their scales."""
+
+    balance: Callable[[Array], Sequence[Array]]
+    decompose: Callable[[Array], tuple[Array, Array, Array]]
+    eigenvectors: Callable[[Array], Array]
+
+
+def add_rules(rules: Rules, method: Method) -> None:
+    rules("schur")(functools.partial(_schur, method))
+    rules("eig")(functools.partial(_eig, method))
+
+
+def _schur(
+    method: Method, a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_ignored: Any
+) -> Any:
     if sort_eig_vals:
         raise NotImplementedError("'schur' cannot sort its eigenvalues, as on JAX's CPU")
     if not a.size:
         return [a] * (1 + compute_schur_vectors)
     a, scale, is_finite = common.normalized(a)
-    t, z, converged = schur.decompose(a)
+    t, z, converged = method.decompose(a)
     return common.or_nan(is_finite & converged, t * scale[..., None, None], z)[
         : 1 + compute_schur_vectors
     ]
 
 
-@rule("eig")
 def _eig(
-    a: Array, *, compute_left_eigenvectors: bool, compute_right_eigenvectors: bool, **_ignored: Any
+    method: Method,
+    a: Array,
+    *,
+    compute_left_eigenvectors: bool,
+    compute_right_eigenvectors: bool,
+    **_ignored: Any,
 ) -> Any:
     *batch, n, _ = a.shape
     dtype = jnp.result_type(a, 1j)
     if not a.size:
         wanted = compute_left_eigenvectors + compute_right_eigenvectors
         return [jnp.zeros((*batch, n), dtype), *[a.astype(dtype)] * wanted]
-    a, balance = call(_balance, [a], [((n,), a.real.dtype)], batch=batch, updates=1)
+    a, balance = method.balance(a)
     a, scale, is_finite = common.normalized(a)
-    t, z, converged = schur.decompose(a)
+    t, z, converged = method.decompose(a)
     if is_complex(a):
         values = common.diagonal(t)
     else:
@@ -52,12 +72,16 @@ def _eig(
 
     vectors = []
     if compute_left_eigenvectors:
-        mirrored = _eigenvectors(jnp.flip(t.mT.conj(), (-2, -1)))
+        mirrored = method.eigenvectors(jnp.flip(t.mT.conj(), (-2, -1)))
         vectors.append(z @ jnp.flip(mirrored, (-2, -1)) / balance[..., None])
     if compute_right_eigenvectors:
-        vectors.append(z @ _eigenvectors(t) * balance[..., None])
+        vectors.append(z @ method.eigenvectors(t) * balance[..., None])
     vectors = [_standard_form(v, None if is_complex(a) else values) for v in vectors]
     return common.or_nan(is_finite & converged, values * scale[..., None], *vectors)
+
+
+def _balanced(a: Array) -> list[Array]:
+    return call(_balance, [a], [(a.shape[-1:], a.real.dtype)], batch=a.shape[:-2], updates=1)
 
 
 def _balance(a: Matrix, scales: Row) -> None:
@@ -77,14 +101,14 @@ def _balance(a: Matrix, scales: Row) -> None:
             with while_(
                 lambda: (
                     (2 * c * factor.value < r / factor.value)
-                    & (scales[i] * factor.value < _LARGEST_BALANCE)
+                    & (scales[i] * factor.value < LARGEST_BALANCE)
                 )
             ):
                 factor.value *= 2
             with while_(
                 lambda: (
                     (c * factor.value > 2 * r / factor.value)
-                    & (scales[i] * factor.value > 1 / _LARGEST_BALANCE)
+                    & (scales[i] * factor.value > 1 / LARGEST_BALANCE)
                 )
             ):
                 factor.value /= 2
@@ -148,3 +172,6 @@ def _standard_form(vectors: Array, real_matrix_values: Array | None) -> Array:
     imag = real_matrix_values.imag[..., None, :]
     vectors = jnp.where(imag < 0, jnp.roll(vectors, 1, -1).conj(), vectors)
     return jnp.where(imag == 0, vectors.real, vectors)
+
+
+add_rules(rule, Method(_balanced, schur.decompose, _eigenvectors))

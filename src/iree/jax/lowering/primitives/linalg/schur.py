@@ -9,6 +9,7 @@ from iree.jax.compiler.kernels.statements import loop, when
 from iree.jax.compiler.kernels.values import (
     Complex,
     Number,
+    as_index,
     hypot,
     maximum,
     minimum,
@@ -29,9 +30,29 @@ def decompose(a: Array) -> tuple[Array, Array, Array]:
     A real `T` has a block `[[a, b], [c, a]]`, with `b c < 0`, for each complex pair.
     """
     columns, taus = householder.to_hessenberg(a)
-    inputs = [jnp.triu(columns.mT, -1), householder.basis(columns, taus, a.shape[-1], offset=1)]
-    t, vectors, budget = call(_triangularize, inputs, [BUDGET_LEFT], batch=a.shape[:-2], updates=2)
+    basis = householder.basis(columns, taus, a.shape[-1], offset=1)
+    return triangularize(jnp.triu(columns.mT, -1), basis)
+
+
+def triangularize(h: Array, basis: Array) -> tuple[Array, Array, Array]:
+    """As `decompose`, for Hessenberg matrices that are written in the rows of `basis`."""
+    t, vectors, budget = call(
+        _triangularize, [h, basis], [BUDGET_LEFT], batch=h.shape[:-2], updates=2
+    )
     return t, vectors.mT, budget[..., 0] > 0
+
+
+def shifted_column(h: Array, first: Array, last: Array, stalled: Array) -> Array:
+    """The three entries from row `first` on of the column that starts a sweep of a block."""
+
+    def start_sweep(h: Matrix, numbers: Row, column: Row) -> None:
+        block = (as_index(numbers[i]) for i in range(3))
+        entries = (*_single_shift(h, *block), 0) if h.is_complex else _double_shift(h, *block)
+        for i, entry in enumerate(entries):
+            column[i] = entry
+
+    numbers = jnp.stack([first, last, stalled], -1)
+    return call(start_sweep, [h, numbers], [((3,), h.dtype)], batch=h.shape[:-2])[0]
 
 
 @dataclass(frozen=True)
@@ -51,9 +72,9 @@ class _Similarity:
             )
         common.rotate_rows(self.vectors[k], self.vectors[k + 1], c.conjugate(), s.conjugate())
 
-    def corner(self, last: Number) -> tuple[Number, Number, Number, Number]:
-        h = self.h
-        return h[last - 1, last - 1], h[last - 1, last], h[last, last - 1], h[last, last]
+
+def _corner(h: Matrix, last: Number) -> tuple[Number, Number, Number, Number]:
+    return h[last - 1, last - 1], h[last - 1, last], h[last, last - 1], h[last, last]
 
 
 def _triangularize(h: Matrix, vectors: Matrix, budget_left: Row) -> None:
@@ -77,37 +98,44 @@ def _triangularize(h: Matrix, vectors: Matrix, budget_left: Row) -> None:
                 block.end.value = block.first - 1
 
 
-def _shift_source(form: _Similarity, block: Block) -> list[Number]:
+def _shift_source(h: Matrix, last: Number, stalled: Number) -> list[Number]:
     """The 2x2 matrix whose eigenvalues are the shifts. Now and then another, to break a cycle."""
-    a, b, c, d = form.corner(block.last)
-    kick = size(c) + size(form.h[block.last - 1, maximum(block.last - 2, 0)])
+    a, b, c, d = _corner(h, last)
+    kick = size(c) + size(h[last - 1, maximum(last - 2, 0)])
     others = d + 0.75 * kick, -0.4375 * kick, kick, d + 0.75 * kick
-    return [
-        where(block.stalled % 10 == 0, *pair) for pair in zip(others, (a, b, c, d), strict=True)
-    ]
+    return [where(stalled % 10 == 0, *pair) for pair in zip(others, (a, b, c, d), strict=True)]
 
 
-def _single_shift_sweep(form: _Similarity, block: Block) -> None:
-    h, first = form.h, block.first
-    a, b, c, d = _shift_source(form, block)
+def _single_shift(h: Matrix, first: Number, last: Number, stalled: Number) -> tuple[Number, ...]:
+    """The first column of H - shift."""
+    a, b, c, d = _shift_source(h, last, stalled)
     scale = size(a - d) + size(b) + size(c)
     half, product = (a - d) / scale / 2, b / scale * (c / scale)
     root = _complex_sqrt(half * half + product)
     far = half + where((half.conjugate() * root).real < 0, -root, root)
     shift = where(far == 0, d, d - product / far * scale)
-    form.rotate(first, *common.givens(h[first, first] - shift, h[first + 1, first])[:2])
-    with loop(first + 1, block.last) as k:
+    return h[first, first] - shift, h[first + 1, first]
+
+
+def _single_shift_sweep(form: _Similarity, block: Block) -> None:
+    column = _single_shift(form.h, block.first, block.last, block.stalled)
+    form.rotate(block.first, *common.givens(*column)[:2])
+    with loop(block.first + 1, block.last) as k:
         _chase(form, k, k - 1)
 
 
-def _double_shift_sweep(form: _Similarity, block: Block) -> None:
-    h, first = form.h, block.first
-    a, b, c, d = _shift_source(form, block)
-    p, q, r, s = form.corner(first + 1)
-    # The first column of (H - shift)(H - other shift), scaled against underflow.
+def _double_shift(h: Matrix, first: Number, last: Number, stalled: Number) -> tuple[Number, ...]:
+    """The first column of (H - shift)(H - other shift), scaled against underflow."""
+    a, b, c, d = _shift_source(h, last, stalled)
+    p, q, r, s = _corner(h, first + 1)
     scale = abs(p - d) + abs(r) + abs(c)
     x = (p - a) * ((p - d) / scale) - b * (c / scale) + q * (r / scale)
-    y, z = r / scale * ((p - a) + (s - d)), r / scale * h[first + 2, first + 1]
+    return x, r / scale * ((p - a) + (s - d)), r / scale * h[first + 2, first + 1]
+
+
+def _double_shift_sweep(form: _Similarity, block: Block) -> None:
+    first = block.first
+    x, y, z = _double_shift(form.h, first, block.last, block.stalled)
     cos, sin, y = common.givens(y, z)
     form.rotate(first + 1, cos, sin)
     form.rotate(first, *common.givens(x, y)[:2])
@@ -128,7 +156,7 @@ def _standardize(form: _Similarity, k: Number) -> None:
     h = form.h
 
     def discriminant() -> tuple[Number, Number, Number]:
-        a, b, c, d = form.corner(k + 1)
+        a, b, c, d = _corner(h, k + 1)
         half, scale = (a - d) / 2, abs(a - d) + abs(b) + abs(c)
         return half, scale, half / scale * (half / scale) + b / scale * (c / scale)
 

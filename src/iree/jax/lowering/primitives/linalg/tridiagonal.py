@@ -1,5 +1,7 @@
 """Solving with tridiagonal matrices."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from iree.jax.compiler.kernels.statements import each, loop, when
-from iree.jax.compiler.kernels.values import Number, size, where, with_sign
+from iree.jax.compiler.kernels.values import Number, constant, minimum, size, where, with_sign
 from iree.jax.lowering.kernel_call import call
 from iree.jax.lowering.primitives.linalg.common import (
     Matrix,
@@ -21,9 +23,19 @@ from iree.jax.lowering.primitives.registry import Rules, widened
 rule = Rules()
 
 
-@rule("tridiagonal_solve")
+def add_rule(rules: Rules, solve: Callable[..., tuple[Array, Array]]) -> None:
+    """`solve` takes the arrays that `eliminate` does, and gives the solutions and the pivots."""
+    rules("tridiagonal_solve")(functools.partial(_tridiagonal_solve, solve))
+
+
 def _tridiagonal_solve(
-    dl: Array, d: Array, du: Array, b: Array, *, perturb_singular: bool = False
+    solve: Callable[..., tuple[Array, Array]],
+    dl: Array,
+    d: Array,
+    du: Array,
+    b: Array,
+    *,
+    perturb_singular: bool = False,
 ) -> Any:
     if not b.size:
         return b
@@ -32,18 +44,29 @@ def _tridiagonal_solve(
     norm = jnp.abs(jnp.stack([dl, d, du], -1)).max((-2, -1))[..., None]
     info = np.finfo(d.dtype)
     floor = jnp.maximum(norm * info.eps, info.tiny) if perturb_singular else jnp.zeros_like(norm)
-    x, pivots, *_ = call(_eliminate, [widened(b), d, du, dl, floor], batch=d.shape[:-1], updates=4)
+    x, pivots = solve(widened(b), d, du, dl, floor)
     return or_nan((pivots != 0).all(-1), x.astype(b.dtype))
 
 
-def _eliminate(x: Matrix, diagonal: Row, above: Row, below: Row, floor: Row) -> None:
-    """Gaussian elimination with row swaps. `below` ends as the second diagonal above."""
+def _solve(b: Array, *bands: Array) -> tuple[Array, Array]:
+    def tridiagonal(x: Matrix, *rows: Row) -> None:
+        for kernel in (eliminate, substitute):
+            kernel(x, *rows, 0, x.shape[0])  # type: ignore[call-arg]
+
+    x, pivots, *_ = call(tridiagonal, [b, *bands], batch=b.shape[:-2], updates=4)
+    return x, pivots
+
+
+def eliminate(
+    x: Matrix, diagonal: Row, above: Row, below: Row, floor: Row, start: Number, stop: Number
+) -> None:
+    """Gaussian elimination of some rows, with swaps. `below` ends as the second diagonal above."""
     n, width = x.shape
 
     def lifted(pivot: Number) -> Number:
         return where(size(pivot) < floor[0], with_sign(floor[0], pivot.real), pivot)
 
-    with loop(0, n - 1) as i:
+    with loop(start, minimum(stop, n - 1)) as i:
         upper, lower = (
             (diagonal[i], above[i], x.zero()),
             (below[i + 1], diagonal[i + 1], above[i + 1]),
@@ -57,10 +80,21 @@ def _eliminate(x: Matrix, diagonal: Row, above: Row, below: Row, floor: Row) -> 
         factor = other[0] / diagonal[i]
         diagonal[i + 1], above[i + 1] = other[1] - factor * pivot[1], other[2] - factor * pivot[2]
         subtract_multiple(x[i + 1], factor, x[i], 0, width)
-    diagonal[n - 1] = lifted(diagonal[n - 1])
-    with loop(0, n, reverse=True) as i:
+    with when(constant(stop) == n):
+        diagonal[n - 1] = lifted(diagonal[n - 1])
+
+
+def substitute(
+    x: Matrix, diagonal: Row, above: Row, below: Row, floor: Row, start: Number, stop: Number
+) -> None:
+    """Solves for some rows, once `eliminate` is done and the later rows are solved."""
+    n, width = x.shape
+    with loop(start, stop, reverse=True) as i:
         for distance, coefficients in ((1, above), (2, below)):
             with when(i + distance < n):
                 subtract_multiple(x[i], coefficients[i], x[i + distance], 0, width)
         for j in each(0, width):
             x[i, j] /= diagonal[i]
+
+
+add_rule(rule, _solve)
