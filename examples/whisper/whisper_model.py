@@ -93,7 +93,7 @@ def encode(bands: Array) -> Array:
 def decode(token: Array, position: Array, heard: Cache, said: Cache) -> tuple[Array, Cache]:
     """Returns the next token's logits, and the text's cache `said` with this token added."""
     embeddings, said = weights["decoder.embed_tokens.weight"], dict(said)
-    x = embeddings[token[None]] + weights["decoder.embed_positions.weight"][position]
+    x = (embeddings[token] + weights["decoder.embed_positions.weight"][position])[None]
     for layer in DECODER_LAYERS:
         name = f"{layer}.self_attn"
         normed = norm(x, f"{name}_layer_norm")

@@ -25,6 +25,7 @@ CASES = {
         normal(4, 2, 3),
     ),
     "tied_embedding": (lambda i: TABLE[i] @ TABLE.T, np.int32([[0, 49, -1], [17, 99, -99]])),
+    "tied_embedding_of_one_token": (lambda i: jnp.tanh(TABLE[i]) @ TABLE.T, np.int32(-2)),
     "in_a_loop": (
         lambda x: lax.scan(lambda h, _: (jnp.tanh(h @ SQUARE), h), x, length=3),
         normal(20),

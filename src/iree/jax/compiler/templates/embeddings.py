@@ -6,19 +6,50 @@ from iree.jax.compiler.ir import ops, stablehlo
 from iree.jax.compiler.kernels.statements import BFLOAT16_BITS
 from iree.jax.compiler.templates import views
 from iree.jax.compiler.templates.layouts import Layout
-from iree.jax.compiler.templates.packing import Packed, Weights
+from iree.jax.compiler.templates.packing import Packed, Weight, Weights
 
 
 def find(module: ir.Module, weights: Weights) -> list[ir.Operation]:
     """The gathers of whole rows of a weight. Each such weight is noted as a table in `weights`."""
+    dots = ops.find(module.operation, "stablehlo.dot_general")
+    multiplied = {x.source for dot in dots for y in dot.operands if (x := _weight(y, weights))}
+    for op in filter(_slices_a_row, ops.find(module.operation, "stablehlo.dynamic_slice")):
+        # Other weights that are read a row at a time are a scan's biases and the like.
+        if (weight := _weight(op.operands[0], weights)) and weight.source in multiplied:
+            _as_gather(op)
     found = []
     for gather in filter(_looks_up_rows, ops.find(module.operation, "stablehlo.gather")):
-        view = views.of(gather.operands[0])
-        is_fixed = not view.choices and isinstance(view.offset, int)
-        if is_fixed and (weight := weights.find(view.base)):
+        if weight := _weight(gather.operands[0], weights):
             weights.note_table(weight)
             found.append(gather)
     return found
+
+
+def _weight(array: ir.Value, weights: Weights) -> Weight | None:
+    """The weight that an array is a fixed view of."""
+    view = views.of(array)
+    return weights.find(view.base) if not view.choices and isinstance(view.offset, int) else None
+
+
+def _slices_a_row(op: ir.Operation) -> bool:
+    """JAX writes `table[token]` so, for a single token."""
+    table = op.operands[0].type
+    is_matrix = table.rank == 2 and table.has_static_shape
+    return is_matrix and op.result.type.shape == [1, table.shape[1]]
+
+
+def _as_gather(op: ir.Operation) -> None:
+    numbers = """#stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0],
+        start_index_map = [0], index_vector_dim = 1>"""
+    with ir.InsertionPoint(op), op.location:
+        gather = ops.build(
+            "stablehlo.gather",
+            op.result.type,
+            *(op.operands[0], stablehlo.reshape(op.operands[1], [1, 1])),
+            dimension_numbers=ir.Attribute.parse(numbers),
+            slice_sizes=ops.ints(op.result.type.shape),
+        )
+        ops.replace(op, gather)
 
 
 def rewrite(gather: ir.Operation, weights: Weights) -> None:
