@@ -22,7 +22,9 @@ def on_linux(word: object) -> str:
 
 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     script, log, status = (Path(folder, name) for name in ("script", "log", "status"))
-    command = f"{os.environ['LINUX_CC']} {shlex.join(map(on_linux, sys.argv[1:]))}"
+    # Wine's TMP and TEMP are no paths of Linux's.
+    compiler = f"env -u TMP -u TEMP {os.environ['LINUX_CC']}"
+    command = f"{compiler} {shlex.join(map(on_linux, sys.argv[1:]))}"
     here, to_log, to_status = (shlex.quote(on_linux(x)) for x in (Path.cwd(), log, status))
     script.write_bytes(f"cd {here} && {command} >{to_log} 2>&1; echo $? >{to_status}".encode())
     subprocess.run(["start.exe", "/unix", "/bin/sh", on_linux(script)], check=True)
