@@ -35,7 +35,7 @@ def _slices_a_row(op: ir.Operation) -> bool:
     """JAX writes `table[token]` so, for a single token."""
     table = op.operands[0].type
     is_matrix = table.rank == 2 and table.has_static_shape
-    return is_matrix and op.result.type.shape == [1, table.shape[1]]
+    return is_matrix and tuple(op.result.type.shape) == (1, table.shape[1])
 
 
 def _as_gather(op: ir.Operation) -> None:
