@@ -20,6 +20,19 @@ PRELUDE = """
 #include <stdlib.h>
 #include <string.h>
 """
+# After `count_allocations()`, `allocations` counts them, if the sanitizer is linked.
+ALLOCATIONS = """
+static long allocations;
+#ifdef __SANITIZE_ADDRESS__
+int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t),
+                                              void (*)(const volatile void *));
+static void on_malloc(const volatile void *p, size_t size) { (void)p, (void)size, allocations++; }
+static void on_free(const volatile void *p) { (void)p; }
+#define count_allocations() __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free)
+#else
+#define count_allocations() (void)allocations
+#endif
+"""
 # Kernels are not sanitized, so where there are pages, each array ends at one that cannot be read.
 # Every other call takes its arrays at odd addresses instead, which the library must copy.
 _CALLER = """
@@ -50,15 +63,6 @@ void send(void *array, size_t size) {
   assert(fwrite(array, 1, size, stdout) == size);
   drop(array, size);
 }
-#ifdef __SANITIZE_ADDRESS__
-int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t),
-                                              void (*)(const volatile void *));
-#else
-#define __sanitizer_install_malloc_and_free_hooks(a, b) ((void)a, (void)b)
-#endif
-static long allocations;
-static void on_malloc(const volatile void *p, size_t size) { (void)p, (void)size, allocations++; }
-static void on_free(const volatile void *p) { (void)p; }
 """
 
 
@@ -119,9 +123,8 @@ def results_of(library, calls, system=HOST):
         ]
         given += inputs
         expected.append((inputs, outputs))
-    hooks = "__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);"
-    body = "\n".join([hooks, *lines, f"{name}_destroy(m);"])
-    text = f"{_CALLER}\nint main(void) {{\n{body}\n}}\n"
+    body = "\n".join(["count_allocations();", *lines, f"{name}_destroy(m);"])
+    text = f"{_CALLER}{ALLOCATIONS}\nint main(void) {{\n{body}\n}}\n"
     program, results = build(text, library, compiler=system.compiler), []
     # Node's WASI does not wait for a pipe.
     with tempfile.TemporaryFile() as stdin:

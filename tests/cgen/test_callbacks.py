@@ -8,7 +8,7 @@ from jax.experimental import io_callback
 
 import iree.jax as ij
 
-from c_programs import WARNINGS, run, run_main
+from c_programs import ALLOCATIONS, WARNINGS, run, run_main
 from helpers import normal
 from systems import needs
 
@@ -72,6 +72,22 @@ def test_a_failed_callback_leaves_the_state_and_the_results(tmp_path):
     printed = run_main(STEPS, library, before=f"#define WEIGHTS NULL\n{PROJECT}")
     assert printed.splitlines() == expected_steps()
     assert " * Returns the next command.\n *\n * It is * / limited.\n" in library.header.read_text()
+
+
+def test_a_call_with_a_callback_allocates_nothing(tmp_path):
+    library = ij.export_c(Controller, path=tmp_path / "model")
+    body = """
+      float error[MODEL_STEP_ERROR_SIZE] = {1}, command[MODEL_STEP_OUT_SIZE];
+      int calls = 2;
+      count_allocations();
+      model_t *m = model_create(NULL);
+      model_set_project(m, project, &calls);
+      long at_creation = allocations;
+      for (int i = 0; i < 3; i++) assert(!model_step(m, error, command));
+      printf("%d %ld %d", at_creation > 0, allocations - at_creation, calls);
+      model_destroy(m);
+    """
+    assert run_main(body, library, before=ALLOCATIONS + PROJECT) == "1 0 5"
 
 
 @needs("cmake", "cc")
