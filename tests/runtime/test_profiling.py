@@ -20,6 +20,14 @@ def test_a_profile_counts_every_launch_of_a_loop_on_the_host(tmp_path):
     assert 0 < 10 * sum(kernel.seconds for kernel in kernels) < time.perf_counter() - start
 
 
+def test_a_profile_takes_arguments_by_position_but_not_a_bare_array(tmp_path):
+    x = normal(2, 4)
+    ij.export(jnp.sin, x).save(path := tmp_path / "m.vmfb")
+    assert [kernel.launches for kernel in ij.profile(path, "main", (x,))] == [1]
+    with pytest.raises(ij.SignatureError, match="in a dict or a tuple, not as ndarray"):
+        ij.profile(path, "main", x)
+
+
 def test_irees_profiler_counts_every_dispatch_or_says_that_it_could_not(tmp_path):
     def program(x):
         return lax.fori_loop(0, 30, lambda _, y: jnp.abs(y) + 1, x)

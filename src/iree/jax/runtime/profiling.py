@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,7 @@ class KernelTime:
 def profile(
     path: StrPath,
     procedure: str,
-    arguments: dict[str, Any],
+    arguments: Mapping[str, Any] | Sequence[Any],
     device: str | None = None,
     *,
     threads: int | None = None,
@@ -44,7 +44,7 @@ def profile(
 ) -> list[KernelTime]:
     """Times the kernels of a saved module's procedure, and returns the slowest first.
 
-    It makes ten calls with these keyword arguments, from the first state.
+    It makes ten calls from the first state, with a dict of keyword arguments or a tuple of others.
     `device`, `threads` and `callbacks` are as for `load`.
     """
     path = files.as_path(path)
@@ -56,7 +56,7 @@ def profile(
         signatures = {signature.name: signature for signature in manifest.procedures}
         if procedure not in signatures:
             raise SignatureError(f"{path} has no procedure {procedure!r}.")
-        arrays = flatten_call(signatures[procedure], (), arguments)
+        arrays = flatten_call(signatures[procedure], *_args_and_kwargs(arguments))
         function = choose_function(signatures[procedure], arrays).name
         with envelope.trailer_of(data, str(path)) as trailer:
             _, code, lines = trailer.best_level(cpu.features)
@@ -69,6 +69,15 @@ def profile(
         for name, (launches, seconds) in found.items()
     ]
     return sorted(kernels, key=lambda kernel: -kernel.seconds)
+
+
+def _args_and_kwargs(arguments: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(arguments, Mapping):
+        return (), dict(arguments)
+    if isinstance(arguments, tuple | list):
+        return tuple(arguments), {}
+    kind = type(arguments).__name__
+    raise SignatureError(f"profile takes its arguments in a dict or a tuple, not as {kind}.")
 
 
 def _ask_the_runner(
