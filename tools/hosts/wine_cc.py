@@ -22,8 +22,8 @@ def on_linux(word: object) -> str:
 
 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
     script, log, status = (Path(folder, name) for name in ("script", "log", "status"))
-    # Wine's TMP and TEMP are no paths of Linux's.
-    compiler = f"env -u TMP -u TEMP {os.environ['LINUX_CC']}"
+    # Wine keeps its TMP and TEMP from Linux's programs, but passes on TMPDIR as a path of Windows.
+    compiler = f"env -u TMPDIR {os.environ['LINUX_CC']}"
     command = f"{compiler} {shlex.join(map(on_linux, sys.argv[1:]))}"
     here, to_log, to_status = (shlex.quote(on_linux(x)) for x in (Path.cwd(), log, status))
     script.write_bytes(f"cd {here} && {command} >{to_log} 2>&1; echo $? >{to_status}".encode())
