@@ -149,8 +149,9 @@ STAGED_PART_BYTES = 2**14
 PREFETCHED_BYTES_AHEAD = 2048
 # A step that reads so many cache lines outruns the prefetcher of the first-level cache.
 MANY_LINES_PER_STEP, PREFETCHED_LINES_AHEAD = 4, 8
-# LLVM reorders a longer run of plain integer additions, and then runs out of registers.
-UNROLLED_INTEGER_STEPS = 4
+# LLVM reorders a longer run of plain integer additions, and then runs out of registers. On a Zen 3,
+# four steps take 7% longer than two, and up to 30% longer for one row of int4.
+UNROLLED_INTEGER_STEPS = 2
 # The elementwise operations after a matmul that its kernel takes over.
 MOST_EPILOGUE_OPERATIONS = 192
 # So many vectors at once hide the latency of those operations.
